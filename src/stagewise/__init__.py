@@ -1,0 +1,1 @@
+"""Boosting as forward stagewise additive modelling."""

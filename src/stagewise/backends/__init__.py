@@ -1,0 +1,1 @@
+"""Everything that has one entry per row."""

@@ -1,0 +1,1 @@
+"""The back end for processors: Numba kernels on a team of threads."""

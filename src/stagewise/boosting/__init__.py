@@ -1,0 +1,1 @@
+"""The stagewise loop and the algorithms that run on it."""

@@ -1,0 +1,1 @@
+"""From the tables, labels and weights that users bring to plain numbers."""

@@ -1,0 +1,1 @@
+"""The scikit-learn surface: parameters and labels, nothing numeric."""

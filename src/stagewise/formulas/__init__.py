@@ -1,0 +1,1 @@
+"""Plain scalar formulas that every back end shares."""

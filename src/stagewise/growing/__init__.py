@@ -1,0 +1,1 @@
+"""The tree grower: which nodes to split, and in which order."""
