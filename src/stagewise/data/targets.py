@@ -1,0 +1,221 @@
+"""Reading what comes with each row: a target or a label, and a weight."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals.dependencies as installed
+import numpy as np
+import scipy.sparse
+from sklearn.exceptions import DataConversionWarning
+
+from stagewise.data.cells import NUMBER_TYPES, is_missing, read_cell
+from stagewise.data.codes import first_fraction, look_up
+from stagewise.data.libraries import is_arrow_vector, is_pandas_vector, read_vector
+from stagewise.data.sources import listing, open_source
+from stagewise.data.vectors import Coded, Numbers, Vector, blaming
+from stagewise.model.limits import MAX_CLASSES
+from stagewise.model.schema import TIME_KINDS
+
+# Past this many classes, labels that mostly occur once are amounts or ids.
+MANY_CLASSES = 100
+
+
+def _as_column(values: Any, argument: str) -> tuple[Any, tuple[int, ...]]:
+    """Something that `read_vector` takes if it is one column wide, and the shape it came in."""
+    if is_pandas_vector(values) or installed.is_polars_series(values) or is_arrow_vector(values):
+        return values, (len(values),)
+    if scipy.sparse.issparse(values):
+        raise ValueError(f"{argument} must be dense, not a sparse matrix.")
+    if hasattr(values, "columns"):
+        source = open_source(values, argument)
+        return source.columns[0], (source.n_rows, source.n_columns)
+    if isinstance(values, list | tuple):
+        array = np.array(values, object)
+    else:
+        array = values if np.ma.is_masked(values) else np.asarray(values)
+    return array.reshape(-1), array.shape
+
+
+def open_target(y: Any, n_rows: int, suffix: str, owner: str) -> Vector:
+    argument = f"y{suffix}"
+    if y is None:
+        raise ValueError(f"{owner} requires {argument} to be passed, but the target y is None.")
+    column, shape = _as_column(y, argument)
+    if shape[1:] == (1,):
+        warnings.warn(
+            f"A column-vector {argument} was passed when a 1d array was expected; "
+            "its one column is used.",
+            DataConversionWarning,
+            stacklevel=4,
+        )
+    elif len(shape) != 1:
+        raise ValueError(f"{argument} should be a 1d array, got an array of shape {shape} instead.")
+    if shape[0] != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X{suffix} has {n_rows:,} rows "
+            f"and {argument} has {shape[0]:,}."
+        )
+    with blaming(argument):
+        return read_vector(column)
+
+
+def read_numbers(vector: Vector, argument: str) -> np.ndarray:
+    """Finite float64 values, which may share memory with the user's."""
+    if isinstance(vector, Coded):
+        numbers = look_up(vector.codes, _number_table(vector, argument))
+    elif vector.kind in TIME_KINDS:
+        raise ValueError(f"{argument} must hold numbers, but holds {vector.kind}s from row 0 on.")
+    else:
+        numbers = np.ascontiguousarray(vector.values, np.float64)
+        if vector.missing is not None:
+            numbers = np.where(vector.missing, np.nan, numbers)
+    _check_finite(numbers, argument)
+    return numbers
+
+
+def _number_table(coded: Coded, argument: str) -> np.ndarray:
+    table = np.full(len(coded.values) + 1, np.nan)
+    strays = []
+    for code in np.flatnonzero(coded.counts()).tolist():
+        with blaming(argument):
+            kind, content = read_cell(coded.values[code])
+        if kind in ("number", "boolean"):
+            table[code] = content
+        elif kind is not None:
+            strays.append(code)
+    if strays:
+        stray = coded.values[coded.codes[row := coded.first_row(strays)]]
+        raise ValueError(f"{argument} must hold numbers, but row {row} is {stray!r}.")
+    return table
+
+
+def _check_finite(numbers: np.ndarray, argument: str) -> None:
+    if not (np.isfinite(numbers.min()) and np.isfinite(numbers.max())):
+        row = int(np.isfinite(numbers).argmin())
+        if np.isnan(numbers[row]):
+            raise _missing_value(argument, row)
+        raise ValueError(f"Input {argument} contains infinity, first in row {row}.")
+
+
+def _missing_value(argument: str, row: int) -> ValueError:
+    return ValueError(f"Input {argument} contains NaN or a missing value, first in row {row}.")
+
+
+def read_weights(sample_weight: Any, n_rows: int, argument: str) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    if type(sample_weight) in NUMBER_TYPES:
+        sample_weight = np.full(n_rows, sample_weight)
+    column, shape = _as_column(sample_weight, argument)
+    if shape != (n_rows,):
+        raise ValueError(f"{argument}.shape == {shape}, expected {(n_rows,)}: one weight per row.")
+    with blaming(argument):
+        vector = read_vector(column)
+    weights = read_numbers(vector, argument)
+    if weights.min() < 0:
+        row = int((weights < 0).argmax())
+        raise ValueError(f"Negative values in data passed to `{argument}`, first in row {row}.")
+    if weights.max() == 0:
+        raise ValueError(f"{argument} is zero in every row; some weight must be non-zero.")
+    return weights
+
+
+def read_labels(vector: Vector, argument: str) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's int32 position among them."""
+    if isinstance(vector, Numbers):
+        if vector.missing is not None and vector.missing.any():
+            raise _missing_value(argument, int(vector.missing.argmax()))
+        _check_discrete(vector.values, argument)
+    coded = vector.coded()
+    counts = coded.counts()
+    used = np.flatnonzero(counts)
+    if isinstance(coded.values, np.ndarray):
+        classes, positions = coded.values[used], np.arange(len(used))
+    else:
+        absent = [code for code in used.tolist() if is_missing(coded.values[code])]
+        if absent or counts.sum() < len(coded):
+            raise _missing_value(argument, coded.first_row([-1, *absent]))
+        classes, positions = _sort_labels([coded.values[code] for code in used], argument)
+    table = np.zeros(len(coded.values) + 1, np.int32)
+    table[used] = positions
+    is_unchanged = np.array_equal(used, positions)
+    codes = coded.codes.astype(np.int32) if is_unchanged else look_up(coded.codes, table)
+    if isinstance(vector, Coded) and classes.dtype.kind == "f":
+        _check_discrete(classes[codes], argument)
+    return classes, codes
+
+
+def _check_discrete(labels: np.ndarray, argument: str) -> None:
+    if labels.dtype.kind != "f":
+        return
+    _check_finite(labels, argument)
+    if (row := first_fraction(labels)) is not None:
+        raise ValueError(
+            f"Unknown label type: continuous. Row {row} of {argument} is {labels[row]}, "
+            "but a classifier needs classes. Use a regressor to predict amounts."
+        )
+
+
+def _sort_labels(labels: list[Any], argument: str) -> tuple[np.ndarray, np.ndarray]:
+    array = np.fromiter(labels, object, len(labels))
+    if (
+        NUMBER_TYPES.issuperset(map(type, labels))
+        and (typed := np.array(labels)).tolist() == labels
+    ):
+        array = typed
+    try:
+        return np.unique(array, return_inverse=True)
+    except TypeError:
+        types = sorted({type(label).__name__ for label in labels})
+        raise ValueError(
+            f"Unknown label type: the labels in {argument} cannot be sorted. "
+            f"They are of type {listing(types)}."
+        ) from None
+
+
+def check_class_count(n_classes: int, n_rows: int) -> None:
+    if n_classes > min(MAX_CLASSES, max(MANY_CLASSES, n_rows // 2)):
+        raise ValueError(
+            f"y has {n_classes:,} classes in {n_rows:,} rows, which looks continuous. The limit is "
+            f"{MAX_CLASSES:,} classes, and past {MANY_CLASSES} one for every two rows. "
+            "Use a regressor to predict amounts."
+        )
+
+
+def match_labels(found: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The position of each found label among the classes, or -1."""
+    positions = {label: position for position, label in enumerate(_keys(classes))}
+    return np.array([positions.get(label, -1) for label in _keys(found)], np.int32)
+
+
+def _keys(labels: np.ndarray) -> list[Any]:
+    if labels.dtype.kind in "Mm":
+        return list(map(read_cell, labels))
+    return list(labels.tolist())
+
+
+def class_factors(
+    class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray:
+    """What each class's weights are multiplied by."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(codes, weights, len(classes))
+        shares = totals.sum() / np.count_nonzero(totals)
+        return np.divide(shares, totals, out=np.zeros(len(classes)), where=totals > 0)
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
+    for label, factor in class_weight.items():
+        if type(factor) not in NUMBER_TYPES or not 0 <= factor < np.inf:
+            raise ValueError(
+                f"class_weight[{label!r}] must be a finite number, zero or more, not {factor!r}."
+            )
+    labels = classes.tolist()
+    unweighted = [label for label in labels if label not in class_weight]
+    # A fold may lack a class, so a spare key is a mistake only beside a class that has no key.
+    if unweighted and len(labels) - len(unweighted) < len(class_weight):
+        raise ValueError(
+            f"The classes {listing(unweighted)} are not in class_weight, "
+            "and it names others that are not in y."
+        )
+    return np.array([class_weight.get(label, 1) for label in labels], np.float64)

@@ -1,0 +1,187 @@
+"""Reading the arguments of `fit`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.codes import count_codes, look_up
+from stagewise.data.encoding import learn_column
+from stagewise.data.sources import Source, check_unique, listing, open_source, read_sparse
+from stagewise.data.tables import encode_source
+from stagewise.data.targets import (
+    check_class_count,
+    class_factors,
+    match_labels,
+    open_target,
+    read_labels,
+    read_numbers,
+    read_weights,
+)
+from stagewise.data.vectors import Coded, as_cells, blaming
+from stagewise.model.integer_scale import is_exact
+from stagewise.model.schema import Schema, column_name
+from stagewise.model.table import DenseTable, SparseTable, Table
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingSet:
+    """The rows of positive weight. The arrays may be the user's own: never write to them."""
+
+    schema: Schema
+    table: Table
+    y: np.ndarray  # float64 targets, or int32 positions in `classes`
+    weights: np.ndarray | None
+    classes: np.ndarray | None
+    kept: np.ndarray | None  # which of the given rows these are, unless they are all of them
+
+
+def read_training_set(
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    classify: bool,
+    categorical_features: Any = "from_dtype",
+    class_weight: Any = None,
+    owner: str = "Stagewise",
+) -> TrainingSet:
+    """Learn the schema and the classes. `owner` names the estimator in errors."""
+    source = open_source(X, "X")
+    vector = open_target(y, source.n_rows, "", owner)
+    weights = read_weights(sample_weight, source.n_rows, "sample_weight")
+    classes = None
+    if classify:
+        classes, target = read_labels(vector, "y")
+        weights = _weigh_classes(weights, class_weight, classes, target)
+    else:
+        target = read_numbers(vector, "y")
+    target, weights, kept = _drop_weightless(target, weights)
+    if classes is not None:
+        if kept is not None:
+            occurs = count_codes(target, len(classes)) > 0
+            classes, target = classes[occurs], look_up(target, occurs.cumsum(dtype=np.int32) - 1)
+        check_class_count(len(classes), len(target))
+    schema, table = _learn_table(source, categorical_features, kept)
+    return TrainingSet(schema, table, target, weights, classes, kept)
+
+
+def read_labelled_set(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    schema: Schema,
+    classes: np.ndarray | None,
+    suffix: str = "_val",
+    *,
+    class_weight: Any = None,
+    owner: str = "Stagewise",
+) -> TrainingSet:
+    """Read rows under an existing schema. Errors name the arguments with `suffix` added."""
+    source = open_source(X, f"X{suffix}")
+    vector = open_target(y, source.n_rows, suffix, owner)
+    weights = read_weights(sample_weight, source.n_rows, f"sample_weight{suffix}")
+    if classes is None:
+        target = read_numbers(vector, f"y{suffix}")
+    else:
+        found, codes = read_labels(vector, f"y{suffix}")
+        target = look_up(codes, match_labels(found, classes))
+        unseen = target < 0 if weights is None else (target < 0) & (weights > 0)
+        if unseen.any():
+            row = int(unseen.argmax())
+            raise ValueError(
+                f"Row {row} of y{suffix} is {found.tolist()[codes[row]]!r}, which is not among the "
+                f"classes of the training rows: {listing(classes.tolist())}."
+            )
+        weights = _weigh_classes(weights, class_weight, classes, np.maximum(target, 0))
+    target, weights, kept = _drop_weightless(target, weights)
+    table = encode_source(source, schema, owner, kept)
+    return TrainingSet(schema, table, target, weights, classes, kept)
+
+
+def _weigh_classes(
+    weights: np.ndarray | None, class_weight: Any, classes: np.ndarray, codes: np.ndarray
+) -> np.ndarray | None:
+    if class_weight is None:
+        return weights
+    with np.errstate(over="ignore", invalid="ignore"):
+        combined = look_up(codes, class_factors(class_weight, classes, codes, weights))
+        if weights is not None:
+            combined *= weights
+    if not 0 < combined.max() < np.inf:
+        raise ValueError("With class_weight, the weights must be finite and not all zero.")
+    return combined
+
+
+def _drop_weightless(
+    target: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    if weights is None or weights.min() > 0:
+        return target, weights, None
+    kept = np.flatnonzero(weights)
+    return target[kept], weights[kept], kept
+
+
+def _learn_table(
+    source: Source, categorical_features: Any, kept: np.ndarray | None
+) -> tuple[Schema, Table]:
+    names = None if source.names is None else tuple(source.names)
+    check_unique(names or (), "X")
+    from_dtype = isinstance(categorical_features, str) and categorical_features == "from_dtype"
+    chosen = set() if from_dtype else _chosen_columns(categorical_features, source)
+    n_rows = source.n_rows if kept is None else len(kept)
+    if source.sparse is not None:
+        if chosen:
+            raise ValueError("categorical_features needs a dense table, but X is sparse.")
+        matrix = read_sparse(source, is_training=True)
+        return Schema(source.n_columns), SparseTable(matrix if kept is None else matrix[kept])
+    if source.is_numeric_matrix and not chosen:
+        cells = as_cells(source.columns)
+        if cells.dtype.kind == "f" or is_exact(cells):
+            table = DenseTable(cells if kept is None else cells.T[kept].T, n_rows)
+            return Schema(source.n_columns), table
+    described, columns = {}, []
+    for position in range(source.n_columns):
+        with blaming(source.subject(position)):
+            vector = source.vector(position)
+            is_declared = from_dtype and isinstance(vector, Coded) and vector.is_declared
+            column, values = learn_column(
+                column_name(names, position),
+                vector if kept is None else vector.take(kept),
+                is_declared or position in chosen,
+            )
+        columns.append(values)
+        if column.kind != "number" or not column.is_plain:
+            described[position] = column
+    return Schema(source.n_columns, names, described), DenseTable(columns, n_rows)
+
+
+def _chosen_columns(categorical_features: Any, source: Source) -> set[int]:
+    """The positions that names, positions or a mask stand for."""
+    if categorical_features is None:
+        return set()
+    entries = np.array(categorical_features, object)
+    chosen = entries.tolist() if entries.ndim == 1 else [None]
+    if all(isinstance(entry, str) for entry in chosen):
+        positions = {name: position for position, name in enumerate(source.names or ())}
+        if absent := [name for name in chosen if name not in positions]:
+            raise ValueError(f"categorical_features names columns that X lacks: {listing(absent)}.")
+        return {positions[name] for name in chosen}
+    if all(isinstance(entry, bool | np.bool_) for entry in chosen):
+        if len(chosen) != source.n_columns:
+            raise ValueError(
+                f"categorical_features is a mask of {len(chosen)} entries, "
+                f"but X has {source.n_columns} columns."
+            )
+        return set(np.flatnonzero(chosen).tolist())
+    if all(isinstance(entry, int | np.integer) for entry in chosen):
+        if outside := [entry for entry in chosen if not 0 <= entry < source.n_columns]:
+            raise ValueError(
+                f"categorical_features has positions outside 0 to {source.n_columns - 1}: "
+                f"{listing(outside)}."
+            )
+        return set(map(int, chosen))
+    raise ValueError(
+        "categorical_features must be 'from_dtype', None, or a list of names, of positions or of "
+        f"booleans, not {categorical_features!r}."
+    )
