@@ -1,0 +1,102 @@
+"""All compile policy: flags, the disk cache and what makes it stale.
+
+Kernels never allocate, so they are compiled without Numba's reference counting, which costs
+time on every array access and makes threads contend.
+"""
+
+import contextlib
+import functools
+import hashlib
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FLAGS = {"_nrt": False, "error_model": "numpy"}
+_IMPORT = re.compile(r"^from (stagewise[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_PACKAGE_PARENT = Path(__file__).parents[2]
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It runs without the GIL and is cached on disk."""
+    return cast(Function, compile_entry(function, nogil=True))
+
+
+def brief_kernel(function: Function) -> Function:
+    """A kernel that ends so soon that letting go of the GIL would cost more than it frees."""
+    return cast(Function, compile_entry(function, nogil=False))
+
+
+def subroutine(function: Function) -> Function:
+    """Let kernels call a function. Called from Python, it stays plain Python."""
+    return cast(Function, register_jitable(**FLAGS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A subroutine for hot loops: it is always compiled into its caller."""
+    return cast(Function, register_jitable(**FLAGS, forceinline=True)(function))
+
+
+def compile_entry(entry: Callable[..., Any], nogil: bool) -> Any:
+    """Make `entry` a cached dispatcher that goes stale with any source file it draws on."""
+    dispatcher = numba.njit(entry, nogil=nogil, no_cfunc_wrapper=True, **FLAGS)
+    with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in each process
+        dispatcher._cache = _SourceKeyedCache(entry)
+    return dispatcher
+
+
+class _SourceKeyedCache(FunctionCache):
+    """Numba's own cache overlooks edits to a callee in another file, and compile flags."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = _fingerprint(Path(function.__code__.co_filename))
+
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
+        return signature, codegen.magic_tuple(), bool(numba.config.BOUNDSCHECK)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # The parent first loads all of Numba's library, which takes 0.4 s and no kernel needs.
+        compiled = None
+        with contextlib.suppress(OSError):
+            compiled = self._load_overload(signature, context)
+        if compiled is None:
+            _announce_compilation()
+        return compiled
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk must not fail a fit
+            super().save_overload(signature, compiled)
+
+
+@functools.cache
+def _announce_compilation() -> None:
+    print("stagewise: compiling kernels for this machine; later runs reuse them", file=sys.stderr)
+
+
+@functools.cache
+def _fingerprint(source: Path) -> str:
+    """Hash a file and every module of this package that it imports, directly or not."""
+    sources, unread = {source}, [source]
+    while unread:
+        found = _imported_sources(unread.pop()) - sources
+        sources |= found
+        unread += found
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
+
+
+@functools.cache
+def _imported_sources(source: Path) -> frozenset[Path]:
+    modules = [
+        _PACKAGE_PARENT.joinpath(*package.split("."), name)
+        for package, names in _IMPORT.findall(source.read_text(encoding="utf-8"))
+        for name in ["", *re.findall(r"\w+", names)]
+    ]
+    return frozenset(filter(Path.is_file, (module.with_suffix(".py") for module in modules)))

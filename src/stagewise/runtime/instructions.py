@@ -1,0 +1,130 @@
+"""Single machine instructions that Numba has no spelling for."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+_INT32 = ir.IntType(32)
+
+
+def element_pointer(
+    context: Any, builder: Any, signature: Any, arguments: Any, span: int = 1, checked: bool = True
+) -> Any:
+    """Address `array[index]`, the first two arguments, without wrapping negative indices.
+
+    Under NUMBA_BOUNDSCHECK, `span` elements from there must lie inside the last axis.
+    """
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, arguments[0])
+    if isinstance(index_type, types.BaseTuple):
+        given = list(zip(cgutils.unpack_tuple(builder, arguments[1]), index_type, strict=True))
+    else:
+        given = [(arguments[1], index_type)]
+    index = [context.cast(builder, value, kind, types.intp) for value, kind in given]
+
+    def locate(at: list[Any]) -> Any:
+        check = checked and context.enable_boundscheck
+        return cgutils.get_item_pointer(context, builder, array_type, array, at, boundscheck=check)
+
+    if span > 1 and context.enable_boundscheck:
+        locate([*index[:-1], builder.add(index[-1], index[-1].type(span - 1))])
+    return locate(index)
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]` into the cache. An index out of range is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = element_pointer(context, builder, signature, arguments, checked=False)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, all_levels, as_data = _INT32(0), _INT32(3), _INT32(1)
+        address = builder.bitcast(pointer, cgutils.voidptr_t)
+        builder.call(function, [address, for_reading, all_levels, as_data])
+
+    return types.none(array, index), generate
+
+
+@intrinsic
+def read_at(typing: Any, address: Any, dtype: Any) -> Any:
+    """The number of NumPy type `dtype` at an address, which need not be aligned."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        held = context.get_value_type(signature.return_type)
+        return builder.load(builder.inttoptr(arguments[0], held.as_pointer()), align=1)
+
+    return dtype.instance_type(types.int64, dtype), generate
+
+
+@intrinsic
+def reinterpret(typing: Any, value: Any, dtype: Any) -> Any:
+    """The same bits as another NumPy type of the same width."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
+
+    return dtype.instance_type(value, dtype), generate
+
+
+@intrinsic
+def add_in_any_order(typing: Any, total: Any, term: Any) -> Any:
+    """`total + term`, with leave to reorder the sum, which lets its loop vectorise."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fadd(*arguments, flags=["reassoc", "nsz"])
+
+    return types.float64(types.float64, types.float64), generate
+
+
+@intrinsic
+def multiply_add(typing: Any, factor: Any, other: Any, term: Any) -> Any:
+    """`factor * other + term`, in one instruction where the processor has it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        double = ir.DoubleType()
+        kind = ir.FunctionType(double, [double] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.f64")
+        return builder.call(function, arguments)
+
+    return types.float64(*[types.float64] * 3), generate
+
+
+@intrinsic
+def atomic_read(typing: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = element_pointer(context, builder, signature, arguments)
+        return builder.load_atomic(pointer, "acquire", array.dtype.bitwidth // 8)
+
+    return array.dtype(array, index), generate
+
+
+def _atomic_update(operation: str) -> Any:
+    @intrinsic
+    def update(typing: Any, array: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer = element_pointer(context, builder, signature, arguments)
+            return builder.atomic_rmw(operation, pointer, arguments[2], "acq_rel")
+
+        return array.dtype(array, index, array.dtype), generate
+
+    return update
+
+
+# Both take (array, index, value) and return what was there before.
+atomic_add = _atomic_update("add")
+atomic_swap = _atomic_update("xchg")
+
+
+@intrinsic
+def atomic_replace(typing: Any, array: Any, index: Any, expected: Any, value: Any) -> Any:
+    """Store `value` only if `expected` is there, and say whether it was."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = element_pointer(context, builder, signature, arguments)
+        outcome = builder.cmpxchg(pointer, arguments[2], arguments[3], "acq_rel", "acquire")
+        return builder.extract_value(outcome, 1)
+
+    return types.boolean(array, index, array.dtype, array.dtype), generate

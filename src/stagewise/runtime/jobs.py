@@ -1,0 +1,106 @@
+"""The machine-level half of the team: handing a task to another thread, sleeping and waking."""
+
+import platform
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_TASK = ir.FunctionType(_INT64, [_INT64, _INT64, _INT64])  # (arguments, index, thread) -> failed
+_HAS_PAUSE = platform.machine() in ("x86_64", "AMD64")
+
+# About 0.2 ms, which outlasts the Python between two kernels of one round.
+PAUSES_BEFORE_SLEEP = 10_000 if _HAS_PAUSE else 300_000
+
+
+def task_launcher(task: Callable[..., None], lead: Callable[..., None]) -> Any:
+    """An intrinsic `(team, n_tasks, arguments)` that calls `lead(team, n_tasks, task, arguments)`.
+
+    `lead` gets the last two as addresses, which any thread can give to `call_task`.
+    """
+
+    @intrinsic
+    def launch(typing: Any, team: Any, n_tasks: Any, arguments: Any) -> Any:
+        def resolve(function: Any, *given: types.Type) -> tuple[Any, Any]:
+            function_type = typing.resolve_value_type(function)
+            return function_type, typing.resolve_function_type(function_type, given, {})
+
+        task_call = resolve(task, types.int64, types.int64, *arguments)
+        lead_call = resolve(lead, team, types.int64, types.int64, types.int64)
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            stored = cgutils.alloca_once_value(builder, values[2])
+            entry = _task_entry(context, builder.module, task_call, stored.type)
+            addresses = [builder.ptrtoint(pointer, _INT64) for pointer in (entry, stored)]
+            context.get_function(*lead_call)(builder, [*values[:2], *addresses])
+
+        return types.none(team, types.int64, arguments), generate
+
+    return launch
+
+
+def _task_entry(context: Any, module: Any, task_call: tuple[Any, Any], arguments_type: Any) -> Any:
+    """Emit a function of type `_TASK` that unpacks the arguments and runs the task."""
+    function_type, signature = task_call
+    # Numba raises by returning a status, so the task is called from a function of its convention.
+    numba_type = context.call_conv.get_function_type(types.none, [types.int64] * 3)
+    body = ir.Function(module, numba_type, module.get_unique_name("task_body"))
+    builder = ir.IRBuilder(body.append_basic_block())
+    address, index, thread = context.call_conv.get_arguments(body)
+    arguments = builder.load(builder.inttoptr(address, arguments_type))
+    unpacked = cgutils.unpack_tuple(builder, arguments)
+    context.get_function(function_type, signature)(builder, [index, thread, *unpacked])
+    context.call_conv.return_native_none(builder)
+
+    entry = ir.Function(module, _TASK, module.get_unique_name("task_entry"))
+    builder = ir.IRBuilder(entry.append_basic_block())
+    call = context.call_conv.call_function
+    status, _ = call(builder, body, types.none, [types.int64] * 3, entry.args)
+    builder.ret(builder.zext(status.is_error, _INT64))
+    body.linkage = entry.linkage = "internal"
+    return entry
+
+
+@intrinsic
+def call_task(typing: Any, task: Any, arguments: Any, index: Any, thread: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.call(builder.inttoptr(values[0], _TASK.as_pointer()), values[1:])
+
+    return types.int64(*[types.int64] * 4), generate
+
+
+def _call_external(builder: Any, name: str, arguments: list[Any]) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+@intrinsic
+def pause(typing: Any) -> Any:
+    """Tell the processor that this loop only waits."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        if _HAS_PAUSE:
+            _call_external(builder, "llvm.x86.sse2.pause", [])
+
+    return types.none(), generate
+
+
+@intrinsic
+def wait(typing: Any, lock: Any, microseconds: Any) -> Any:
+    """Sleep until `wake(lock)`, or for that long if it is not negative."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _call_external(builder, "PyThread_acquire_lock_timed", [*values, _INT32(0)])
+
+    return types.none(types.int64, types.int64), generate
+
+
+@intrinsic
+def wake(typing: Any, lock: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _call_external(builder, "PyThread_release_lock", list(values))
+
+    return types.none(types.int64), generate
