@@ -40,6 +40,12 @@ _ONE_MICROSECOND = datetime.timedelta(microseconds=1)
 
 def read_cell(value: Any) -> tuple[Kind | None, Any]:
     """A value's kind, None if it is missing, and its content: text, a number or nanoseconds."""
+    if value is None:
+        return None, None
+    if type(value) is int and abs(value) < 2**64:
+        return "number", value
+    if type(value) is float and value == value:
+        return "number", int(value) if value.is_integer() else value
     if isinstance(value, str):
         return "category", str.__str__(value)
     if isinstance(value, bool | np.bool_):
@@ -52,14 +58,17 @@ def read_cell(value: Any) -> tuple[Kind | None, Any]:
     if isinstance(value, Real | Decimal):
         return "number", _exact_number(value)
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
-        return _read_time(value)
+        # The times of pandas count nanoseconds, and give them up as NumPy times.
+        return read_cell(value.asm8) if hasattr(value, "asm8") else _read_time(value)
+    if hasattr(value, "start_time"):  # a period, such as a month
+        return read_cell(value.start_time)
     if isinstance(value, bytes):
         return "category", value.decode(errors="backslashreplace")
     if isinstance(value, complex | np.complexfloating):
         raise ValueError("Complex data not supported.")
-    if type(value).__str__ is object.__str__ or isinstance(value, np.ndarray):
+    if type(value).__str__ is object.__str__ or hasattr(value, "__len__"):
         raise not_a_cell(value)
-    return "category", str(value)  # intervals, periods, UUIDs, members of enums
+    return "category", str(value)  # intervals, UUIDs, members of enums
 
 
 def is_missing(value: Any) -> bool:
@@ -87,6 +96,8 @@ def numpy_ticks(times: np.ndarray) -> tuple[np.ndarray, int]:
 
 def as_category(value: Any) -> Category | None:
     """The spelling that all equal values share, whichever library they come from."""
+    if value is None or type(value) is str:
+        return value
     kind, content = read_cell(value)
     if kind not in TIME_KINDS:
         return content
@@ -143,10 +154,6 @@ def _exact_number(value: Any) -> int | float:
 
 
 def _read_time(value: Any) -> tuple[Kind, int]:
-    if hasattr(value, "asm8"):  # pandas, which counts nanoseconds
-        return "duration" if isinstance(value, datetime.timedelta) else "datetime", read_cell(
-            value.asm8
-        )[1]
     kind: Kind = "datetime"
     if isinstance(value, datetime.datetime):
         elapsed = value - (_EPOCH if value.utcoffset() is None else _UTC_EPOCH)

@@ -116,8 +116,7 @@ def _scale_of(numbers: list[Any]) -> IntegerScale | None:
 def _learn_categories(
     name: str, coded: Coded, used: list[int], counts: np.ndarray
 ) -> tuple[Column, np.ndarray]:
-    values = [coded.values[code] for code in used]
-    spellings = [value if type(value) is str else as_category(value) for value in values]
+    spellings: list[Any] = list(map(as_category, coded.cells(used)))
     rows: dict[Any, int] = {}
     for category, count in zip(spellings, counts[used].tolist(), strict=True):
         rows[category] = rows.get(category, 0) + count
@@ -127,7 +126,7 @@ def _learn_categories(
     categories.sort(key=rows.__getitem__, reverse=True)
     column = Column(name, "category", tuple(categories))
     table = _blank_table(coded, column)
-    table[used] = [column.codes.get(category, -1) for category in spellings]  # type: ignore[arg-type]
+    table[used] = [column.codes.get(category, -1) for category in spellings]
     return column, look_up(coded.codes, table)
 
 
@@ -139,13 +138,8 @@ def _blank_table(coded: Coded, column: Column) -> np.ndarray:
 
 def _encode_coded(coded: Coded, column: Column, used: list[int] | None = None) -> np.ndarray:
     """Encode each distinct value once."""
-    values = coded.values if used is None else [coded.values[code] for code in used]
-    known = column.codes
     try:
-        encoded = [
-            known[value] if type(value) is str and value in known else encode_cell(value, column)
-            for value in values
-        ]
+        encoded = [encode_cell(value, column) for value in coded.cells(used)]
     except (TypeError, ValueError):
         if used is not None:
             raise

@@ -4,6 +4,7 @@ Each library is asked for its own buffers, codes and string hashing, and is impo
 of its objects has arrived.
 """
 
+import itertools
 from contextlib import suppress
 from typing import Any
 
@@ -88,17 +89,15 @@ def _from_polars(series: Any) -> Vector:
 def _polars_text(series: Any) -> Coded:
     pl = installed.get_polars()
     is_declared = series.dtype != pl.String
-    if series.dtype == pl.Enum and len(series.dtype.categories) <= len(series):
-        values = series.dtype.categories.to_list()
+    # The codes may be shared with other columns, and so be far more than the rows.
+    n_codes = (series.to_physical().max() or 0) + 1 if is_declared else 0
+    if not is_declared or n_codes > 64 + len(series) // 16:
+        series = series.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
+        values = series.dtype.categories.to_series().to_list()
+    elif series.dtype == pl.Enum:
+        values = series.dtype.categories.head(n_codes).to_list()
     else:
-        distinct = series.unique().drop_nulls()
-        # A Categorical's codes are shared with other columns, so they can be far apart.
-        if is_declared and (highest := distinct.to_physical().max() or 0) < len(series) // 16:
-            by_code = dict(zip(distinct.to_physical(), distinct, strict=True))
-            values = list(map(by_code.get, range(highest + 1)))
-        else:
-            distinct = distinct.cast(pl.String)
-            values, series = distinct.to_list(), series.cast(pl.String).cast(pl.Enum(distinct))
+        values = list(itertools.islice(series.dtype.categories, n_codes))
     signed = {1: pl.Int8, 2: pl.Int16, 4: pl.Int32}[code_type(len(values)).itemsize]
     return Coded(series.to_physical().cast(signed).fill_null(-1).to_numpy(), values, is_declared)
 

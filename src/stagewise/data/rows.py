@@ -1,12 +1,14 @@
 """Reading a single row without building a column for each of its cells."""
 
+import sys
+from datetime import time
 from typing import Any
 
-import narwhals.dependencies as installed
 import numpy as np
 
 from stagewise.data.cells import NUMBER_TYPES, encode_cell
-from stagewise.data.sources import pandas_columns
+from stagewise.data.libraries import read_vector
+from stagewise.data.vectors import Numbers
 from stagewise.model.schema import Schema
 
 
@@ -18,16 +20,72 @@ def read_row(X: Any, schema: Schema) -> np.ndarray | None:
     try:
         cells = _cells(X, schema)
         return None if cells is None else _encode(cells, schema)
-    except (KeyError, TypeError, ValueError, OverflowError):
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
         return None
 
 
 def _cells(X: Any, schema: Schema) -> list[Any] | None:
     if type(X) is dict:
         return None if schema.names is None else [X[name] for name in schema.names]
-    if installed.is_pandas_dataframe(X) and len(X) == 1:
-        return _in_order(X.columns.tolist(), [array[0] for array in pandas_columns(X)], schema)
+    if type(X) is list:
+        return _cells(X[0], schema) if len(X) == 1 and type(X[0]) is dict else None
+    pd, pl, pa = map(sys.modules.get, ("pandas", "polars", "pyarrow"))
+    if pd is not None and isinstance(X, pd.DataFrame):
+        if len(X.index) != 1:
+            return None
+        return _in_order(X.columns.tolist(), _pandas_cells(X, pd), schema)
+    if pl is not None and isinstance(X, pl.DataFrame):
+        return _in_order(X.columns, _polars_cells(X), schema) if X.height == 1 else None
+    if pa is not None and isinstance(X, pa.Table | pa.RecordBatch) and X.num_rows == 1:
+        return _in_order(X.schema.names, [_arrow_cell(column, 0) for column in X.columns], schema)
     return None
+
+
+def _pandas_cells(frame: Any, pd: Any) -> list[Any]:
+    """Read the frame's blocks: every public way to get a mixed row is slower than the trees."""
+    blocks = frame._mgr.blocks
+    cells: list[Any] = [None] * len(frame.columns)
+    for block in blocks:
+        values, positions = block.values, block.mgr_locs.indexer
+        if type(values) is np.ndarray:
+            found = values.ravel().tolist()
+        elif type(values) is pd.Categorical:
+            code = values._ndarray.item()
+            found = [None if code < 0 else _pandas_cell(values.dtype.categories._values, code)]
+        else:
+            found = [_pandas_cell(values, 0)] if values.ndim == 1 else list(values.ravel())
+        if type(positions) is slice:
+            cells[positions] = found
+        else:
+            for position, cell in zip(positions.tolist(), found, strict=True):
+                cells[position] = cell
+    return cells
+
+
+def _pandas_cell(array: Any, position: int) -> Any:
+    arrow = getattr(array, "_pa_array", None)
+    return array[position] if arrow is None else _arrow_cell(arrow, position)
+
+
+def _polars_cells(frame: Any) -> list[Any]:
+    if not any(dtype.is_temporal() for dtype in frame.dtypes):
+        return list(frame.row(0))
+    return [
+        _exact_time(series) if series.dtype.is_temporal() else series[0]
+        for series in frame.get_columns()
+    ]
+
+
+def _arrow_cell(array: Any, position: int) -> Any:
+    cell = array[position].as_py()
+    return _exact_time(array.slice(position, 1)) if type(cell) is time else cell
+
+
+def _exact_time(column: Any) -> Any:
+    """The only time in a column, with the range and the nanoseconds that Python's times lack."""
+    times = read_vector(column)
+    assert isinstance(times, Numbers)
+    return None if times.missing is not None else times.restore(times.values)[0]
 
 
 def _in_order(names: list[Any], cells: list[Any], schema: Schema) -> list[Any] | None:

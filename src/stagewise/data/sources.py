@@ -14,7 +14,6 @@ from stagewise.data.libraries import read_vector
 from stagewise.data.vectors import Vector, as_cells, blaming
 from stagewise.model.integer_scale import EXACT_INTEGERS, is_exact
 from stagewise.model.limits import MAX_FEATURES, MAX_ROWS, check_limit
-from stagewise.model.schema import column_name
 
 ABSENT = object()
 
@@ -34,7 +33,7 @@ class Source:
         return type(self.columns) is np.ndarray and self.columns.dtype.kind in "fiub"
 
     def subject(self, position: int) -> str:
-        label = position if self.names is None else repr(column_name(self.names, position))
+        label = position if self.names is None else repr(self.names[position])
         return f"Column {label} of {self.argument}"
 
     def vector(self, position: int) -> Vector:
@@ -71,9 +70,10 @@ def _open(X: Any, argument: str) -> Source:
         is_records = len(X) > 0 and all(isinstance(row, Mapping) for row in X)
         return _open_records(X, argument) if is_records else _open_rows(X, argument)
     if installed.is_pandas_dataframe(X):
-        return Source(argument, *X.shape, text_names(X.columns.tolist()), pandas_columns(X))
+        names = _text_names(X.columns.tolist())
+        return Source(argument, len(X), len(X.columns), names, _pandas_columns(X))
     if installed.is_polars_dataframe(X):
-        return Source(argument, *X.shape, X.columns, X.get_columns())
+        return Source(argument, X.height, X.width, X.columns, X.get_columns())
     pa = installed.get_pyarrow()
     if pa is not None and isinstance(X, pa.Table | pa.RecordBatch):
         return Source(argument, X.num_rows, X.num_columns, X.schema.names, X.columns)
@@ -85,14 +85,14 @@ def _open(X: Any, argument: str) -> Source:
     return _open_matrix(np.asarray(X), argument)
 
 
-def pandas_columns(frame: Any) -> list[Any]:
+def _pandas_columns(frame: Any) -> list[Any]:
     # The public `items` builds a Series for each column, which takes ten times as long.
     if hasattr(type(frame), "_iter_column_arrays"):
         return list(frame._iter_column_arrays())
     return [series for _, series in frame.items()]
 
 
-def text_names(labels: list[Any]) -> list[str] | None:
+def _text_names(labels: list[Any]) -> list[str] | None:
     """Column labels as text, or None if they are only integers."""
     if all(isinstance(label, int | np.integer) for label in labels):
         return None
@@ -148,15 +148,15 @@ def _open_rows(rows: Sequence[Any], argument: str) -> Source:
     return _open_matrix(matrix, argument)
 
 
-def is_collection(value: Any) -> bool:
+def _is_collection(value: Any) -> bool:
     return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping)
 
 
 def _open_mapping(mapping: Mapping[Any, Any], argument: str) -> Source:
-    if not any(map(is_collection, mapping.values())):
+    if not any(map(_is_collection, mapping.values())):
         return _open_records([mapping], argument)
     lengths = {
-        name: len(column) if is_collection(column) and getattr(column, "ndim", 1) == 1 else None
+        name: len(column) if _is_collection(column) and getattr(column, "ndim", 1) == 1 else None
         for name, column in mapping.items()
     }
     n_rows = max(length or 0 for length in lengths.values())

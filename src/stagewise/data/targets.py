@@ -57,7 +57,12 @@ def open_target(y: Any, n_rows: int, suffix: str, owner: str) -> Vector:
             f"and {argument} has {shape[0]:,}."
         )
     with blaming(argument):
-        return read_vector(column)
+        vector = read_vector(column)
+    if isinstance(vector, Coded) and type(column) is np.ndarray and column.dtype.kind in "SU":
+        # Sorted values in an array become the classes as they are, which keeps their type.
+        values, ranks = np.unique(np.array(vector.values, column.dtype), return_inverse=True)
+        return Coded(look_up(vector.codes, ranks.astype(np.int32)), values)
+    return vector
 
 
 def read_numbers(vector: Vector, argument: str) -> np.ndarray:
@@ -136,7 +141,7 @@ def read_labels(vector: Vector, argument: str) -> tuple[np.ndarray, np.ndarray]:
         absent = [code for code in used.tolist() if is_missing(coded.values[code])]
         if absent or counts.sum() < len(coded):
             raise _missing_value(argument, coded.first_row([-1, *absent]))
-        classes, positions = _sort_labels([coded.values[code] for code in used], argument)
+        classes, positions = _sort_labels(coded.cells(used.tolist()), argument)
     table = np.zeros(len(coded.values) + 1, np.int32)
     table[used] = positions
     is_unchanged = np.array_equal(used, positions)

@@ -161,7 +161,7 @@ def _chosen_columns(categorical_features: Any, source: Source) -> set[int]:
     if categorical_features is None:
         return set()
     entries = np.array(categorical_features, object)
-    chosen = entries.tolist() if entries.ndim == 1 else [None]
+    chosen: list[Any] = entries.tolist() if entries.ndim == 1 else [None]
     if all(isinstance(entry, str) for entry in chosen):
         positions = {name: position for position, name in enumerate(source.names or ())}
         if absent := [name for name in chosen if name not in positions]:

@@ -10,6 +10,7 @@ import numpy as np
 from stagewise.data.cells import (
     FLOAT_TYPES,
     INTEGER_TYPES,
+    NANOSECONDS,
     not_a_cell,
     numpy_ticks,
 )
@@ -47,20 +48,18 @@ class Numbers:
         """Some of the values as booleans or times again, if that is what they were."""
         if self.kind in TIME_KINDS:
             letter = "M" if self.kind == "datetime" else "m"
-            unit, tick = next(pair for pair in _UNITS if self.tick % pair[1] == 0)
+            unit, tick = next(pair for pair in NANOSECONDS.items() if self.tick % pair[1] == 0)
             return (values * (self.tick // tick)).view(f"{letter}8[{unit}]")
         return values.astype(bool) if self.kind == "boolean" else values
 
     def coded(self) -> "Coded":
-        gaps = self.gaps()
-        codes, distinct = factorize(self.values if gaps is None else self.values[~gaps])
+        values = np.ascontiguousarray(self.values)  # it is read several times
+        gaps = replace(self, values=values).gaps()
+        codes, distinct = factorize(values if gaps is None else values[~gaps])
         if gaps is not None:
             codes, present = np.full(len(gaps), -1, codes.dtype), codes
             codes[~gaps] = present
         return Coded(codes, self.restore(distinct))
-
-
-_UNITS = (("D", 86_400 * 10**9), ("s", 10**9), ("ms", 10**6), ("us", 10**3), ("ns", 1))
 
 
 @dataclass(slots=True)
@@ -77,6 +76,13 @@ class Coded:
 
     def coded(self) -> Self:
         return self
+
+    def cells(self, codes: list[int] | None = None) -> Sequence[Any]:
+        """All the values, or those of some codes, as Python objects."""
+        if isinstance(self.values, np.ndarray):
+            chosen = self.values if codes is None else self.values[codes]
+            return list(chosen) if chosen.dtype.kind in "Mm" else chosen.tolist()
+        return self.values if codes is None else [self.values[code] for code in codes]
 
     def counts(self) -> np.ndarray:
         return count_codes(self.codes, len(self.values))
@@ -123,11 +129,12 @@ def from_array(array: np.ndarray, missing: np.ndarray | None = None) -> Vector:
         gaps = np.isnat(array) if missing is None else missing | np.isnat(array)
         kind: Kind = "datetime" if letter == "M" else "duration"
         return Numbers(ticks, kind, gaps if gaps.any() else None, tick)
-    return from_objects((array if missing is None else np.where(missing, None, array)).tolist())
+    return from_objects((array if missing is None else np.ma.array(array, mask=missing)).tolist())
 
 
 def from_objects(cells: Sequence[Any]) -> Vector:
-    types = set(map(type, cells))
+    starts_with_text = len(cells) > 0 and type(cells[0]) is str
+    types: set[type] = {str} if starts_with_text else set(map(type, cells))
     if types == {bool}:
         return from_array(np.array(cells))
     if types <= FLOAT_TYPES | INTEGER_TYPES | {type(None)} and types != {type(None)}:

@@ -28,7 +28,7 @@ def forest_from_arrays(arrays: Arrays, category_counts: np.ndarray) -> Forest:
             array is not None and array.dtype == dtype and array.ndim == n_dimensions,
             f"the array {name!r} is absent or of the wrong type",
         )
-    parts = {name: np.require(arrays[name], requirements="CAW") for name in _LAYOUT}
+    parts = {name: np.require(arrays[name], requirements=["C", "A", "W"]) for name in _LAYOUT}
     trees_per_round = int(parts.pop("trees_per_round"))
     forest = Forest(**parts, trees_per_round=trees_per_round)
     _check_sizes(forest)

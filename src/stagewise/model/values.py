@@ -108,6 +108,13 @@ def _pandas() -> Any:
     return pandas
 
 
+def _pandas_time(type_name: str, text: str) -> Any:
+    time = getattr(_pandas(), type_name)(text)
+    if time is _pandas().NaT:
+        raise ValueError(text)
+    return time
+
+
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     **_COLLECTIONS,
     **{kind.__name__: parse for kind, parse in _AS_TEXT.items()},
@@ -118,6 +125,6 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "range": lambda content: range(*content),
     "timedelta": lambda content: datetime.timedelta(*content),
     "Interval": lambda content: _pandas().Interval(*content),
-    "Timestamp": lambda content: _pandas().Timestamp(content),
-    "Timedelta": lambda content: _pandas().Timedelta(content),
+    "Timestamp": lambda content: _pandas_time("Timestamp", content),
+    "Timedelta": lambda content: _pandas_time("Timedelta", content),
 }
