@@ -29,11 +29,10 @@ def _cells(X: Any, schema: Schema) -> list[Any] | None:
         return None if schema.names is None else [X[name] for name in schema.names]
     if type(X) is list:
         return _cells(X[0], schema) if len(X) == 1 and type(X[0]) is dict else None
-    pd, pl, pa = map(sys.modules.get, ("pandas", "polars", "pyarrow"))
+    pd = sys.modules.get("pandas")
     if pd is not None and isinstance(X, pd.DataFrame):
-        if len(X.index) != 1:
-            return None
-        return _in_order(X.columns.tolist(), _pandas_cells(X, pd), schema)
+        return _pandas_cells(X, schema, pd) if len(X.index) == 1 else None
+    pl, pa = sys.modules.get("polars"), sys.modules.get("pyarrow")
     if pl is not None and isinstance(X, pl.DataFrame):
         return _in_order(X.columns, _polars_cells(X), schema) if X.height == 1 else None
     if pa is not None and isinstance(X, pa.Table | pa.RecordBatch) and X.num_rows == 1:
@@ -41,11 +40,13 @@ def _cells(X: Any, schema: Schema) -> list[Any] | None:
     return None
 
 
-def _pandas_cells(frame: Any, pd: Any) -> list[Any]:
+def _pandas_cells(frame: Any, schema: Schema, pd: Any) -> list[Any] | None:
     """Read the frame's blocks: every public way to get a mixed row is slower than the trees."""
-    blocks = frame._mgr.blocks
-    cells: list[Any] = [None] * len(frame.columns)
-    for block in blocks:
+    labels = frame.columns._values
+    arrow = getattr(labels, "_pa_array", None)
+    names = labels.tolist() if arrow is None else arrow.to_pylist()
+    cells: list[Any] = [None] * len(names)
+    for block in frame._mgr.blocks:
         values, positions = block.values, block.mgr_locs.indexer
         if type(values) is np.ndarray:
             found = values.ravel().tolist()
@@ -59,7 +60,7 @@ def _pandas_cells(frame: Any, pd: Any) -> list[Any]:
         else:
             for position, cell in zip(positions.tolist(), found, strict=True):
                 cells[position] = cell
-    return cells
+    return _in_order(names, cells, schema)
 
 
 def _pandas_cell(array: Any, position: int) -> Any:

@@ -141,7 +141,7 @@ def read_labels(vector: Vector, argument: str) -> tuple[np.ndarray, np.ndarray]:
         absent = [code for code in used.tolist() if is_missing(coded.values[code])]
         if absent or counts.sum() < len(coded):
             raise _missing_value(argument, coded.first_row([-1, *absent]))
-        classes, positions = _sort_labels(coded.cells(used.tolist()), argument)
+        classes, positions = _sort_labels(list(coded.cells(used.tolist())), argument)
     table = np.zeros(len(coded.values) + 1, np.int32)
     table[used] = positions
     is_unchanged = np.array_equal(used, positions)
