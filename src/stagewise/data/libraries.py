@@ -4,8 +4,8 @@ Each library is asked for its own buffers, codes and string hashing, and is impo
 of its objects has arrived.
 """
 
-import itertools
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import narwhals.dependencies as installed
@@ -89,15 +89,11 @@ def _from_polars(series: Any) -> Vector:
 def _polars_text(series: Any) -> Coded:
     pl = installed.get_polars()
     is_declared = series.dtype != pl.String
-    # The codes may be shared with other columns, and so be far more than the rows.
-    n_codes = (series.to_physical().max() or 0) + 1 if is_declared else 0
-    if not is_declared or n_codes > 64 + len(series) // 16:
+    # A category type's codes may be shared with other columns, and so be far more than the rows.
+    if not is_declared or (series.to_physical().max() or 0) > 64 + len(series) // 16:
         series = series.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
-        values = series.dtype.categories.to_series().to_list()
-    elif series.dtype == pl.Enum:
-        values = series.dtype.categories.head(n_codes).to_list()
-    else:
-        values = list(itertools.islice(series.dtype.categories, n_codes))
+    highest = series.to_physical().max()
+    values = list(islice(series.dtype.categories, 0 if highest is None else highest + 1))
     signed = {1: pl.Int8, 2: pl.Int16, 4: pl.Int32}[code_type(len(values)).itemsize]
     return Coded(series.to_physical().cast(signed).fill_null(-1).to_numpy(), values, is_declared)
 
