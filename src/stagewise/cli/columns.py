@@ -1,0 +1,156 @@
+"""What each column means: its kind, and the values that its cells stand for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stagewise.cli import spellings
+from stagewise.cli.conventions import Conventions, settle
+from stagewise.cli.database import database, encode, evaluate, evaluate_distinct
+from stagewise.cli.parsing import Reading, likely_spellings, parse, plain_numbers
+from stagewise.cli.sheet import Column, Source, is_parquet
+from stagewise.cli.spellings import IS_MISSING, SPELLINGS, Spelling
+
+MAX_UNIT_CATEGORIES = 20  # "36 months" and "60 months" are fine as categories; weights are not
+NOUNS = {
+    "number": "a number",
+    "datetime": "a date",
+    "boolean": "true or false",
+    "duration": "a duration",
+}
+
+# The kind of each Arrow type that needs no parsing, and the cast to what the estimators are given.
+STORED_KINDS = (
+    (pa.types.is_integer, "number", None),
+    (pa.types.is_floating, "number", None),
+    (pa.types.is_decimal, "number", "cell::DOUBLE"),
+    (pa.types.is_boolean, "boolean", None),
+    (pa.types.is_timestamp, "datetime", None),
+    (pa.types.is_date, "datetime", "cell::TIMESTAMP"),
+    (pa.types.is_time, "duration", "epoch_us(cell)"),
+    (pa.types.is_interval, "duration", "epoch_us(cell)"),
+)
+
+
+def read_columns(
+    source: Source,
+    columns: Sequence[Column],
+    kinds: Sequence[str | None],
+    remembered: Conventions | None = None,
+) -> tuple[list[Reading], Conventions]:
+    """Read each column as the kind given for it, or where that is None, as the kind it shows."""
+    stated = {"number": source.decimal, "datetime": source.date_order}
+    allowed = [s for s in SPELLINGS if stated.get(s.kind) in (None, s.convention)]
+    likely = [[]] * len(columns) if is_parquet(source.path) else likely_spellings(columns, allowed)
+    plain = plain_numbers(columns, likely)
+    candidates = []
+    for index, (column, kind) in enumerate(zip(columns, kinds, strict=True)):
+        if index in plain and kind in (None, "number"):
+            candidates.append([plain[index]])
+        elif kind:
+            candidates.append(_read_as(column, kind, allowed, likely[index]))
+        else:
+            candidates.append(_infer(column, likely[index], source))
+    return settle(source, columns, candidates, remembered or {})
+
+
+def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Cells of any type as a CSV file would hold them."""
+    if pa.types.is_string(cells.type):
+        return cells
+    sql = "cell::VARCHAR"
+    if pa.types.is_floating(cells.type):  # whole numbers become floats where a column has gaps
+        sql = rf"CASE WHEN NOT isnan(cell) THEN regexp_replace({sql}, '\.0$', '') END"
+    return evaluate(cells, sql)[0]
+
+
+def match_categories(column: Column, categories: Sequence[Any]) -> pa.ChunkedArray:
+    """The model's category for each cell: the same text, else the same tidied, else as a code."""
+    known = pa.array(categories, pa.string())
+    keys = ("cell", spellings.TEXT, spellings.CODE)
+    encoded = encode(as_text(column.cells))
+    positions = [
+        pc.index_in(cell_keys, known_keys, skip_nulls=True)
+        for cell_keys, known_keys in zip(
+            evaluate(encoded.dictionary, *keys), evaluate(known, *keys), strict=True
+        )
+    ]
+    return known.take(pc.coalesce(*positions)).take(encoded.indices)
+
+
+def _infer(column: Column, likely: list[Spelling], source: Source) -> list[Reading]:
+    if stored := _stored(column):
+        return [stored]
+    if pa.types.is_nested(column.cells.type):
+        raise ValueError(f"column {column.name!r} holds lists or records; pass it to --ignore")
+    if is_parquet(source.path):
+        return [_text(column, spellings.TEXT)]
+    if any(spelling.kind == "number" for spelling in likely) and _holds_codes(column):
+        return [_text(column, spellings.TEXT_OR_MISSING)]
+
+    readings, nearest = parse(column, likely)
+    if readings:
+        return readings
+    if nearest and nearest.kind != "boolean" and nearest.n_read > pc.sum(nearest.unread).as_py():
+        raise ValueError(
+            f"{column.describe_first(nearest.unread)} is not {NOUNS[nearest.kind]} like most of "
+            "the column; correct it, or pass the column to --categorical or --ignore"
+        )
+    text = _text(column, spellings.TEXT_OR_MISSING)
+    _refuse_units(column, text)
+    return [text]
+
+
+def _read_as(
+    column: Column, kind: str, allowed: list[Spelling], likely: list[Spelling]
+) -> list[Reading]:
+    if kind == "category":
+        return [_text(column, spellings.TEXT)]
+    if (stored := _stored(column)) and stored.kind == kind:
+        return [stored]
+    column = Column(column.name, as_text(column.cells), column.rows)
+    tried = [s for s in likely if s.kind == kind] or [s for s in allowed if s.kind == kind]
+    readings, nearest = parse(column, tried)
+    if nearest:
+        raise ValueError(f"{column.describe_first(nearest.unread)} is not {NOUNS[kind]}")
+    return readings
+
+
+def _stored(column: Column) -> Reading | None:
+    for has_type, kind, cast in STORED_KINDS:
+        if has_type(column.cells.type):
+            return Reading.of(kind, evaluate(column.cells, cast)[0] if cast else column.cells)
+    return None
+
+
+def _text(column: Column, sql: str) -> Reading:
+    return Reading("category", evaluate_distinct(as_text(column.cells), sql)[0])
+
+
+def _holds_codes(column: Column) -> bool:
+    """Whether cells are padded with zeros to the column's usual width, as postcodes are."""
+    cells = database().from_arrow(pa.table({"cell": column.cells}))
+    padded = cells.filter(spellings.IS_ZERO_PADDED).aggregate("max(length(trim(cell)))")
+    ((width,),) = padded.fetchall()
+    if width is None:
+        return False
+    ((usual_width, has_fractions),) = (
+        cells.filter(f"NOT {IS_MISSING}")
+        .aggregate(r"median(length(trim(cell))), bool_or(regexp_matches(cell, '\d[.,]\d'))")
+        .fetchall()
+    )
+    return width >= usual_width and not has_fractions
+
+
+def _refuse_units(column: Column, text: Reading) -> None:
+    distinct = text.values.unique().drop_null()
+    if len(distinct) > MAX_UNIT_CATEGORIES:
+        (with_unit,) = evaluate(distinct, spellings.IS_NUMBER_WITH_UNIT)
+        if 2 * pc.sum(with_unit).as_py() > len(distinct):
+            sql = f"{spellings.IS_NUMBER_WITH_UNIT} AND TRY_CAST(cell AS DOUBLE) IS NULL"
+            raise ValueError(
+                f"{column.describe_first(evaluate(column.cells, sql)[0])} is a number with a "
+                "unit; remove the units, or pass the column to --categorical or --ignore"
+            )

@@ -1,0 +1,56 @@
+"""Choosing between two readings of a column, such as those of 1,234 or of 01/02/2024."""
+
+from collections.abc import Mapping, Sequence
+
+import pyarrow.compute as pc
+
+from stagewise.cli.parsing import Reading
+from stagewise.cli.sheet import Column, Source, delimiter_of
+
+OPTIONS = {"number": "--decimal", "datetime": "--date-order"}
+
+# The convention for each kind in OPTIONS, where known, and the file's "delimiter".
+Conventions = Mapping[str, str | None]
+
+
+def settle(
+    source: Source,
+    columns: Sequence[Column],
+    candidates: list[list[Reading]],
+    remembered: Conventions,
+) -> tuple[list[Reading], Conventions]:
+    """One reading of each column, and the conventions that decided.
+
+    The file's other columns decide first. Then the training file's `remembered` conventions do,
+    unless another delimiter shows that this file comes from elsewhere.
+    """
+    conventions = {"delimiter": delimiter_of(source)}
+    if conventions["delimiter"] == remembered.get("delimiter"):
+        conventions.update(remembered)
+    for kind in OPTIONS:
+        shown = {r[0].convention for r in candidates if len(r) == 1 and r[0].kind == kind} - {None}
+        if shown:
+            conventions[kind] = shown.pop() if len(shown) == 1 else None
+    chosen = [
+        readings[0] if len(readings) == 1 else _choose(column, readings, conventions)
+        for column, readings in zip(columns, candidates, strict=True)
+    ]
+    return chosen, conventions
+
+
+def _choose(column: Column, readings: list[Reading], conventions: Conventions) -> Reading:
+    first, second = readings
+    for reading in readings:
+        if reading.convention == conventions.get(reading.kind):
+            return reading
+    differs = pc.not_equal(first.values, second.values)
+    # Spreadsheets that write a thousand as 1.000 put semicolons between cells.
+    has_points = first.kind == "number" and "." in column.cells.filter(differs)[0].as_py()
+    if has_points and conventions["delimiter"] != ";":
+        return first
+    one, other = (reading.values.filter(differs)[0].as_py() for reading in readings)
+    option = OPTIONS[first.kind]
+    raise ValueError(
+        f"{column.describe_first(differs)} could be {one} or {other}; "
+        f"pass {option} {first.convention} or {option} {second.convention}"
+    )

@@ -1,0 +1,33 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from stagewise.cli.algorithms import Task
+from stagewise.cli.holdout import held_out_rows
+from stagewise.cli.parsing import Reading
+from stagewise.cli.sheet import Column
+from stagewise.cli.target import guess_task
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "task"),
+    [
+        ("category", ["a", "b", "c"], Task.CLASSIFICATION),
+        ("boolean", [True, False], Task.CLASSIFICATION),
+        ("number", [0.0, 1.0, 1.0], Task.CLASSIFICATION),
+        ("number", list(range(20)) * 2, Task.CLASSIFICATION),
+        ("number", list(range(21)) * 9, Task.REGRESSION),
+        ("number", [120, 340, 90, 275], Task.REGRESSION),
+        ("number", [0.5, 1.5] * 9, Task.REGRESSION),
+    ],
+)
+def test_the_task_follows_from_the_target(kind, values, task):
+    cells = pa.chunked_array([values])
+    assert guess_task(Column("y", cells, np.arange(len(values))), Reading(kind, cells))[0] is task
+
+
+def test_each_class_is_held_out_in_proportion_and_none_wholly():
+    strata = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [100, 1, 20]))
+    held = held_out_rows(strata, 0.2, seed=0)
+    assert np.bincount(strata[held]).tolist() == [20, 0, 4]
+    assert (held != held_out_rows(strata, 0.2, seed=1)).any()
