@@ -1,16 +1,29 @@
-"""Scores, probabilities, leaves and medians of a forest, by plain traversal."""
+"""Scores, probabilities and leaves of a forest whose trees add up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit, softmax
+from numpy import empty
 
-from stagewise.model.forest import LEAF, Forest
-from stagewise.model.table import DenseTable, SparseTable, Table
-from stagewise.runtime.team import Team, team_of
+from stagewise.backends.cpu.prediction.adding import Adder
+from stagewise.backends.cpu.prediction.blocks import BLOCK_ROWS, count_blocks
+from stagewise.backends.cpu.prediction.few_rows import bind_row_kernel
+from stagewise.backends.cpu.prediction.finding import LeafFinder
+from stagewise.backends.cpu.prediction.links import IDENTITY, LINKS, LOGISTIC, link_blocks
+from stagewise.model.forest import Forest
+from stagewise.model.table import DenseTable, Table
+from stagewise.runtime.team import Team, parallel, team_of
+
+FEW_ROWS = 64  # up to here, walking each row is quicker than sifting a block
+_ROW_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
+_STAGED_ROUNDS = 128  # whose leaves are held at once
 
 
 class Predictor:
+    """Cheap to make, and safe to share between threads."""
+
     def __init__(
         self,
         forest: Forest,
@@ -18,80 +31,125 @@ class Predictor:
         link: str = "identity",
         link_scale: float = 1.0,
     ) -> None:
-        self.forest, self.link, self.link_scale = forest, link, link_scale
+        if link not in LINKS:
+            raise ValueError(f"link must be one of {LINKS}, not {link!r}.")
+        self._n_outputs = len(forest.baseline)
+        if link == "logistic" and self._n_outputs != 1:
+            raise ValueError(f"The logistic link takes one score, not {self._n_outputs}.")
+        self._arguments = forest, category_counts, link, link_scale
+        self._forest, self._finder = forest, LeafFinder(forest, category_counts)
+        self._link, self._link_scale = LINKS.index(link), float(link_scale)
+        self._n_responses = 2 if self._link == LOGISTIC else self._n_outputs
+        self._responds_flat = self._link == IDENTITY and self._n_outputs == 1
+        self._row_kernels: dict[np.dtype, Callable[..., None]] = {}
+        self._row_score_kernels = self._row_kernels if self._link == IDENTITY else {}
 
-    def leaves(self, table: Table, team: Team) -> np.ndarray:
-        nodes, sets = self.forest.nodes, self.forest.category_sets
-        used = np.unique(nodes["feature"][nodes["feature"] != LEAF])
-        if isinstance(table, SparseTable):
-            cells = table.matrix[:, used].toarray().T
-        else:
-            cells = np.array([table.columns[feature] for feature in used], np.float64)
-        leaves = np.zeros((self.forest.n_trees, table.n_rows), np.int32)
-        for root, reached in zip(self.forest.tree_starts, leaves, strict=False):
-            while len(rows := np.flatnonzero(nodes["feature"][root + reached] != LEAF)):
-                node = nodes[root + reached[rows]]
-                value = cells[np.searchsorted(used, node["feature"]), rows]
-                numeric = (node["set_size"] == 0) & ~np.isnan(value)
-                left = np.where(numeric, value <= node["threshold"], node["missing_left"])
-                known = (value >= 0) & (value < node["set_size"])
-                code = value[known].astype(np.int64)
-                left[known] = sets[node["set_start"][known] + code // 8] >> code % 8 & 1
-                reached[rows] = node["left"] + 1 - left
-        return np.ascontiguousarray(leaves.T)
-
-    def staged_scores(self, table: Table, team: Team) -> Iterator[np.ndarray]:
-        forest, rows = self.forest, np.arange(table.n_rows)[:, None]
-        scores = np.tile(forest.baseline, (table.n_rows, 1))
-        for tree, leaves in enumerate((self.leaves(table, team) + forest.tree_starts[:-1]).T):
-            outputs = forest.nodes["output"][leaves, None] + np.arange(forest.values.shape[1])
-            scores[rows, outputs] += forest.values[leaves]
-            if (tree + 1) % forest.trees_per_round == 0:
-                yield scores.copy()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
 
     def scores(self, table: Table, team: Team) -> np.ndarray:
-        scores = np.tile(self.forest.baseline, (table.n_rows, 1))
-        for stage in self.staged_scores(table, team):
-            scores = stage
+        """Rows by outputs: the baseline plus each tree in turn."""
+        scores = empty((table.n_rows, self._n_outputs))
+        if (matrix := _few_rows(table)) is not None:
+            kernel = self._row_kernel(self._row_score_kernels, IDENTITY, matrix.dtype)
+            kernel(matrix, scores.ravel())
+            return scores
+        trees, scratch = range(self._forest.n_trees), self._adder.scratch(team)
+        baseline = np.array([self._forest.baseline])
+        for slab in self._finder.row_slabs(table, team):
+            self._adder.add(slab, trees, baseline, scores[slab.rows], scratch, team)
         return scores
 
-    def apply_link(self, scores: np.ndarray) -> np.ndarray:
-        if self.link == "identity":
-            return scores
-        scaled = scores * self.link_scale
-        if self.link == "logistic":
-            return expit(np.hstack([-scaled, scaled]))
-        return softmax(scaled if self.link == "softmax" else log_expit(scaled), axis=1)
-
     def responses(self, table: Table, team: Team) -> np.ndarray:
-        return self.apply_link(self.scores(table, team))
+        """The scores through the link."""
+        if (matrix := _few_rows(table)) is not None:
+            return self.row_responses(matrix).reshape(table.n_rows, self._n_responses)
+        return self._linked(self.scores(table, team), team, overwrite=True)
 
     def row_responses(self, X: np.ndarray) -> np.ndarray:
-        responses = self.responses(DenseTable(X.T, len(X)), team_of(1))
-        return responses[:, 0] if self.link == "identity" and responses.shape[1] == 1 else responses
+        """Responses for a few float32 or float64 rows; flat if they are one plain score each."""
+        n_rows, _ = X.shape
+        try:
+            kernel = self._row_kernels[X.dtype]
+        except KeyError:
+            kernel = self._row_kernel(self._row_kernels, self._link, X.dtype)
+        if self._responds_flat:
+            kernel(X, responses := empty(n_rows))
+        else:
+            kernel(X, (responses := empty((n_rows, self._n_responses))).ravel())
+        return responses
+
+    def apply_link(self, scores: np.ndarray) -> np.ndarray:
+        """Responses for scores that are rows by outputs. The scores are left as they are."""
+        if scores.shape[1:] != (self._n_outputs,):
+            raise ValueError(f"scores must be rows by {self._n_outputs}, not {scores.shape}.")
+        return self._linked(np.require(scores, np.float64, "CAW"), team_of(1), overwrite=False)
+
+    def staged_scores(self, table: Table, team: Team) -> Iterator[np.ndarray]:
+        """A new array of scores after each round."""
+        per_round, scratch = self._forest.trees_per_round, self._adder.scratch(team)
+        before, scores = np.array([self._forest.baseline]), empty((table.n_rows, self._n_outputs))
+        for slab in self._finder.tree_slabs(table, team, _STAGED_ROUNDS * per_round):
+            for first in slab.trees[::per_round]:
+                self._adder.add(
+                    slab, range(first, first + per_round), before, scores, scratch, team
+                )
+                before = scores
+                yield scores.copy()
+
+    def leaves(self, table: Table, team: Team) -> np.ndarray:
+        """Rows by trees: the node reached, counted from the tree's root."""
+        numbering, roots = self._finder.numbering, self._forest.tree_starts[:-1]
+        nodes = numbering.leaf_nodes - roots.repeat(numbering.leaf_counts)
+        reached = empty((table.n_rows, len(roots)), np.int32)
+        for slab in self._finder.row_slabs(table, team):
+            rows = reached[slab.rows]
+            _name_leaves(team, slab.n_blocks, slab.leaves, numbering.leaf_starts, nodes, rows)
+        return reached
+
+    @cached_property
+    def _adder(self) -> Adder:
+        return Adder(self._forest, self._finder.numbering)
+
+    def _row_kernel(self, kernels: dict[np.dtype, Any], link: int, dtype: np.dtype) -> Any:
+        if dtype not in kernels:
+            if dtype not in _ROW_TYPES:
+                raise TypeError(f"Rows must be float32 or float64, not {dtype}.")
+            walk, n_features = self._finder.walk, len(self._finder.category_counts)
+            kernels[dtype] = bind_row_kernel(
+                self._forest, walk, n_features, link, self._link_scale, dtype
+            )
+        return kernels[dtype]
+
+    def _linked(self, scores: np.ndarray, team: Team, overwrite: bool) -> np.ndarray:
+        if self._link == IDENTITY:
+            return scores
+        shape = len(scores), self._n_responses
+        responses = scores if overwrite and scores.shape == shape else empty(shape)
+        settings = self._link, self._link_scale, self._n_outputs
+        link_blocks(team, count_blocks(len(scores)), *settings, scores.ravel(), responses.ravel())
+        return responses
 
 
-class MedianPredictor:
-    def __init__(
-        self, forest: Forest, category_counts: np.ndarray, tree_weights: np.ndarray
-    ) -> None:
-        self.predictor, self.tree_weights = Predictor(forest, category_counts), tree_weights
-
-    def _predictions(self, table: Table, team: Team) -> np.ndarray:
-        forest = self.predictor.forest
-        return forest.values[self.predictor.leaves(table, team) + forest.tree_starts[:-1], 0]
-
-    def medians(self, table: Table, team: Team) -> np.ndarray:
-        return weighted_medians(self._predictions(table, team), self.tree_weights, team)
-
-    def staged_medians(self, table: Table, team: Team) -> Iterator[np.ndarray]:
-        predictions = self._predictions(table, team)
-        for count in range(1, len(self.tree_weights) + 1):
-            yield weighted_medians(predictions[:, :count], self.tree_weights[:count], team)
+def _few_rows(table: Table) -> np.ndarray | None:
+    """A short dense table as a matrix of floats."""
+    if table.n_rows > FEW_ROWS or not isinstance(table, DenseTable):
+        return None
+    columns = np.asarray(table.columns)
+    return (columns if columns.dtype in _ROW_TYPES else columns.astype(np.float64)).T
 
 
-def weighted_medians(predictions: np.ndarray, weights: np.ndarray, team: Team) -> np.ndarray:
-    order = np.argsort(predictions, axis=1)
-    reached = np.cumsum(weights[order], axis=1)
-    rows = np.arange(len(predictions))
-    return predictions[rows, order[rows, np.argmax(reached >= reached[:, -1:] / 2, axis=1)]]
+@parallel
+def _name_leaves(
+    block: int,
+    thread: int,
+    leaves: np.ndarray,
+    leaf_starts: np.ndarray,
+    nodes: np.ndarray,
+    reached: np.ndarray,
+) -> None:
+    start = block * BLOCK_ROWS
+    for row in range(min(BLOCK_ROWS, len(reached) - start)):
+        for tree in range(reached.shape[1]):
+            leaf = leaf_starts[tree] + leaves[block, tree * BLOCK_ROWS + row]
+            reached[start + row, tree] = nodes[np.uint64(leaf)]

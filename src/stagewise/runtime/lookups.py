@@ -1,0 +1,78 @@
+"""Vector look-ups and searches, and scratch arrays that suit vectors."""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+
+from stagewise.runtime.instructions import element_pointer
+from stagewise.runtime.simd import Vector
+
+_CACHE_LINE = 64
+
+
+@intrinsic(prefer_literal=True)
+def look_up(typing: Any, table: Any, start: Any, picks: Any, first: Any, lanes: Any) -> Any:
+    """The vector `table[start + picks[first : first + lanes]]`.
+
+    It is built from single loads, which beat a gather instruction on most processors.
+    """
+    vector = Vector(table.dtype, lanes.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def read(position: int, offset: Any) -> Any:
+            array, origin = arguments[position : position + 2]
+            kinds = types.none(signature.args[position], types.intp)
+            index = builder.add(origin, offset)
+            return builder.load(element_pointer(context, builder, kinds, (array, index)))
+
+        result = context.get_value_type(vector)(None)
+        for lane in range(vector.lanes):
+            pick = read(2, context.get_constant(types.intp, lane))
+            value = read(0, context.cast(builder, pick, picks.dtype, types.intp))
+            result = builder.insert_element(result, value, ir.IntType(32)(lane))
+        return result
+
+    return vector(table, types.intp, picks, types.intp, lanes), generate
+
+
+@intrinsic
+def count_leading(typing: Any, mask: Any) -> Any:
+    """How many lanes are true before the first false one."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.zext(builder.bitcast(arguments[0], ir.IntType(mask.lanes)), ir.IntType(64))
+        return builder.cttz(builder.not_(bits), cgutils.true_bit)
+
+    return types.int64(mask), generate
+
+
+@intrinsic(prefer_literal=True)
+def stack_array(typing: Any, length: Any, dtype: Any) -> Any:
+    """An unfilled vector of constant length that lasts until the calling function returns."""
+    kind = types.Array(dtype.instance_type, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        element = context.get_data_type(kind.dtype)
+        with builder.goto_entry_block():
+            data = builder.alloca(element, length.literal_value)
+        data.align = _CACHE_LINE
+        itemsize = context.get_constant(types.intp, context.get_abi_sizeof(element))
+        shape = [context.get_constant(types.intp, length.literal_value)]
+        array = context.make_array(kind)(context, builder)
+        populate_array(array, data, shape, [itemsize], itemsize, meminfo=None)
+        return array._getvalue()
+
+    return kind(length, dtype), generate
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An unfilled array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
