@@ -93,6 +93,18 @@ def multiply_add(typing: Any, factor: Any, other: Any, term: Any) -> Any:
 
 
 @intrinsic
+def round_to_integer(typing: Any, value: Any) -> Any:
+    """The int64 nearest to a float32, without the library call behind Numba's `round`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(64), [ir.FloatType()])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.llrint.i64.f32")
+        return builder.call(function, arguments)
+
+    return types.int64(types.float32), generate
+
+
+@intrinsic
 def atomic_read(typing: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer = element_pointer(context, builder, signature, arguments)

@@ -6,6 +6,7 @@ neither suits a grower that has dozens of buffers and is called thousands of tim
 
 import functools
 import inspect
+import math
 import zlib
 from typing import Any, ClassVar, dataclass_transform
 
@@ -189,3 +190,10 @@ def _write_number(context: Any, builder: Any, signature: Any, arguments: Any, na
     struct_type, given = signature.args
     value = context.cast(builder, arguments[1], given, struct_type.fields[name])
     builder.store(value, _locate(builder, struct_type, arguments[0], name, value.type))
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """An array that starts on a cache line, so that whole vectors of it never straddle two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

@@ -17,8 +17,8 @@ import joblib
 import numpy as np
 
 from stagewise.runtime.compiling import compile_entry, kernel, subroutine
-from stagewise.runtime.jobs import PAUSES_BEFORE_SLEEP, call_task, pause, task_launcher, wait, wake
 from stagewise.runtime.instructions import atomic_add, atomic_read, atomic_replace, atomic_swap
+from stagewise.runtime.jobs import PAUSES_BEFORE_SLEEP, call_task, pause, task_launcher, wait, wake
 from stagewise.runtime.structs import Struct
 
 MAX_THREADS = 256

@@ -1,0 +1,139 @@
+"""Looking up each cell's bin."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from stagewise.backends.cpu.binning.edges import Bins
+from stagewise.backends.cpu.columns import column_directory, read_column
+from stagewise.model.table import DenseTable
+from stagewise.runtime.compiling import inlined, subroutine
+from stagewise.runtime.team import Team, parallel
+
+_BLOCK = 512
+
+
+class Entries(NamedTuple):
+    """The cells of some features that lie outside their default bin, by feature and then row."""
+
+    features: np.ndarray
+    default_bins: np.ndarray
+    starts: np.ndarray
+    rows: np.ndarray
+    codes: np.ndarray
+
+    def take(self, chosen: np.ndarray) -> "Entries":
+        sizes = np.diff(self.starts)
+        kept = np.repeat(chosen, sizes)
+        starts = starts_of(sizes[chosen])
+        features, default_bins = self.features[chosen], self.default_bins[chosen]
+        return Entries(features, default_bins, starts, self.rows[kept], self.codes[kept])
+
+
+def starts_of(sizes: np.ndarray | Sequence[int]) -> np.ndarray:
+    """Where runs of these sizes begin when laid end to end, and where the last one ends."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def code_type(bins: Bins) -> type:
+    return np.uint8 if bins.n_bins.max() < 256 else np.uint16
+
+
+def code_dense(
+    tables: Sequence[DenseTable], features: np.ndarray, bins: Bins, team: Team, codes: np.ndarray
+) -> None:
+    """Fill `codes` with the bins of these features, a row for each, the tables end to end."""
+    scratch, first_row = np.empty((team.size, _BLOCK)), 0
+    for table in tables:
+        span, n_blocks = (first_row, table.n_rows), -(-table.n_rows // _BLOCK)
+        _code_block(team, n_blocks, column_directory(table), features, bins, span, codes, scratch)
+        first_row += table.n_rows
+
+
+def sparse_entries(matrix: scipy.sparse.csc_array, bins: Bins, team: Team) -> Entries:
+    """The stored cells of every feature. The default bin is zero's."""
+    features = np.arange(matrix.shape[1])
+    default_bins = bins_of(
+        np.zeros(len(features)), features, np.arange(len(features) + 1), bins, team
+    )
+    starts = matrix.indptr.astype(np.int64)
+    codes = bins_of(matrix.data.astype(np.float64), features, starts, bins, team)
+    kept = codes != np.repeat(default_bins, np.diff(starts))
+    starts -= np.searchsorted(np.flatnonzero(~kept), starts)
+    rows = matrix.indices[kept].astype(np.int32)
+    return Entries(features, default_bins, starts, rows, codes[kept])
+
+
+def bins_of(
+    values: np.ndarray, features: np.ndarray, starts: np.ndarray, bins: Bins, team: Team
+) -> np.ndarray:
+    """The bins of values that come in runs, one run for each feature."""
+    codes = np.empty(len(values), code_type(bins))
+    _code_run(team, len(features), values, features, starts, bins, codes)
+    return codes
+
+
+@parallel
+def _code_block(
+    block: int,
+    thread: int,
+    directory: np.ndarray,
+    features: np.ndarray,
+    bins: Bins,
+    span: tuple[int, int],
+    codes: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    start, (first_row, n_rows) = block * _BLOCK, span
+    values = scratch[thread][: n_rows - start]
+    for position in range(len(features)):
+        read_column(directory, features[position], start, values)
+        _code_values(values, features[position], bins, codes[position][first_row + start :])
+
+
+@parallel
+def _code_run(
+    run: int,
+    thread: int,
+    values: np.ndarray,
+    features: np.ndarray,
+    starts: np.ndarray,
+    bins: Bins,
+    codes: np.ndarray,
+) -> None:
+    _code_values(values[starts[run] : starts[run + 1]], features[run], bins, codes[starts[run] :])
+
+
+@subroutine
+def _code_values(values: np.ndarray, feature: int, bins: Bins, codes: np.ndarray) -> None:
+    n_bins, edges = bins.n_bins[feature], bins.edges[bins.first_edge[feature] :]
+    if bins.is_category[feature]:
+        for row in range(len(values)):
+            codes[row] = np.int32(values[row]) if 0 <= values[row] < n_bins else n_bins
+        return
+    last = len(values) - 1
+    for row in range(0, len(values), 4):  # four searches at once hide each other's waits
+        rows = row, min(row + 1, last), min(row + 2, last), min(row + 3, last)
+        four = values[rows[0]], values[rows[1]], values[rows[2]], values[rows[3]]
+        found = _first_not_below(edges, n_bins, four)
+        for which in range(4):
+            codes[rows[which]] = np.int64(found[which]) if four[which] == four[which] else n_bins
+
+
+@inlined
+def _first_not_below(edges: np.ndarray, n_edges: int, values: tuple[float, ...]) -> tuple:
+    """Binary searches with no branch that depends on the data."""
+    a = b = c = d = np.uint64(0)
+    while n_edges > 1:
+        half = np.uint64(n_edges >> 1)
+        probe = half - np.uint64(1)
+        a += half * np.uint64(edges[a + probe] < values[0])
+        b += half * np.uint64(edges[b + probe] < values[1])
+        c += half * np.uint64(edges[c + probe] < values[2])
+        d += half * np.uint64(edges[d + probe] < values[3])
+        n_edges -= n_edges >> 1
+    return a, b, c, d

@@ -1,0 +1,213 @@
+"""Where to cut each column: between all its values if they fit, else into equal shares of rows."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import scipy.sparse
+
+from stagewise.backends.cpu.columns import column_directory, read_column
+from stagewise.backends.cpu.sorting import merge_sort
+from stagewise.model.table import DenseTable, SparseTable, Table
+from stagewise.runtime.compiling import kernel, subroutine
+from stagewise.runtime.structs import Struct
+from stagewise.runtime.team import Team, parallel
+
+SAMPLE_ROWS = 2**17
+_RUN = 16  # rows are sampled in short runs, which share cache lines
+_SLAB_CELLS = 2**18  # how many values a thread sorts at a time
+_LARGEST = float(np.finfo(np.float64).max)
+
+
+class Bins(Struct):
+    """Feature `f` has bins `0 .. n_bins[f] - 1` for its values, and bin `n_bins[f]` for missing.
+
+    A number falls in the first bin whose edge is not below it; the last edge is infinity.
+    A category's bin is its code, and codes past the last bin count as missing.
+    """
+
+    edges: np.ndarray
+    first_edge: np.ndarray
+    n_bins: np.ndarray
+    is_category: np.ndarray
+    commonest_value: np.ndarray
+    commonest_share: np.ndarray
+    is_exact: np.ndarray  # every distinct value that was seen has its own bin
+    max_bins: int
+
+
+def find_bins(table: Table, category_counts: np.ndarray, max_bins: int, team: Team) -> Bins:
+    if isinstance(table, SparseTable):
+        table = SparseTable(table.matrix.tocsc())
+        most_values = np.diff(table.matrix.indptr) + 1
+    else:
+        most_values = np.full(len(category_counts), table.n_rows)
+    is_category = category_counts > 0
+    room = np.where(is_category, 0, np.minimum(most_values, max_bins))
+    bins = Bins(
+        edges=np.empty(room.sum()),
+        first_edge=np.cumsum(room) - room,
+        n_bins=np.minimum(category_counts, max_bins).astype(np.int64),
+        is_category=is_category,
+        commonest_value=np.zeros(len(room)),
+        commonest_share=np.zeros(len(room)),
+        is_exact=np.zeros(len(room), bool),
+        max_bins=max_bins,
+    )
+    features = np.flatnonzero(~is_category)
+    sample_size = max(SAMPLE_ROWS, 16 * max_bins)
+    if table.n_rows > 2 * sample_size:
+        _cut_columns(table, features, _sampled_runs(table.n_rows, sample_size), bins, team)
+        # A column that looks to have few values may have rare ones that the sample missed.
+        features = features[bins.is_exact[features]]
+    _cut_columns(table, features, None, bins, team)
+    return bins
+
+
+def _sampled_runs(n_rows: int, sample_size: int) -> np.ndarray:
+    """The first row of one run from each equal stretch of the table."""
+    stretches = np.linspace(0, n_rows, sample_size // _RUN + 1).astype(np.int64)
+    return np.random.default_rng(0).integers(stretches[:-1], stretches[1:] - _RUN, endpoint=True)
+
+
+def _cut_columns(
+    table: Table, features: np.ndarray, runs: np.ndarray | None, bins: Bins, team: Team
+) -> None:
+    if isinstance(table, DenseTable):
+        _cut_dense_columns(table, features, runs, bins, team)
+    elif runs is None:
+        _cut_sparse_columns(table.matrix, features, bins, team)
+    else:
+        sample = table.matrix[(runs[:, None] + np.arange(_RUN)).ravel()]
+        _cut_sparse_columns(sample, features, bins, team)
+
+
+def _cut_dense_columns(
+    table: DenseTable, features: np.ndarray, runs: np.ndarray | None, bins: Bins, team: Team
+) -> None:
+    directory = column_directory(table)
+    n_values = table.n_rows if runs is None else len(runs) * _RUN
+    starts, run = (np.arange(0, n_values, 256), 256) if runs is None else (runs, _RUN)
+    width = max(1, _SLAB_CELLS // n_values)
+    slabs = [features[first : first + width] for first in range(0, len(features), width)]
+
+    def cut(slab_features: np.ndarray) -> None:
+        values = np.empty((len(slab_features), n_values))
+        _read_runs(directory, slab_features, starts, run, values)
+        values.sort(axis=1)
+        _cut_sorted_columns(values, slab_features, bins, np.empty(n_values, np.int32))
+
+    if len(slabs) == 1:
+        cut(features)
+    elif slabs:
+        # Python threads, because NumPy's vectorised sort cannot be called from a kernel.
+        with ThreadPoolExecutor(team.size) as pool:
+            list(pool.map(cut, slabs))
+
+
+@kernel
+def _read_runs(
+    directory: np.ndarray, features: np.ndarray, starts: np.ndarray, run: int, out: np.ndarray
+) -> None:
+    for number in range(len(starts)):
+        for position in range(len(features)):
+            into = out[position][number * run : (number + 1) * run]
+            read_column(directory, features[position], starts[number], into)
+
+
+@kernel
+def _cut_sorted_columns(
+    values: np.ndarray, features: np.ndarray, bins: Bins, counts: np.ndarray
+) -> None:
+    for position in range(len(features)):
+        column = values[position]
+        n_distinct = _count_distinct(column, len(column), counts)
+        _cut(column, counts, n_distinct, len(column), features[position], bins)
+
+
+def _cut_sparse_columns(
+    matrix: scipy.sparse.csc_array, features: np.ndarray, bins: Bins, team: Team
+) -> None:
+    starts = matrix.indptr.astype(np.int64)
+    room = np.diff(starts).max() + 1
+    scratch = np.empty((team.size, 2, room)), np.empty((team.size, room), np.int32)
+    values = matrix.data.astype(np.float64)
+    _cut_sparse_column(
+        team, len(features), features, values, starts, matrix.shape[0], bins, scratch
+    )
+
+
+@parallel
+def _cut_sparse_column(
+    task: int,
+    thread: int,
+    features: np.ndarray,
+    stored: np.ndarray,
+    starts: np.ndarray,
+    n_rows: int,
+    bins: Bins,
+    scratch: tuple[np.ndarray, np.ndarray],
+) -> None:
+    feature, values, counts = features[task], scratch[0][thread, 0], scratch[1][thread]
+    n_zeros = n_rows - (starts[feature + 1] - starts[feature])
+    values[0], size = 0.0, min(n_zeros, 1)  # one zero stands for all the absent cells
+    for entry in range(starts[feature], starts[feature + 1]):
+        values[size] = stored[entry]
+        size += stored[entry] == stored[entry]
+    merge_sort(values, scratch[0][thread, 1], size)
+    n_distinct = _count_distinct(values, size, counts)
+    for position in range(n_distinct):
+        if n_zeros and values[position] == 0:
+            counts[position] += n_zeros - 1
+    _cut(values, counts, n_distinct, n_rows, feature, bins)
+
+
+@subroutine
+def _count_distinct(values: np.ndarray, size: int, counts: np.ndarray) -> int:
+    """Move the distinct sorted values to the front and count each, leaving out NaN at the end."""
+    n_distinct, count, previous = 0, 0, np.nan
+    for position in range(size):
+        value = values[position]
+        if value != value:
+            break
+        is_new = value != previous
+        n_distinct += is_new
+        count = 1 if is_new else count + 1
+        values[n_distinct - 1], counts[n_distinct - 1], previous = value, count, value
+    return n_distinct
+
+
+@subroutine
+def _cut(
+    values: np.ndarray, counts: np.ndarray, n_distinct: int, n_rows: int, feature: int, bins: Bins
+) -> None:
+    """Fill bins to equal counts. A value too common for one bin gets a bin of its own."""
+    is_exact, heavy = n_distinct <= bins.max_bins, n_rows // bins.max_bins + 1
+    light_rows, light_bins, most = 0, bins.max_bins, 0
+    for position in range(n_distinct):
+        if counts[position] < heavy:
+            light_rows += counts[position]
+        else:
+            light_bins -= 1
+        if counts[position] > most:
+            most, bins.commonest_value[feature] = counts[position], values[position]
+    edges, n_edges, filled = bins.edges[bins.first_edge[feature] :], 0, 0
+    for position in range(n_distinct - 1):
+        is_heavy = counts[position] >= heavy
+        filled += 0 if is_heavy else counts[position]
+        # Closing a bin early, before a heavy value, must leave one for the light values after it.
+        ends_early = counts[position + 1] >= heavy and light_bins > 1
+        is_full = filled * light_bins >= light_rows
+        if (is_exact or is_heavy or is_full or ends_early) and n_edges < bins.max_bins - 1:
+            edges[n_edges] = _between(values[position], values[position + 1])
+            n_edges += 1
+            light_rows, light_bins, filled = light_rows - filled, light_bins - (not is_heavy), 0
+    edges[n_edges] = np.inf
+    bins.n_bins[feature], bins.is_exact[feature] = n_edges + 1, is_exact
+    bins.commonest_share[feature] = most / n_rows
+
+
+@subroutine
+def _between(low: float, high: float) -> float:
+    """A threshold that keeps `low` and sends `high` on, finite wherever one exists."""
+    middle = 0.0 if low == -high else min(max(low / 2 + high / 2, -_LARGEST), _LARGEST)
+    return middle if low <= middle < high else low

@@ -1,0 +1,157 @@
+"""How the binned table is stored.
+
+column  a code for every row: one feature's bins, or those of a bundle of exclusive features
+tile    up to 32 columns, row by row, so that a histogram reads one cache line for each row
+list    the few rows of a feature that are off its default bin; such a feature has no column
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from stagewise.backends.cpu.binning.bundling import (
+    find_bundles,
+)
+from stagewise.backends.cpu.binning.coding import (
+    Entries,
+    code_type,
+    starts_of,
+)
+from stagewise.backends.cpu.binning.edges import Bins
+from stagewise.backends.cpu.binning.sources import DenseSource, SparseSource
+from stagewise.model.table import SparseTable, Table
+from stagewise.runtime.structs import Struct
+from stagewise.runtime.team import Team, parallel
+
+LANES = 16  # every column's histogram is padded to a multiple of this
+TILE_COLUMNS = 32
+BYTE_PITCH = 256 + LANES  # not a power of two, or the same bin of all columns would share a set
+NOWHERE = -1
+_TILE_BINS = TILE_COLUMNS * BYTE_PITCH
+# Partitioning is quicker on a second, column-major copy, but matters only beside few columns.
+_MOST_COLUMNS_TO_COPY = 64
+_BLOCK = 1024
+
+FEATURE = np.dtype([("column", "i8"), ("first_code", "i8"), ("default_bin", "i8"), ("list", "i8")])
+COLUMN = np.dtype([("start", "i8"), ("stride", "i8"), ("first_bin", "i8"), ("n_bins", "i8")])
+TILE = np.dtype(
+    [(name, "i8") for name in ["start", "first_column", "width", "pitch", "first_bin", "n_bins"]]
+    + [("first_member", "i8"), ("n_members", "i8")]
+)
+
+
+class BinnedTable(Struct):
+    bins: Bins
+    n_rows: int
+    codes: np.ndarray  # all tiles, then the column-major copy if there is one
+    features: np.ndarray  # FEATURE; a feature with a column to itself has no default bin
+    columns: np.ndarray  # COLUMN
+    tiles: np.ndarray  # TILE
+    members: np.ndarray  # the features that have a column, in column order
+    listed: np.ndarray  # the features that have a list
+    list_starts: np.ndarray
+    list_rows: np.ndarray
+    list_codes: np.ndarray
+
+
+def bin_tables(
+    tables: Sequence[Table], bins: Bins, team: Team, order: np.ndarray | None = None
+) -> BinnedTable:
+    """Bin the tables, end to end. With `order`, row i of the result is row `order[i]` of those."""
+    n_rows = sum(table.n_rows for table in tables) if order is None else len(order)
+    source = (SparseSource if isinstance(tables[0], SparseTable) else DenseSource)(
+        tables, order, bins, team
+    )
+    plain, entries = source.sort_features(n_rows)
+    bundles = find_bundles(entries, bins.n_bins, n_rows) if len(entries.features) else []
+    features, n_codes = _place_features(plain, entries, bundles, bins.n_bins)
+    is_listed = (features["column"][entries.features] == NOWHERE) & (np.diff(entries.starts) > 0)
+    lists = entries.take(is_listed)
+    features["list"][lists.features] = np.arange(len(lists.features))
+    members = np.concatenate([plain, *(entries.features[bundle] for bundle in bundles)])
+
+    columns, tiles = _place_columns(n_codes, features["column"][members], n_rows, code_type(bins))
+    n_copies = 2 if len(columns) <= _MOST_COLUMNS_TO_COPY else 1
+    codes = np.empty((n_copies * len(columns), n_rows), code_type(bins))
+    for first, width in tiles[["first_column", "width"]].tolist():
+        slab = (
+            codes[len(columns) :][first:][:width] if n_copies == 2 else np.empty_like(codes[:width])
+        )
+        own = plain[first : first + width]
+        source.code(own, slab[: len(own)])
+        for position in range(len(own), width):
+            _fill_bundle(slab[position], bundles[first + position - len(plain)], entries, features)
+        tile = codes[first : first + width].reshape(n_rows, width)
+        _transpose_block(team, -(-n_rows // _BLOCK), slab, tile)
+    if n_copies == 2:
+        columns["start"], columns["stride"] = (len(columns) + np.arange(len(columns))) * n_rows, 1
+    return BinnedTable(
+        bins=bins,
+        n_rows=n_rows,
+        codes=codes.ravel(),
+        features=features,
+        columns=columns,
+        tiles=tiles,
+        members=members,
+        listed=lists.features,
+        list_starts=lists.starts,
+        list_rows=lists.rows,
+        list_codes=lists.codes,
+    )
+
+
+def _place_features(
+    plain: np.ndarray, entries: Entries, bundles: list[list[int]], n_bins: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each feature's place, and how many codes each column uses."""
+    features = np.full(len(n_bins), np.array((NOWHERE, 0, NOWHERE, NOWHERE), FEATURE))
+    features["column"][plain] = np.arange(len(plain))
+    features["default_bin"][entries.features] = entries.default_bins
+    n_codes = (n_bins[plain] + 1).tolist()
+    for bundle in bundles:
+        members = entries.features[bundle]
+        first_codes = starts_of(n_bins[members] + 1) + (len(bundle) > 1)
+        features["column"][members], features["first_code"][members] = (
+            len(n_codes),
+            first_codes[:-1],
+        )
+        n_codes.append(first_codes[-1])
+    return features, np.array(n_codes, np.int64)
+
+
+def _place_columns(
+    n_codes: np.ndarray, column_of_member: np.ndarray, n_rows: int, dtype: type
+) -> tuple[np.ndarray, np.ndarray]:
+    columns = np.zeros(len(n_codes), COLUMN)
+    padded = -(-n_codes // LANES) * LANES
+    first_bins = starts_of(padded)
+    columns["n_bins"], columns["first_bin"] = padded, first_bins[:-1]
+    pitch = BYTE_PITCH if dtype is np.uint8 else padded.max(initial=0) + LANES
+    n_tiles = -(-len(columns) // min(max(2 * _TILE_BINS // pitch, 1), TILE_COLUMNS))
+    bounds = (np.arange(n_tiles + 1) * len(columns) // max(n_tiles, 1)).tolist()
+    tiles = np.zeros(n_tiles, TILE)
+    for number, (first, stop) in enumerate(itertools.pairwise(bounds)):
+        width, members = stop - first, column_of_member.searchsorted([first, stop])
+        histogram = first_bins[first], first_bins[stop] - first_bins[first]
+        tiles[number] = first * n_rows, first, width, pitch, *histogram, members[0], np.ptp(members)
+        columns["start"][first:stop] = first * n_rows + np.arange(width)
+        columns["stride"][first:stop] = width
+    return columns, tiles
+
+
+def _fill_bundle(
+    column: np.ndarray, bundle: list[int], entries: Entries, features: np.ndarray
+) -> None:
+    column[:] = entries.default_bins[bundle[0]] if len(bundle) == 1 else 0
+    for member in bundle:
+        span = slice(entries.starts[member], entries.starts[member + 1])
+        first_code = int(features["first_code"][entries.features[member]])
+        column[entries.rows[span]] = entries.codes[span] + first_code
+
+
+@parallel
+def _transpose_block(block: int, thread: int, slab: np.ndarray, tile: np.ndarray) -> None:
+    for column in range(len(slab)):
+        for row in range(block * _BLOCK, min(block * _BLOCK + _BLOCK, len(tile))):
+            tile[np.uint64(row), column] = slab[column, np.uint64(row)]

@@ -1,0 +1,105 @@
+"""Once a tree stands: each row's leaf, each leaf's sums, and the scores that follow."""
+
+import numpy as np
+
+from stagewise.backends.cpu.partition import IN_BAG, PASSENGERS, Rows, span
+from stagewise.runtime.compiling import brief_kernel, subroutine
+from stagewise.runtime.team import parallel
+
+BLOCK = 8192  # rows in a task of a plain pass
+NOT_A_LEAF = -1
+
+
+@parallel
+def visit_leaves(
+    task: int,
+    thread: int,
+    rows: Rows,
+    drafted: np.ndarray,
+    by_class: bool,
+    weights: np.ndarray,
+    leaf_of_row: np.ndarray,
+    partial_sums: np.ndarray,
+) -> None:
+    """Label the rows of some shards, and add up their unrounded statistics and their weights.
+
+    `drafted` gives each leaf's number in the draft. The last column of the sums is for weights.
+    """
+    n_shards, n_tasks, sums = len(rows.order), len(partial_sums), partial_sums[task]
+    for shard in range(task * n_shards // n_tasks, (task + 1) * n_shards // n_tasks):
+        first_row, order = shard * rows.shard_size, rows.order[shard]
+        labels, statistics = leaf_of_row[first_row:], rows.statistics[first_row:]
+        for node in range(len(drafted)):
+            if drafted[node] == NOT_A_LEAF:
+                continue
+            start, stop = span(rows, shard, drafted[node], PASSENGERS)
+            for position in range(start, stop):
+                labels[order[position]] = node
+            start, stop = span(rows, shard, drafted[node], IN_BAG)
+            _add_up(order[start:stop], node, labels, statistics, by_class, sums[node])
+            weight = 0.0 if len(weights) else np.float64(stop - start)
+            for position in range(start, stop if len(weights) else start):
+                weight += weights[np.uint64(first_row) + order[position]]
+            sums[node, -1] += weight
+
+
+@subroutine
+def _add_up(
+    offsets: np.ndarray,
+    node: int,
+    labels: np.ndarray,
+    statistics: np.ndarray,
+    by_class: bool,
+    sums: np.ndarray,
+) -> None:
+    if by_class:
+        for offset in offsets:
+            labels[offset] = node
+            sums[np.uint32(statistics[offset, 0])] += statistics[offset, 1]
+        return
+    residuals, hessians = 0.0, 0.0
+    for offset in offsets:
+        labels[offset] = node
+        residuals, hessians = residuals + statistics[offset, 0], hessians + statistics[offset, 1]
+    sums[0] += residuals
+    sums[1] += hessians
+
+
+@parallel
+def add_leaf_values(
+    block: int, thread: int, scores: np.ndarray, leaf_of_row: np.ndarray, values: np.ndarray
+) -> None:
+    for row in range(np.uint64(block * BLOCK), np.uint64(min(block * BLOCK + BLOCK, len(scores)))):
+        scores[row] += values[np.uint32(leaf_of_row[row])]
+
+
+@brief_kernel
+def place_groups(rows: Rows, drafted: np.ndarray, places: np.ndarray, starts: np.ndarray) -> None:
+    """With the bag's rows grouped by leaf, find where each leaf starts, and each shard in it."""
+    position = 0
+    for node in range(len(drafted)):
+        starts[node] = position
+        for shard in range(len(rows.order) if drafted[node] != NOT_A_LEAF else 0):
+            start, stop = span(rows, shard, drafted[node], IN_BAG)
+            places[shard, node] = position
+            position += np.int64(stop - start)
+    starts[len(drafted)] = position
+
+
+@parallel
+def group_by_leaf(
+    shard: int,
+    thread: int,
+    rows: Rows,
+    drafted: np.ndarray,
+    places: np.ndarray,
+    values: np.ndarray,
+    grouped: np.ndarray,
+) -> None:
+    order, own = rows.order[shard], values[shard * rows.shard_size :]
+    for node in range(len(drafted)):
+        if drafted[node] != NOT_A_LEAF:
+            start, stop = span(rows, shard, drafted[node], IN_BAG)
+            into = grouped[places[shard, node] :]
+            for position in range(start, stop):
+                into[position - start] = own[order[position]]

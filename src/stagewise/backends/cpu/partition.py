@@ -1,0 +1,181 @@
+"""Which rows are in which node.
+
+Rows are dealt into shards, by their number alone. A shard keeps its own list of 16-bit row
+offsets, in which every node has two ranges: rows in the bag, which the tree learns from, and
+passengers (out of the bag, or held out for validation), which only need to reach their leaf.
+"""
+
+import numpy as np
+
+from stagewise.backends.cpu.binning.layout import NOWHERE, BinnedTable
+from stagewise.backends.draft import BATCH, Draft
+from stagewise.runtime.compiling import brief_kernel, inlined, subroutine
+from stagewise.runtime.instructions import add_in_any_order
+from stagewise.runtime.structs import Struct
+from stagewise.runtime.team import parallel
+
+IN_BAG, PASSENGERS = 0, 1
+_LARGEST_SHARD = 2**15
+
+
+class Rows(Struct):
+    table: BinnedTable
+    statistics: np.ndarray  # float32, a pair for each training row; see `Criterion`
+    in_bag: np.ndarray  # a flag for each training row, or empty if all are
+    shard_size: int
+    order: np.ndarray  # shard, position
+    ranges: np.ndarray  # shard, node, IN_BAG or PASSENGERS, start or stop
+    mass: np.ndarray  # for each shard, the sum of the sizes of each statistic
+    goes_left: np.ndarray  # for each split in the batch, a flag for each code
+    spare: np.ndarray  # for each thread, room for a shard's offsets
+    spread: np.ndarray  # for each thread, room for a shard's codes
+
+
+def new_rows(table: BinnedTable, n_train: int, n_nodes: int, n_threads: int) -> Rows:
+    # A power of two shares out evenly; small tables get a few shards so that threads can help.
+    wanted = max(table.n_rows / _LARGEST_SHARD, min(table.n_rows / 4096, 8), 1)
+    n_shards = 2 ** int(np.ceil(np.log2(wanted)))
+    shard_size = -(-table.n_rows // n_shards)
+    n_shards = -(-table.n_rows // shard_size)
+    return Rows(
+        table=table,
+        statistics=np.empty((n_train, 2), np.float32),
+        in_bag=np.empty(0, bool),
+        shard_size=shard_size,
+        order=np.zeros((n_shards, shard_size + 64), np.uint16),  # prefetching reads ahead
+        ranges=np.empty((n_shards, n_nodes, 2, 2), np.uint16),
+        mass=np.empty((n_shards, 2)),
+        goes_left=np.empty((BATCH, max(table.bins.n_bins.max() + 1, 256)), np.uint8),
+        spare=np.empty((n_threads, shard_size + 64), np.uint16),
+        spread=np.empty((n_threads, shard_size), table.codes.dtype),
+    )
+
+
+@inlined
+def span(rows: Rows, shard: int, node: int, kind: int) -> tuple[np.uint64, np.uint64]:
+    bounds = rows.ranges[shard, node, kind]
+    return np.uint64(bounds[0]), np.uint64(bounds[1])
+
+
+@subroutine
+def count_in_bag(rows: Rows, node: int) -> int:
+    count = 0
+    for shard in range(len(rows.order)):
+        start, stop = span(rows, shard, node, IN_BAG)
+        count += np.int64(stop - start)
+    return count
+
+
+@parallel
+def gather_in_root(shard: int, thread: int, rows: Rows) -> None:
+    first, order = shard * rows.shard_size, rows.order[shard]
+    size = min(rows.shard_size, rows.table.n_rows - first)
+    n_train = max(min(size, len(rows.statistics) - first), 0)
+    for offset in range(size):
+        order[offset] = offset
+    n_in_bag = n_train
+    if len(rows.in_bag):
+        in_bag, n_in_bag = rows.in_bag[first:], 0
+        for offset in range(n_train):
+            order[n_in_bag], rows.spare[thread, offset - n_in_bag] = offset, offset
+            n_in_bag += in_bag[offset]
+        for position in range(n_train - n_in_bag):
+            order[n_in_bag + position] = rows.spare[thread, position]
+    _set_span(rows, shard, 0, IN_BAG, 0, n_in_bag)
+    _set_span(rows, shard, 0, PASSENGERS, n_in_bag, size)
+    rows.mass[shard, 0], rows.mass[shard, 1] = _mass(rows.statistics, first, first + n_train)
+
+
+@subroutine
+def _mass(statistics: np.ndarray, start: int, stop: int) -> tuple[float, float]:
+    first, second = 0.0, 0.0
+    for row in range(np.uint64(start), np.uint64(stop)):
+        first = add_in_any_order(first, abs(statistics[row, 0]))
+        second = add_in_any_order(second, statistics[row, 1])
+    return first, second
+
+
+@inlined
+def _set_span(rows: Rows, shard: int, node: int, kind: int, start: int, stop: int) -> None:
+    rows.ranges[shard, node, kind, 0], rows.ranges[shard, node, kind, 1] = start, stop
+
+
+@brief_kernel
+def tabulate_splits(rows: Rows, draft: Draft) -> None:
+    """Reduce every kind of split to a table from the stored code to a side."""
+    for position in range(draft.batch_size):
+        number, goes_left = draft.batch[position], rows.goes_left[position]
+        node = draft.nodes[number]
+        place, n_bins = rows.table.features[node.feature], rows.table.bins.n_bins[node.feature]
+        if place.first_code:  # other members' codes leave this feature at its default
+            default_left = place.default_bin <= node.last_left_bin
+            for code in range(256):
+                goes_left[code] = default_left
+        own, last_left_bin = goes_left[place.first_code :], node.last_left_bin
+        if rows.table.bins.is_category[node.feature]:
+            for code in range(n_bins):
+                own[code] = draft.category_sets[number, code >> 3] >> (code & 7) & 1
+        else:
+            for code in range(n_bins):
+                own[code] = code <= last_left_bin
+        own[n_bins] = node.missing_left
+
+
+@parallel
+def divide_rows(shard: int, thread: int, rows: Rows, draft: Draft) -> None:
+    table, order, spare = rows.table, rows.order[shard], rows.spare[thread]
+    for position in range(draft.batch_size):
+        number = draft.batch[position]
+        node = draft.nodes[number]
+        place = table.features[node.feature]
+        if place.column == NOWHERE:
+            codes, stride = rows.spread[thread], 1
+            _spread_list(table, node.feature, shard * rows.shard_size, codes)
+        else:
+            stride = table.columns[place.column].stride
+            codes = table.codes[
+                table.columns[place.column].start + shard * rows.shard_size * stride :
+            ]
+        for kind in range(2):
+            start, stop = span(rows, shard, number, kind)
+            middle = _divide(order, start, stop, codes, stride, rows.goes_left[position], spare)
+            _set_span(rows, shard, node.left, kind, start, middle)
+            _set_span(rows, shard, node.left + 1, kind, middle, stop)
+
+
+@inlined
+def _divide(
+    order: np.ndarray,
+    start: np.uint64,
+    stop: np.uint64,
+    codes: np.ndarray,
+    stride: int,
+    goes_left: np.ndarray,
+    spare: np.ndarray,
+) -> np.uint64:
+    """Stable, and free of branches: each offset is written to both sides, and one side moves on."""
+    middle = start
+    for position in range(start, stop):
+        offset = order[position]
+        order[middle], spare[position - middle] = offset, offset
+        middle += goes_left[codes[offset * np.uint64(stride)]]
+    for position in range(middle, stop):
+        order[position] = spare[position - middle]
+    return middle
+
+
+@subroutine
+def _spread_list(table: BinnedTable, feature: int, first_row: int, codes: np.ndarray) -> None:
+    """Write out one shard of a listed feature as a column."""
+    place, list_rows = table.features[feature], table.list_rows
+    default_bin = place.default_bin
+    for offset in range(len(codes)):
+        codes[offset] = default_bin
+    entry, stop = table.list_starts[place.list], table.list_starts[place.list + 1]
+    high = stop
+    while entry < high:
+        middle = (entry + high) >> 1
+        entry, high = (middle + 1, high) if list_rows[middle] < first_row else (entry, middle)
+    while entry < stop and list_rows[entry] < first_row + len(codes):
+        codes[list_rows[entry] - first_row] = table.list_codes[entry]
+        entry += 1

@@ -1,0 +1,81 @@
+"""Weighted quantiles by selection, in time proportional to the rows."""
+
+import numpy as np
+
+from stagewise.formulas.draws import mix
+from stagewise.runtime.compiling import inlined, subroutine
+from stagewise.runtime.instructions import add_in_any_order
+from stagewise.runtime.team import Team, parallel
+
+
+def group_quantiles(
+    values: np.ndarray, weights: np.ndarray, starts: np.ndarray, level: float, team: Team
+) -> np.ndarray:
+    """The quantile of each group, 0 for an empty one. Both arrays are used up.
+
+    Where a whole interval minimises the pinball loss, the result is its middle.
+    """
+    quantiles = np.zeros(len(starts) - 1)
+    _select_in_group(team, len(quantiles), values, weights, starts, level, quantiles)
+    return quantiles
+
+
+@parallel
+def _select_in_group(
+    group: int,
+    thread: int,
+    all_values: np.ndarray,
+    all_weights: np.ndarray,
+    starts: np.ndarray,
+    level: float,
+    quantiles: np.ndarray,
+) -> None:
+    values, weights = all_values[starts[group] :], all_weights[starts[group] :]
+    size, total = starts[group + 1] - starts[group], 0.0
+    for row in range(size):
+        total = add_in_any_order(total, weights[row])
+    wanted, slack, next_above = level * total, 1e-12 * total, np.inf
+    while size:
+        pivot = quantiles[group] = _pivot(values, size)
+        below, up_to = _weights_around(values, weights, size, pivot)
+        if below > 0 and wanted <= below + slack:
+            size, next_above = _keep_side(values, weights, size, pivot, -1.0), pivot
+        elif wanted > up_to + slack:
+            size, wanted = _keep_side(values, weights, size, pivot, 1.0), wanted - up_to
+        else:
+            if wanted >= up_to - slack:
+                for row in range(_keep_side(values, weights, size, pivot, 1.0)):
+                    next_above = min(next_above, values[row])
+                quantiles[group] = pivot / 2 + next_above / 2 if next_above < np.inf else pivot
+            return
+
+
+@inlined
+def _pivot(values: np.ndarray, size: int) -> float:
+    """The median of three scattered values."""
+    a, b, c = values[mix(size, 0) % size], values[mix(size, 1) % size], values[mix(size, 2) % size]
+    return max(min(a, b), min(max(a, b), c))
+
+
+@inlined
+def _weights_around(
+    values: np.ndarray, weights: np.ndarray, size: int, pivot: float
+) -> tuple[float, float]:
+    below, up_to = 0.0, 0.0
+    for row in range(size):
+        weight = weights[row]
+        below = add_in_any_order(below, weight if values[row] < pivot else 0.0)
+        up_to = add_in_any_order(up_to, weight if values[row] <= pivot else 0.0)
+    return below, up_to
+
+
+@subroutine
+def _keep_side(
+    values: np.ndarray, weights: np.ndarray, size: int, pivot: float, sign: float
+) -> int:
+    kept = np.uint64(0)
+    for row in range(size):
+        value = values[row]
+        values[kept], weights[kept] = value, weights[row]
+        kept += np.uint64(value * sign > pivot * sign)
+    return np.int64(kept)

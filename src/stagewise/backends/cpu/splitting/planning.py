@@ -1,0 +1,161 @@
+"""Before a search, which histograms to build and who builds them; after it, who won."""
+
+import math
+
+import numpy as np
+
+from stagewise.backends.cpu.partition import Rows, count_in_bag
+from stagewise.backends.cpu.splitting.scan import SEATS, Scan, beats
+from stagewise.backends.draft import Draft
+from stagewise.formulas.draws import uniform
+from stagewise.runtime.compiling import brief_kernel, subroutine
+from stagewise.runtime.structs import Struct, aligned_empty
+
+NONE = -1
+_STORE_BYTES = 2**28
+_TASKS_PER_THREAD = 12
+_LEAST_PIECE = 6_000  # rows; any fewer, and merging the pieces' histograms would dominate
+
+# A job builds one node's histogram, and may get its sibling's by subtraction from their parent's.
+JOB = np.dtype(
+    [(name, "i8") for name in ["node", "seat", "sibling", "sibling_seat"]]
+    + [(name, "i8") for name in ["first_task", "n_pieces", "first_partial"]]
+)
+
+
+class Plan(Struct):
+    """A task is one tile of one job, or a piece of that when its rows are many."""
+
+    jobs: np.ndarray  # JOB
+    seated: np.ndarray  # the node in each seat
+    store: np.ndarray  # histograms of nodes that may yet be split
+    free: np.ndarray  # a stack of the unused places in the store
+    partials: np.ndarray  # histograms of pieces
+    unfinished: np.ndarray  # at a tile's first partial, how many of its pieces are still out
+    n_threads: int
+    features_per_node: int
+    n_jobs: int = 0
+    n_seats: int = 0
+    n_free: int = 0
+
+
+def new_plan(rows: Rows, scan: Scan, max_leaves: int, max_features: float, n_threads: int) -> Plan:
+    table, n_channels = rows.table, scan.channels.count
+    n_bins, tile_bins = table.columns["n_bins"].sum(), table.tiles["n_bins"].max(initial=0)
+    n_stored = min(2 * max_leaves, _STORE_BYTES // (4 * n_channels * n_bins + 1024))
+    n_partials = 2 * _TASKS_PER_THREAD * n_threads if len(rows.order) > 1 else 0
+    return Plan(
+        jobs=np.empty(SEATS, JOB),
+        seated=np.empty(SEATS, np.int64),
+        store=aligned_empty((n_stored, n_channels, n_bins + 16), np.int32),
+        free=np.empty(n_stored, np.int64),
+        partials=aligned_empty((n_partials + n_threads, n_channels, tile_bins + 16), np.int32),
+        unfinished=np.empty(n_partials, np.int64),
+        n_threads=n_threads,
+        features_per_node=max(1, math.ceil(max_features * len(table.features) - 1e-9)),
+    )
+
+
+@brief_kernel
+def plan_search(plan: Plan, scan: Scan, rows: Rows, draft: Draft) -> int:
+    """Seat the new nodes that could be split, and return the number of tasks."""
+    plan.n_jobs = plan.n_seats = 0
+    nodes = draft.nodes
+    if not draft.batch_size:
+        plan.n_free = len(plan.free)
+        for place in range(plan.n_free):
+            plan.free[place] = plan.n_free - 1 - place
+        _add_job(plan, draft, 0, _seat(plan, scan, rows, draft, 0), NONE, NONE)
+    for position in range(draft.batch_size):
+        parent = nodes[draft.batch[position]]
+        small, large = np.int64(parent.left), np.int64(parent.left + 1)
+        small_seat, large_seat = (
+            _seat(plan, scan, rows, draft, small),
+            _seat(plan, scan, rows, draft, large),
+        )
+        if nodes[small].count > nodes[large].count:
+            small, small_seat, large, large_seat = large, large_seat, small, small_seat
+        if large_seat != NONE and parent.histogram != NONE:
+            nodes[large].histogram = parent.histogram
+            _add_job(plan, draft, small, small_seat, large, large_seat)
+        else:
+            _release(plan, parent)
+            _add_job(plan, draft, small, small_seat, NONE, NONE)
+            _add_job(plan, draft, large, large_seat, NONE, NONE)
+    return _cut_into_tasks(plan, rows, draft)
+
+
+@subroutine
+def _seat(plan: Plan, scan: Scan, rows: Rows, draft: Draft, number: int) -> int:
+    node, seat = draft.nodes[number], plan.n_seats
+    node.count, node.histogram = count_in_bag(rows, number), NONE
+    if not node.levels_left or node.count < 2 * scan.min_count:
+        return NONE
+    plan.seated[seat], plan.n_seats = number, seat + 1
+    for thread in range(plan.n_threads):
+        scan.best[thread, seat].score = 0
+    n_features, wanted = scan.allowed.shape[1], plan.features_per_node
+    for feature in range(n_features):  # selection sampling
+        scan.allowed[seat, feature] = (
+            uniform(node.key, feature + 2) * (n_features - feature) < wanted
+        )
+        wanted -= scan.allowed[seat, feature]
+    return seat
+
+
+@subroutine
+def _add_job(
+    plan: Plan, draft: Draft, node: int, seat: int, sibling: int, sibling_seat: int
+) -> None:
+    if seat == NONE and sibling_seat == NONE:
+        return
+    job = plan.jobs[plan.n_jobs]
+    job.node, job.seat, job.sibling, job.sibling_seat = node, seat, sibling, sibling_seat
+    plan.n_jobs += 1
+    if seat != NONE and draft.nodes[node].levels_left > 1 and plan.n_free:
+        plan.n_free -= 1
+        draft.nodes[node].histogram = plan.free[plan.n_free]
+
+
+@subroutine
+def _release(plan: Plan, node: np.record) -> None:
+    if node.histogram != NONE:
+        plan.free[plan.n_free], node.histogram = node.histogram, NONE
+        plan.n_free += 1
+
+
+@subroutine
+def _cut_into_tasks(plan: Plan, rows: Rows, draft: Draft) -> int:
+    n_tiles, work = len(rows.table.tiles), 0
+    for number in range(plan.n_jobs):
+        work += draft.nodes[plan.jobs[number].node].count * n_tiles
+    piece = max(work // (_TASKS_PER_THREAD * plan.n_threads) + 1, _LEAST_PIECE)
+    n_tasks = n_partials = 0
+    for number in range(plan.n_jobs):
+        job = plan.jobs[number]
+        job.n_pieces = min(draft.nodes[job.node].count // piece + 1, len(rows.order))
+        job.n_pieces = job.n_pieces if plan.n_threads > 1 else 1
+        job.first_task, job.first_partial = n_tasks, n_partials
+        n_tasks += job.n_pieces * n_tiles
+        for _ in range(n_tiles if job.n_pieces > 1 else 0):
+            plan.unfinished[n_partials] = job.n_pieces
+            n_partials += job.n_pieces
+    return n_tasks
+
+
+@brief_kernel
+def record_best_splits(plan: Plan, scan: Scan, draft: Draft) -> None:
+    for seat in range(plan.n_seats):
+        number, winner = plan.seated[seat], 0
+        for thread in range(1, plan.n_threads):
+            rival = scan.best[thread, seat]
+            if beats(rival.score, rival.feature, scan.best[winner, seat]):
+                winner = thread
+        node, best = draft.nodes[number], scan.best[winner, seat]
+        if best.score > 0 and best.gain > 0:
+            node.gain, node.feature = best.gain, best.feature
+            node.last_left_bin, node.missing_left = best.last_left_bin, best.missing_left
+            for word in range(draft.category_sets.shape[1]):
+                draft.category_sets[number, word] = scan.best_sets[winner, seat, word]
+        if node.gain == 0 or node.levels_left == 1:
+            _release(plan, node)

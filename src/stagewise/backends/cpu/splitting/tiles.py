@@ -1,0 +1,108 @@
+"""Searching the features that have a column: build, subtract and scan while a tile is in cache."""
+
+import numpy as np
+
+from stagewise.backends.cpu.binning.layout import BinnedTable
+from stagewise.backends.cpu.partition import Rows
+from stagewise.backends.cpu.splitting.histograms import build_histogram, combine
+from stagewise.backends.cpu.splitting.planning import NONE, Plan
+from stagewise.backends.cpu.splitting.scan import (
+    Scan,
+    fill_default_bin,
+    is_allowed,
+    scan_categories,
+    scan_ordered,
+)
+from stagewise.backends.draft import Draft
+from stagewise.runtime.compiling import subroutine
+from stagewise.runtime.instructions import atomic_add
+from stagewise.runtime.team import parallel
+
+
+@parallel
+def search_tile(
+    task: int, thread: int, plan: Plan, scan: Scan, rows: Rows, draft: Draft, packed: np.ndarray
+) -> None:
+    number = plan.n_jobs - 1
+    while plan.jobs[number].first_task > task:
+        number -= 1
+    job, n_shards = plan.jobs[number], len(rows.order)
+    tile_number, piece = (
+        (task - job.first_task) // job.n_pieces,
+        (task - job.first_task) % job.n_pieces,
+    )
+    tile, first_partial = (
+        rows.table.tiles[tile_number],
+        job.first_partial + tile_number * job.n_pieces,
+    )
+    own = first_partial + piece if job.n_pieces > 1 else len(plan.unfinished) + thread
+    histogram = plan.partials[own]
+    shards = piece * n_shards // job.n_pieces, (piece + 1) * n_shards // job.n_pieces
+    build_histogram(rows, scan.channels, tile_number, job.node, shards, packed[thread], histogram)
+
+    # Whoever finishes last adds up the pieces. Sums from other machines would join here.
+    if job.n_pieces > 1:
+        if atomic_add(plan.unfinished, first_partial, -1) > 1:
+            return
+        for other in range(first_partial, first_partial + job.n_pieces):
+            if other != own:
+                combine(histogram, 0, plan.partials[other], tile.n_bins, 1, 1)
+
+    if job.seat != NONE:
+        _scan_tile(scan, thread, job.seat, rows.table, tile_number, histogram, tile.first_bin)
+    if draft.nodes[job.node].histogram != NONE:
+        combine(
+            plan.store[draft.nodes[job.node].histogram],
+            tile.first_bin,
+            histogram,
+            tile.n_bins,
+            0,
+            1,
+        )
+    if job.sibling != NONE:
+        inherited = plan.store[draft.nodes[job.sibling].histogram]
+        combine(inherited, tile.first_bin, histogram, tile.n_bins, 1, -1)
+        _scan_tile(scan, thread, job.sibling_seat, rows.table, tile_number, inherited, 0)
+
+
+@subroutine
+def _scan_tile(
+    scan: Scan,
+    thread: int,
+    seat: int,
+    table: BinnedTable,
+    tile_number: int,
+    histogram: np.ndarray,
+    origin: int,
+) -> None:
+    """`origin` is the table's bin that `histogram` starts at."""
+    tile, totals, has_totals = table.tiles[tile_number], scan.totals[thread], False
+    for member in range(tile.first_member, tile.first_member + tile.n_members):
+        feature = table.members[member]
+        if not is_allowed(scan, seat, feature):
+            continue
+        place, size = table.features[feature], scan.bins.n_bins[feature]
+        source, first = histogram, table.columns[place.column].first_bin - origin
+        if scan.bins.is_category[feature]:
+            scan_categories(scan, thread, seat, feature, histogram, first)
+            continue
+        if place.first_code:
+            if not has_totals:
+                _add_up(histogram, first, table.columns[place.column].n_bins, totals)
+                has_totals = True
+            source = scan.rearranged[thread]
+            for channel in range(len(histogram)):
+                for code in range(size + 1):
+                    source[channel, code] = histogram[channel, first + place.first_code + code]
+            fill_default_bin(source, place.default_bin, size, totals)
+            first = 0
+        scan_ordered(scan, thread, seat, feature, source, first, size, scan.every_bin)
+
+
+@subroutine
+def _add_up(histogram: np.ndarray, first: int, n_bins: int, totals: np.ndarray) -> None:
+    for channel in range(len(histogram)):
+        total = 0
+        for code in range(n_bins):
+            total += histogram[channel, np.uint64(first + code)]
+        totals[channel] = total

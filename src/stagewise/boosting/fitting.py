@@ -1,0 +1,68 @@
+"""One fit from start to finish: where it starts from, when it ends, and the model it leaves."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stagewise.boosting.loop import Algorithm, EarlyStopping, Stage, boost
+from stagewise.boosting.progress import progress_bar
+from stagewise.growing.freezing import assemble, take_apart
+from stagewise.model.fitted import Model
+
+
+@dataclass(frozen=True)
+class Schedule:
+    n_rounds: int
+    patience: int | None  # None runs all the rounds
+    verbose: int | None = 0
+    checkpoint: Callable[[Model], None] | None = None
+    checkpoint_seconds: float = 60.0
+
+
+def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
+    """Add rounds to `start`, which has the schema, the seed and perhaps a forest to continue."""
+    stages = _stages_of(start)
+    baseline = start.forest.baseline if stages else algorithm.baseline
+
+    def model_after(n_rounds: int) -> Model:
+        trees = [tree for stage in stages[:n_rounds] for tree in stage.learners]
+        names = stages[-1].record if stages else ()
+        return replace(
+            start,
+            forest=assemble(trees, baseline, algorithm.trees_per_round),
+            link=algorithm.link,
+            link_scale=algorithm.link_scale,
+            history={n: np.array([s.record.get(n, np.nan) for s in stages]) for n in names},
+        )
+
+    stopping = EarlyStopping(schedule.patience) if schedule.patience else None
+    for stage in stages if stopping else ():
+        stopping.observe(stage)
+    algorithm.start(model_after(len(stages)).forest)
+    saved_at = time.monotonic()
+    with progress_bar(
+        schedule.verbose, len(stages), None if stopping else schedule.n_rounds
+    ) as show:
+
+        def after_round() -> None:
+            nonlocal saved_at
+            show(stages[-1].record)
+            if schedule.checkpoint and time.monotonic() - saved_at >= schedule.checkpoint_seconds:
+                schedule.checkpoint(model_after(len(stages)))
+                saved_at = time.monotonic()
+
+        boost(algorithm, stages, schedule.n_rounds, start.seed, stopping, after_round)
+    return model_after(stopping.best_round if stopping else len(stages))
+
+
+def _stages_of(model: Model) -> list[Stage]:
+    trees, per_round = take_apart(model.forest), model.forest.trees_per_round
+    return [
+        Stage(
+            trees[number * per_round : (number + 1) * per_round],
+            {name: float(values[number]) for name, values in model.history.items()},
+        )
+        for number in range(model.forest.n_rounds)
+    ]

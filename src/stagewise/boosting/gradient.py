@@ -1,0 +1,101 @@
+"""Gradient boosting (Friedman 2001, 2002): steepest descent in the space of functions."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stagewise.backends.cpu.sampling import draw_bag
+from stagewise.backends.draft import Criterion, TreeSettings
+from stagewise.boosting.loop import Stage
+from stagewise.boosting.losses import Loss
+from stagewise.boosting.losses.base import Leaves
+from stagewise.boosting.problem import Problem
+from stagewise.formulas.draws import derive_key
+from stagewise.growing.freezing import Tree
+from stagewise.model.forest import Forest
+from stagewise.runtime.compiling import brief_kernel
+
+
+@dataclass(frozen=True)
+class GradientSettings:
+    tree: TreeSettings
+    learning_rate: float
+    subsample: float = 1.0
+    method: str = "auto"
+    leaf_fit: str = "auto"
+
+
+class GradientBoosting:
+    def __init__(self, problem: Problem, loss: Loss, settings: GradientSettings) -> None:
+        self.problem, self.loss, self.settings = problem, loss, settings
+        self.trees_per_round, self.link, self.link_scale = (
+            loss.n_outputs,
+            loss.link,
+            loss.link_scale,
+        )
+        self.baseline = loss.baseline()
+        self.newton_splits = _is_newton(settings.method, loss) and not loss.is_quadratic
+        self.newton_leaves = _is_newton(settings.leaf_fit, loss) or loss.is_quadratic
+        has_hessians = self.newton_splits or len(problem.weights) > 0
+        criterion = Criterion.NEWTON if has_hessians else Criterion.LEAST_SQUARES
+        self.grower = problem.grower(replace(settings.tree, criterion=criterion))
+        self.bench = self.grower.bench
+        self.in_bag = np.empty(problem.n_train if settings.subsample < 1 else 0, bool)
+        self.bench.use_bag(self.in_bag)
+        self._grouped = np.empty((3, problem.n_train))  # takes no memory unless a line search runs
+
+    def start(self, forest: Forest) -> None:
+        self.scores = self.problem.scores_under(forest)
+        self.loss.attach(self.scores, self.bench.statistics, self.newton_splits)
+        self.loss.evaluate()
+
+    def next_stage(self, key: int) -> Stage:
+        if len(self.in_bag):
+            draw_bag(self.in_bag, self.settings.subsample, derive_key(key, -1), self.problem.team)
+        trees = [self._add_tree(output, key) for output in range(self.trees_per_round)]
+        return Stage(trees, self.loss.evaluate())
+
+    def _add_tree(self, output: int, key: int) -> Tree:
+        self.loss.write_pseudo_residuals(output)
+        tree, sums = self.grower.grow(derive_key(key, output))
+        tree.values = self.settings.learning_rate * self._leaf_steps(output, sums)
+        self.bench.add_leaf_values(self.scores[output], tree.values)
+        if output:
+            tree.nodes["output"] = output
+        return tree
+
+    def _leaf_steps(self, output: int, sums: np.ndarray) -> np.ndarray:
+        """The step of each leaf: one Newton step, or the whole line search."""
+        loss, l2 = self.loss, float(self.settings.tree.l2_regularization)
+        if not self.newton_leaves:
+            return loss.exact_steps(self._rows_by_leaf(output), l2)
+        if self.newton_splits or loss.is_quadratic:  # the grower has added up what is needed
+            unit = loss.unit
+        else:
+            sums[:, 0], sums[:, 1] = loss.newton_sums(self._rows_by_leaf(output))
+            unit = 1.0
+        steps = np.empty(len(sums))
+        _newton_steps(sums, unit, l2, loss.step_limit, steps)
+        return steps
+
+    def _rows_by_leaf(self, output: int) -> Leaves:
+        columns = list(self.loss.targets_and_scores(output))
+        if len(self.problem.weights):
+            columns.append(self.problem.weights)
+        else:
+            self._grouped[2] = 1
+        return Leaves(self._grouped, self.bench.group_by_leaf(columns, self._grouped))
+
+
+def _is_newton(choice: str, loss: Loss) -> bool:
+    wanted = loss.is_trusted_with_newton if choice == "auto" else choice == "newton"
+    return wanted and loss.has_curvature
+
+
+@brief_kernel
+def _newton_steps(
+    sums: np.ndarray, unit: float, l2: float, limit: float, steps: np.ndarray
+) -> None:
+    for node in range(len(steps)):
+        residuals, hessians = sums[node, 0] / unit, sums[node, 1] + l2
+        steps[node] = min(max(residuals / hessians, -limit), limit) if hessians > 0 else 0.0

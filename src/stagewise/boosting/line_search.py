@@ -1,0 +1,86 @@
+"""The step that minimises a convex loss, found for all the leaves of a tree at once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stagewise.runtime.compiling import brief_kernel, subroutine
+
+_MOST_ITERATIONS = 200
+_SEARCH = np.dtype(
+    [(name, "f8") for name in ["step", "low", "high", "residual", "move", "old_move"]]
+)
+
+
+def line_search(
+    derivatives: Callable[[np.ndarray], Any],
+    n_leaves: int,
+    l2: float,
+    reach: float,
+    limit: float,
+    exact_curvature: bool,
+) -> np.ndarray:
+    """Find where each leaf's pseudo-residuals, less the penalty `l2 * step`, add up to zero.
+
+    `derivatives(steps)` gives the leaves' sums of pseudo-residuals and of hessians, which are NaN
+    where they are not known. The first move is at most `reach`, and no step exceeds `limit`.
+    """
+    searches, trials = np.zeros(n_leaves, _SEARCH), np.zeros(n_leaves)
+    searches["low"], searches["high"] = -np.inf, np.inf
+    # A Newton step's error is about the square of the move before it.
+    tolerance = 1e-7 if exact_curvature else 1e-14
+    for _ in range(_MOST_ITERATIONS):
+        if not _advance(searches, trials, *derivatives(trials), l2, reach, limit, tolerance):
+            break
+    return searches["step"].copy()
+
+
+@brief_kernel
+def _advance(
+    searches: np.ndarray,
+    trials: np.ndarray,
+    residuals: np.ndarray,
+    hessians: np.ndarray,
+    l2: float,
+    reach: float,
+    limit: float,
+    tolerance: float,
+) -> int:
+    """Set each leaf's next trial, NaN once it is done, and return how many are not."""
+    unfinished = 0
+    for leaf in range(len(searches)):
+        search = searches[leaf]
+        if trials[leaf] != trials[leaf]:
+            continue
+        residual = residuals[leaf] - l2 * search.step
+        if residual != residual:  # the loss overflowed, so the last move went too far
+            residual = -search.move * np.inf if search.move else 0.0
+        curvature = hessians[leaf] + l2
+        if curvature != curvature:  # use the secant
+            curvature = (search.residual - residual) / search.move
+        step = min(max(_next_step(search, residual, curvature, reach), -limit), limit)
+        search.residual, search.old_move, search.move = residual, search.move, step - search.step
+        is_done = abs(search.move) <= tolerance * abs(step) + 1e-15 * reach
+        search.step, trials[leaf] = step, np.nan if is_done else step
+        unfinished += not is_done
+    return unfinished
+
+
+@subroutine
+def _next_step(search: np.record, residual: float, curvature: float, reach: float) -> float:
+    """Newton's step if it is sound; else widen the search, or halve it once the root is enclosed."""
+    if residual == 0:
+        return search.step
+    if residual > 0:
+        search.low = search.step
+    else:
+        search.high = search.step
+    newton = residual / curvature if 0 < curvature < np.inf else np.inf
+    if search.high - search.low == np.inf:
+        distance = min(abs(newton), max(4 * abs(search.step), reach))
+        return search.step + (distance if residual > 0 else -distance)
+    is_quick = search.old_move == 0 or abs(newton) <= abs(search.old_move) / 2
+    if is_quick and search.low <= search.step + newton <= search.high:
+        return search.step + newton
+    return search.low / 2 + search.high / 2

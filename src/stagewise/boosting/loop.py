@@ -1,0 +1,75 @@
+"""Forward stagewise additive modelling: freeze the model so far, and add one more stage."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from stagewise.formulas.draws import derive_key
+from stagewise.model.forest import Forest
+
+
+@dataclass(slots=True)
+class Stage:
+    learners: Sequence[Any]  # trees, with their steps already in their values
+    record: dict[str, float]  # this round's entries in the history
+    is_final: bool = False
+
+
+class Algorithm(Protocol):
+    """Chooses the row statistics, the split criterion, the leaf rule, the step and when to end."""
+
+    baseline: np.ndarray
+    trees_per_round: int
+    link: str
+    link_scale: float
+
+    def start(self, forest: Forest) -> None:
+        """Take up the rows' scores under the model so far, which may have no trees."""
+
+    def next_stage(self, key: int) -> Stage | None:
+        """Fit one round, drawing only on `key` for chance. None means there is nothing to add."""
+
+
+@dataclass
+class EarlyStopping:
+    """Ends a fit once the validation loss has gone `patience` rounds without a new low."""
+
+    patience: int
+    best_loss: float = math.inf
+    best_round: int = 0
+    n_rounds: int = 0
+
+    def observe(self, stage: Stage) -> None:
+        self.n_rounds += 1
+        loss = stage.record.get("validation_loss", math.nan)
+        # Rounds from before a warm start may have no validation loss; they are all kept.
+        if loss < self.best_loss or not self.best_loss < math.inf:
+            self.best_loss, self.best_round = loss, self.n_rounds
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        return self.n_rounds - self.best_round >= self.patience
+
+
+def boost(
+    algorithm: Algorithm,
+    stages: list[Stage],
+    n_rounds: int,
+    seed: int,
+    stopping: EarlyStopping | None,
+    after_round: Callable[[], None],
+) -> None:
+    """Append to `stages` until there are `n_rounds`, or the algorithm or `stopping` says to end."""
+    while len(stages) < n_rounds and not (stopping and stopping.is_out_of_patience):
+        stage = algorithm.next_stage(derive_key(seed, len(stages)))
+        if stage is None:
+            return
+        stages.append(stage)
+        if stopping:
+            stopping.observe(stage)
+        after_round()
+        if stage.is_final:
+            return

@@ -1,0 +1,98 @@
+"""What gradient boosting needs of a loss, and the parts of that which a formula settles."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stagewise.backends.cpu.derivatives import Sweep, leaf_derivatives, loss_pass, new_sweep
+from stagewise.boosting.line_search import line_search
+from stagewise.boosting.problem import Problem
+from stagewise.formulas.losses import Formula
+
+NO_STATISTICS = np.empty(0, np.float32)
+
+
+class Leaves(NamedTuple):
+    """Training rows grouped by leaf, in a copy that may be used up."""
+
+    columns: np.ndarray  # a row each of targets, scores and weights
+    starts: np.ndarray
+
+
+class Loss:
+    formula: Formula
+    parameter = 0.0
+    n_outputs = 1
+    link = "identity"
+    link_scale = 1.0
+    has_curvature = True  # enough of it everywhere for a Newton step
+    is_trusted_with_newton = True  # whether "auto" may use that step
+    is_quadratic = False  # so that one Newton step is exact, and every hessian is 1
+    step_limit = math.inf
+    unit = 1.0  # pseudo-residuals are multiplied by this to fit in float32
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.team = problem, problem.team
+
+    def attach(self, scores: np.ndarray, statistics: np.ndarray, use_hessian: bool) -> None:
+        """Follow these scores from now on, and write the grower's statistics there."""
+        problem, self.scores = self.problem, scores
+        self.statistics, self.use_hessian = statistics.ravel(), use_hessian
+        self.training = new_sweep(problem.y, scores, problem.weights, 0, problem.n_train)
+        validation = new_sweep(problem.y, scores, problem.weights, problem.n_train, problem.n_rows)
+        self._sweeps = [
+            (
+                name,
+                sweep,
+                float(problem.weights[sweep.start : sweep.stop].sum()) or sweep.stop - sweep.start,
+            )
+            for name, sweep in [("validation_loss", validation), ("train_loss", self.training)]
+            if sweep.stop > sweep.start
+        ]
+
+    def evaluate(self) -> dict[str, float]:
+        """Mean losses at the current scores. The same pass prepares the pseudo-residuals."""
+        return {name: self.total(sweep) / weight for name, sweep, weight in self._sweeps}
+
+    def total(self, sweep: Sweep) -> float:
+        statistics = self.statistics if sweep is self.training else NO_STATISTICS
+        settings = self.parameter, self.unit, self.use_hessian
+        loss_pass(type(self).formula)(self.team, len(sweep.losses), sweep, *settings, statistics)
+        return sum(sweep.losses.tolist())
+
+    def write_pseudo_residuals(self, output: int) -> None:
+        """With one output, `evaluate` has written them already."""
+
+    def targets_and_scores(self, output: int) -> tuple[np.ndarray, np.ndarray]:
+        """What the line search for this output works on."""
+        return self.problem.y, self.scores[output]
+
+    def baseline(self) -> np.ndarray:
+        """The constant that minimises the loss: a line search from zero, with one leaf."""
+        return self.exact_steps(self.one_leaf(0.0), 0.0)
+
+    def one_leaf(self, score: float) -> Leaves:
+        n_train = self.problem.n_train
+        columns = [
+            self.problem.y[:n_train],
+            np.full(n_train, score),
+            self.problem.weights_of(0, n_train),
+        ]
+        return Leaves(np.array(columns), np.array([0, n_train]))
+
+    def derivatives(self, leaves: Leaves) -> Callable[[np.ndarray], Any]:
+        return leaf_derivatives(type(self).formula, self.parameter, *leaves, self.team)
+
+    def newton_sums(self, leaves: Leaves) -> Any:
+        """Each leaf's sums of pseudo-residuals and of hessians."""
+        return self.derivatives(leaves)(np.zeros(len(leaves.starts) - 1))
+
+    def exact_steps(self, leaves: Leaves, l2: float) -> np.ndarray:
+        n_leaves, limit = len(leaves.starts) - 1, self.step_limit
+        return line_search(self.derivatives(leaves), n_leaves, l2, self.reach(leaves), limit, True)
+
+    def reach(self, leaves: Leaves) -> float:
+        """How far the line search may go in its first move."""
+        return self.step_limit

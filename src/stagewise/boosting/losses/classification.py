@@ -1,0 +1,74 @@
+"""Losses for class labels."""
+
+from typing import Any
+
+import numpy as np
+
+from stagewise.backends.cpu import multinomial
+from stagewise.backends.cpu.derivatives import BLOCK, Sweep
+from stagewise.boosting.losses.base import Leaves, Loss
+from stagewise.boosting.problem import Problem
+from stagewise.formulas import losses
+
+# A pure leaf's best step is infinite, and a Newton step from a confident mistake is enormous.
+LOG_ODDS_LIMIT = 10.0
+
+
+class LogLoss(Loss):
+    formula = losses.log_loss
+    link = "logistic"
+    step_limit = LOG_ODDS_LIMIT
+
+    def baseline(self) -> np.ndarray:
+        return np.diff(_log_class_shares(self.problem)) / self.link_scale
+
+
+class Exponential(LogLoss):
+    formula = losses.exponential
+    link_scale = 2.0
+    step_limit = LOG_ODDS_LIMIT / 2
+
+
+class Multinomial(Loss):
+    """A tree for each class. With the others held still, a class's loss is a binary log loss."""
+
+    formula = losses.log_loss
+    link = "softmax"
+    step_limit = LOG_ODDS_LIMIT
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.n_outputs = problem.n_classes
+        # Friedman's (K - 1) / K on Newton steps: all classes move at once, and would overshoot.
+        self._hessian_factor = self.n_outputs / max(self.n_outputs - 1, 1)
+        self._log_totals = np.empty(problem.n_rows)
+        self._scratch = np.empty((self.team.size, BLOCK))
+
+    def baseline(self) -> np.ndarray:
+        log_shares = _log_class_shares(self.problem)
+        return log_shares - log_shares.mean()
+
+    def total(self, sweep: Sweep) -> float:
+        multinomial.normalise(self.team, len(sweep.losses), sweep, self._log_totals, self._scratch)
+        return sum(sweep.losses.tolist())
+
+    def write_pseudo_residuals(self, output: int) -> None:
+        sweep, factor = self.training, self._hessian_factor * self.use_hessian
+        multinomial.class_statistics(
+            self.team, len(sweep.losses), sweep, self._log_totals, output, factor, self.statistics
+        )
+
+    def targets_and_scores(self, output: int) -> tuple[np.ndarray, np.ndarray]:
+        log_probability = np.minimum(self.scores[output] - self._log_totals, -1e-16)
+        log_odds = log_probability - np.log(-np.expm1(log_probability))
+        return (self.problem.y == output).astype(np.int32), log_odds
+
+    def newton_sums(self, leaves: Leaves) -> Any:
+        residuals, hessians = super().newton_sums(leaves)
+        return residuals, hessians * self._hessian_factor
+
+
+def _log_class_shares(problem: Problem) -> np.ndarray:
+    y, weights = problem.y[: problem.n_train], problem.weights[: problem.n_train]
+    totals = np.bincount(y, weights if len(weights) else None, problem.n_classes)
+    return np.log(np.maximum(totals / totals.sum(), 1e-300))

@@ -1,0 +1,82 @@
+"""A user's own loss: an object with `value`, `gradient` and perhaps `hessian`, in plain NumPy."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stagewise.backends.cpu.derivatives import Sweep
+from stagewise.boosting.line_search import line_search
+from stagewise.boosting.losses.base import Leaves, Loss
+from stagewise.boosting.losses.classification import LOG_ODDS_LIMIT
+from stagewise.boosting.problem import Problem
+
+
+class CustomLoss(Loss):
+    """Each method takes `(y, score)` and returns a number for each row. Two classes are 0 and 1."""
+
+    is_trusted_with_newton = False
+
+    def __init__(self, problem: Problem, definition: Any) -> None:
+        super().__init__(problem)
+        self.definition = definition
+        self.has_curvature = getattr(definition, "hessian", None) is not None
+        self._y, self._weights = problem.y.astype(np.float64), problem.weights_of(0, problem.n_rows)
+        if problem.n_classes:
+            self.link, self.step_limit = "logistic", LOG_ODDS_LIMIT
+
+    def total(self, sweep: Sweep) -> float:
+        rows = slice(sweep.start, sweep.stop)
+        y, scores, weights = self._y[rows], self.scores[0, rows], self._weights[rows]
+        if sweep is self.training:
+            residuals = -weights * self._finite("gradient", y, scores)
+            self.unit = 1 / (np.abs(residuals).max() or 1.0)
+            hessians = np.maximum(self._finite("hessian", y, scores), 0) if self.use_hessian else 1
+            self.statistics[0::2], self.statistics[1::2] = residuals * self.unit, weights * hessians
+        return float(np.sum(weights * self._finite("value", y, scores)))
+
+    def derivatives(self, leaves: Leaves) -> Callable[[np.ndarray], Any]:
+        y, scores, weights = leaves.columns[:, : leaves.starts[-1]]
+        sizes = np.diff(leaves.starts)
+
+        def leaf_sums(method: str, trial: np.ndarray) -> np.ndarray:
+            sums = np.zeros(len(sizes))
+            with np.errstate(all="ignore"):  # the search recovers from a trial that overflows
+                terms = weights * self._call(method, y, trial)
+                sums[sizes > 0] = np.add.reduceat(terms, leaves.starts[:-1][sizes > 0])
+            return sums
+
+        def derivatives(steps: np.ndarray) -> Any:
+            trial = scores + np.repeat(np.nan_to_num(steps), sizes)
+            unknown = np.full(len(sizes), np.nan)
+            return -leaf_sums("gradient", trial), leaf_sums(
+                "hessian", trial
+            ) if self.has_curvature else unknown
+
+        return derivatives
+
+    def exact_steps(self, leaves: Leaves, l2: float) -> np.ndarray:
+        # A user's hessian may be a stand-in, so convergence is not presumed to be quadratic.
+        n_leaves, limit = len(leaves.starts) - 1, self.step_limit
+        return line_search(self.derivatives(leaves), n_leaves, l2, self.reach(leaves), limit, False)
+
+    def reach(self, leaves: Leaves) -> float:
+        y, scores, _ = leaves.columns[:, : leaves.starts[-1]]
+        return 1.0 if self.problem.n_classes else float(np.abs(y - scores).sum() / max(len(y), 1))
+
+    def _call(self, method: str, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        # Copies, so that a method which works in place cannot spoil the fit.
+        result = np.asarray(getattr(self.definition, method)(y.copy(), scores.copy()), np.float64)
+        if result.shape != y.shape and (result.ndim or method == "gradient"):
+            raise ValueError(
+                f"loss.{method} must return a number for each of the {len(y)} rows, "
+                f"but returned shape {result.shape}."
+            )
+        return result
+
+    def _finite(self, method: str, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        result = self._call(method, y, scores)
+        if not np.isfinite(result).all():
+            row = np.isfinite(result).argmin()
+            raise ValueError(f"loss.{method} is not finite at y={y[row]}, score={scores[row]}.")
+        return result

@@ -1,0 +1,92 @@
+"""Losses for a numeric target."""
+
+import math
+
+import numpy as np
+
+from stagewise.backends.cpu.derivatives import Sweep
+from stagewise.backends.cpu.quantiles import group_quantiles
+from stagewise.boosting.losses.base import Leaves, Loss
+from stagewise.boosting.problem import Problem
+from stagewise.formulas import losses
+from stagewise.runtime.team import Team
+
+
+class SquaredError(Loss):
+    formula = losses.squared_error
+    is_quadratic = True
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.unit = _unit_for(problem.y)
+
+    def baseline(self) -> np.ndarray:
+        y, weights = self.problem.y[: self.problem.n_train], self.problem.weights
+        mean = np.average(y, weights=weights[: len(y)]) if len(weights) else y.mean()
+        return np.clip([mean], y.min(), y.max())  # exact for a constant target
+
+
+class Quantile(Loss):
+    formula = losses.pinball
+    has_curvature = False
+
+    def __init__(self, problem: Problem, quantile: float = 0.5) -> None:
+        super().__init__(problem)
+        self.parameter = float(quantile)
+
+    def exact_steps(self, leaves: Leaves, l2: float) -> np.ndarray:
+        """An L2 penalty has no place here: its effect would depend on the target's units."""
+        return _residual_quantiles(leaves, self.parameter, self.team)
+
+
+class AbsoluteError(Quantile):
+    formula = losses.absolute_error
+
+
+class Huber(Loss):
+    """`parameter` is δ: the `alpha` quantile of the sizes of the residuals, found each round."""
+
+    formula = losses.huber
+    has_curvature = False
+
+    def __init__(self, problem: Problem, alpha: float) -> None:
+        super().__init__(problem)
+        self.alpha, self.unit = float(alpha), _unit_for(problem.y)
+
+    def baseline(self) -> np.ndarray:
+        median = _residual_quantiles(self.one_leaf(0.0), 0.5, self.team)[0]
+        self._choose_delta(np.full(self.problem.n_train, median), 0)
+        return median + self.exact_steps(self.one_leaf(median), 0.0)
+
+    def total(self, sweep: Sweep) -> float:
+        # Validation rows get their own δ. Under the training rows' δ, which keeps shrinking,
+        # their loss would seem to fall while the model overfits. Training rows are swept last.
+        self._choose_delta(self.scores[0, sweep.start : sweep.stop], sweep.start)
+        return super().total(sweep)
+
+    def reach(self, leaves: Leaves) -> float:
+        return 4 * self.parameter
+
+    def _choose_delta(self, scores: np.ndarray, start: int) -> None:
+        sizes = self.problem.y[start : start + len(scores)] - scores
+        mean_size = np.abs(sizes, out=sizes).mean()
+        weights, starts = (
+            self.problem.weights_of(start, start + len(sizes)),
+            np.array([0, len(sizes)]),
+        )
+        # With δ = 0, as when most targets are equal, no row would have a gradient.
+        self.parameter = float(
+            group_quantiles(sizes, weights, starts, self.alpha, self.team)[0] or mean_size
+        )
+
+
+def _residual_quantiles(leaves: Leaves, level: float, team: Team) -> np.ndarray:
+    residuals, scores, weights = leaves.columns[:, : leaves.starts[-1]]
+    residuals -= scores
+    return group_quantiles(residuals, weights, leaves.starts, level, team)
+
+
+def _unit_for(y: np.ndarray) -> float:
+    """1, unless the target's range is too large or small for float32; then a power of two."""
+    exponent = math.frexp(y.max() / 2 - y.min() / 2)[1]
+    return 1.0 if abs(exponent) < 40 else 2.0 ** -max(exponent, -1000)

@@ -1,0 +1,81 @@
+"""The rows of one fit, binned and ready: training rows first, validation rows after them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stagewise.backends.cpu.binning import BinnedTable, bin_tables, find_bins
+from stagewise.backends.cpu.prediction import Predictor
+from stagewise.backends.cpu.workbench import NO_WEIGHTS, Workbench
+from stagewise.backends.draft import TreeSettings
+from stagewise.data.training import TrainingSet
+from stagewise.growing.grower import Grower
+from stagewise.model.forest import Forest
+from stagewise.model.table import Table
+from stagewise.runtime.team import Team
+
+_WIDEST_WEIGHT_RATIO = 1e20
+
+
+@dataclass(frozen=True)
+class Problem:
+    tables: list[Table]
+    order: np.ndarray | None  # which row of the tables, end to end, each row is
+    category_counts: np.ndarray
+    binned: BinnedTable
+    y: np.ndarray
+    weights: np.ndarray  # empty if all are 1
+    n_train: int
+    n_classes: int  # 0 in regression
+    team: Team
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.y)
+
+    def weights_of(self, start: int, stop: int) -> np.ndarray:
+        """A fresh array, whether or not the rows have weights."""
+        return self.weights[start:stop].copy() if len(self.weights) else np.ones(stop - start)
+
+    def grower(self, settings: TreeSettings) -> Grower:
+        return Grower(Workbench(self.binned, self.n_train, self.weights, settings, self.team))
+
+    def scores_under(self, forest: Forest) -> np.ndarray:
+        """Every row's scores, output by output."""
+        if not forest.n_trees:
+            return np.repeat(forest.baseline[:, None], self.n_rows, axis=1)
+        predictor = Predictor(forest, self.category_counts)
+        scores = np.concatenate([predictor.scores(table, self.team) for table in self.tables])
+        return np.ascontiguousarray((scores if self.order is None else scores[self.order]).T)
+
+
+def pose_problem(
+    training: TrainingSet,
+    validation: TrainingSet | None,
+    held_out: np.ndarray | None,
+    max_bins: int,
+    team: Team,
+) -> Problem:
+    """Validate on a second set, or on the training rows that `held_out` flags, or on nothing."""
+    parts = [training] if validation is None else [training, validation]
+    tables, counts = [part.table for part in parts], training.schema.category_counts
+    y, weights = np.concatenate([part.y for part in parts]), NO_WEIGHTS
+    if any(part.weights is not None for part in parts):
+        weights = np.concatenate([_typically_one(part) for part in parts])
+        weights = NO_WEIGHTS if (weights == 1).all() else weights
+    order, n_train = None, len(training.y)
+    if held_out is not None and held_out.any():
+        order, n_train = np.argsort(held_out, kind="stable"), n_train - np.count_nonzero(held_out)
+        y, weights = y[order], weights[order] if len(weights) else weights
+    binned = bin_tables(tables, find_bins(training.table, counts, max_bins, team), team, order)
+    n_classes = 0 if training.classes is None else len(training.classes)
+    return Problem(tables, order, counts, binned, y, weights, int(n_train), n_classes, team)
+
+
+def _typically_one(part: TrainingSet) -> np.ndarray:
+    """Only ratios of weights matter. The median, unlike the mean, ignores one enormous weight."""
+    if part.weights is None:
+        return np.ones(len(part.y))
+    middle = np.partition(part.weights, len(part.weights) // 2)[len(part.weights) // 2]
+    scaled = part.weights / max(middle, part.weights.max() / _WIDEST_WEIGHT_RATIO)
+    return np.maximum(scaled, np.finfo(np.float64).tiny)

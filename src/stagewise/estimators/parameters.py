@@ -1,0 +1,74 @@
+"""What each parameter may be."""
+
+import math
+import os
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Allowed(NamedTuple):
+    description: str
+    accepts: Callable[[Any], bool]
+
+    def __or__(self, other: Any) -> "Allowed":
+        description = f"{self.description} or {other.description}"
+        return Allowed(description, lambda value: self.accepts(value) or other.accepts(value))
+
+
+def whole(lowest: int, highest: float = math.inf) -> Allowed:
+    bounds = f"of at least {lowest}" if highest == math.inf else f"from {lowest} to {highest:,}"
+    return Allowed(
+        f"a whole number {bounds}", lambda v: _is(v, Integral) and lowest <= v <= highest
+    )
+
+
+def one_of(*names: str) -> Allowed:
+    return Allowed(" or ".join(map(repr, names)), lambda v: isinstance(v, str) and v in names)
+
+
+def _is(value: Any, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+AUTO = one_of("auto")
+NONE = Allowed("None", lambda v: v is None)
+FLAG = Allowed("True or False", lambda v: isinstance(v, bool | np.bool_))
+POSITIVE = Allowed("a positive number", lambda v: _is(v, Real) and 0 < v < math.inf)
+NOT_NEGATIVE = Allowed("a number of at least 0", lambda v: _is(v, Real) and 0 <= v < math.inf)
+SHARE = Allowed("a number above 0, up to 1", lambda v: _is(v, Real) and 0 < v <= 1)
+PROPER_SHARE = Allowed("a number between 0 and 1", lambda v: _is(v, Real) and 0 < v < 1)
+PATH = Allowed("a path", lambda v: isinstance(v, str | os.PathLike))
+CUSTOM_LOSS = Allowed(
+    "an object with the methods value(y, score) and gradient(y, score)",
+    lambda v: all(callable(getattr(v, name, None)) for name in ("value", "gradient")),
+)
+
+COMMON = {
+    "n_estimators": whole(1),
+    "learning_rate": POSITIVE,
+    "max_depth": whole(1) | NONE,
+    "max_leaf_nodes": whole(2) | NONE,
+    "min_samples_leaf": whole(1),
+    "max_bins": whole(2, 65_535),
+    "early_stopping": FLAG | AUTO,
+    "validation_fraction": PROPER_SHARE,
+    "n_iter_no_change": whole(1),
+    "warm_start": FLAG,
+    "checkpoint": PATH | NONE,
+    "checkpoint_seconds": NOT_NEGATIVE,
+    "n_jobs": Allowed("a whole number other than 0", lambda v: _is(v, Integral) and v != 0) | NONE,
+    "device": one_of("cpu"),
+    "verbose": whole(0) | FLAG | NONE,
+}
+
+
+def check_parameters(estimator: Any, rules: dict[str, Allowed]) -> None:
+    for name, allowed in rules.items():
+        if not allowed.accepts(value := getattr(estimator, name)):
+            raise ValueError(
+                f"The {name!r} parameter of {type(estimator).__name__} must be "
+                f"{allowed.description}. Got {value!r} instead."
+            )

@@ -1,0 +1,84 @@
+"""An estimator in a model file or a pickle. Both carry the same versioned state."""
+
+import inspect
+import os
+from typing import Any, TypeVar
+
+from sklearn.base import is_classifier
+
+from stagewise.model.file import damaged, dumps, loads, read_model, write_model
+from stagewise.model.fitted import Model
+from stagewise.model.values import decode_value, encode_value
+
+Kind = TypeVar("Kind", bound=type)
+
+_LOADABLE: dict[str, type] = {}
+_DERIVED = ("_fitted", "_predictor", "_row_shape")
+_PICKLED_MODEL = "_model_file"
+
+
+def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+    header, arrays = estimator._model.to_state()
+    parameters = estimator.get_params(deep=False)
+    header |= {
+        "estimator": next(k.__name__ for k in type(estimator).__mro__ if k in _LOADABLE.values()),
+        "parameters": {name: _encode_parameter(name, value) for name, value in parameters.items()},
+        "metadata": encode_value(estimator.metadata_),
+    }
+    write_model(path, header, arrays)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a model that `save` wrote. The file is checked, and nothing in it is run."""
+    header, arrays = read_model(path)
+    model = Model.from_state(header, arrays)
+    kind, parameters = _LOADABLE.get(str(header.get("estimator"))), header.get("parameters")
+    metadata = decode_value(header.get("metadata"))
+    if kind is None or type(parameters) is not dict or type(metadata) is not dict:
+        raise damaged("it does not describe an estimator")
+    estimator = kind()
+    if is_classifier(estimator) != (model.classes is not None) or parameters.keys() - vars(
+        estimator
+    ):
+        raise damaged(f"it does not describe a {kind.__name__}")
+    vars(estimator).update({name: decode_value(value) for name, value in parameters.items()})
+    estimator.checkpoint = None  # a file from elsewhere must not choose where a later fit writes
+    estimator._adopt(model, metadata)
+    return estimator
+
+
+def pickled_state(estimator: Any) -> dict[str, Any]:
+    state = {name: value for name, value in vars(estimator).items() if name not in _DERIVED}
+    if estimator._fitted is not None:
+        state[_PICKLED_MODEL] = dumps(*estimator._fitted.to_state())
+    return state
+
+
+def restore_pickled(estimator: Any, state: dict[str, Any]) -> None:
+    # Parameters that are newer than the pickle take their defaults.
+    defaults = {
+        name: p.default for name, p in inspect.signature(type(estimator)).parameters.items()
+    }
+    vars(estimator).update(
+        {n: v for n, v in defaults.items() if v is not inspect.Parameter.empty} | state
+    )
+    if data := vars(estimator).pop(_PICKLED_MODEL, None):
+        estimator._adopt(Model.from_state(*loads(data)), estimator.metadata_)
+
+
+def _encode_parameter(name: str, value: Any) -> Any:
+    """Predictions need no parameter, so one that is code is left out, and refitting says so."""
+    if name == "checkpoint":
+        return None
+    try:
+        return encode_value(value)
+    except TypeError:
+        return (
+            None if name == "random_state" else f"<a {type(value).__name__}, which was not saved>"
+        )
+
+
+def loadable(kind: Kind) -> Kind:
+    """Let model files name this class."""
+    _LOADABLE[kind.__name__] = kind
+    return kind

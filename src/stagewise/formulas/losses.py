@@ -1,0 +1,56 @@
+"""Each loss at one row: `(y, score, parameter) -> (loss, pseudo-residual, hessian)`.
+
+The pseudo-residual is the negative gradient with respect to the score. Two classes are 0 and 1.
+"""
+
+from collections.abc import Callable
+
+from stagewise.formulas.elementary import exp, log
+from stagewise.runtime.compiling import inlined
+
+Terms = tuple[float, float, float]
+Formula = Callable[[float, float, float], Terms]
+
+
+@inlined
+def squared_error(y: float, score: float, _: float) -> Terms:
+    residual = y - score
+    return residual * residual / 2, residual, 1.0
+
+
+@inlined
+def pinball(y: float, score: float, quantile: float) -> Terms:
+    slope = quantile if y > score else quantile - 1 if y < score else 0.0
+    return slope * (y - score), slope, 0.0
+
+
+@inlined
+def absolute_error(y: float, score: float, _: float) -> Terms:
+    loss, slope, hessian = pinball(y, score, 0.5)
+    return 2 * loss, 2 * slope, hessian
+
+
+@inlined
+def huber(y: float, score: float, delta: float) -> Terms:
+    residual = y - score
+    clipped = delta if residual > delta else -delta if residual < -delta else residual
+    return clipped * (residual - clipped / 2), clipped, 1.0 if clipped == residual else 0.0
+
+
+@inlined
+def log_loss(y: float, log_odds: float, _: float) -> Terms:
+    sign = 2.0 * y - 1.0
+    margin = sign * log_odds
+    odds = exp(-abs(margin))  # of the less likely class, so that nothing overflows
+    likelier = 1 / (1 + odds)
+    miss = likelier if margin < 0 else odds * likelier
+    loss = log(1 + odds) - (margin if margin < 0 else 0.0)
+    return loss, sign * miss, odds * likelier * likelier
+
+
+@inlined
+def exponential(y: float, half_log_odds: float, _: float) -> Terms:
+    sign = 2.0 * y - 1.0
+    exponent = -sign * half_log_odds
+    loss = exp(exponent if exponent < 60.0 else 60.0)  # the grower's statistics are float32
+    return loss, sign * loss, loss

@@ -1,0 +1,61 @@
+"""Grows one tree from the rows' statistics. It never sees a loss."""
+
+import numpy as np
+
+from stagewise.backends.cpu.workbench import Workbench
+from stagewise.backends.draft import BATCH, DRAFT_NODE, Draft
+from stagewise.growing.freezing import Tree, freeze, record_weights
+from stagewise.growing.queue import Queue, choose_batch, plant_root
+from stagewise.model.forest import NODE
+from stagewise.model.limits import MAX_DEPTH
+
+_UNLIMITED = 2**31 - 1
+
+
+class Grower:
+    def __init__(self, bench: Workbench) -> None:
+        self.bench = bench
+        settings, bins = bench.settings, bench.bins
+        max_depth = min(settings.max_depth or MAX_DEPTH, MAX_DEPTH)
+        max_leaves = min(settings.max_leaf_nodes or _UNLIMITED, _UNLIMITED)
+        self._set_words = -(-int(bins.n_bins[bins.is_category].max(initial=0)) // 8)
+        self._draft = Draft(
+            nodes=np.empty(0, DRAFT_NODE),
+            category_sets=np.empty((0, self._set_words), np.uint8),
+            batch=np.empty(BATCH, np.int64),
+        )
+        self._queue = Queue(
+            heap=np.empty(0, np.int64),
+            looked_at=np.empty(BATCH, np.int64),
+            max_depth=max_depth,
+            max_splits=max_leaves - 1,
+            splits_all=max_leaves >= min(2 ** min(max_depth, 31), len(bench.statistics)),
+        )
+        self._make_room(4 * BATCH)
+
+    def grow(self, key: int) -> tuple[Tree, np.ndarray]:
+        """Return a tree with no values yet, and its leaves' sums (see `Workbench.visit_leaves`)."""
+        bench, queue, draft = self.bench, self._queue, self._draft
+        plant_root(queue, draft, key)
+        bench.start_tree()
+        bench.find_splits(draft)
+        while choose_batch(queue, draft):
+            bench.divide_rows(draft)
+            bench.find_splits(draft)
+            if draft.n_nodes + 2 * BATCH > len(draft.nodes):
+                self._make_room(2 * len(draft.nodes))
+
+        n_splits = queue.max_splits - queue.splits_left
+        nodes, drafted = np.zeros(2 * n_splits + 1, NODE), np.empty(2 * n_splits + 1, np.int64)
+        words = np.empty(n_splits * self._set_words, np.uint8)
+        n_words = freeze(draft, bench.bins, nodes, drafted, words)
+        sums = bench.visit_leaves(drafted)
+        record_weights(nodes, sums)
+        return Tree(nodes, words[:n_words].copy(), np.zeros(len(nodes))), sums
+
+    def _make_room(self, n_nodes: int) -> None:
+        draft = self._draft
+        draft.nodes = np.resize(draft.nodes, n_nodes)
+        draft.category_sets = np.resize(draft.category_sets, (n_nodes, self._set_words))
+        self._queue.heap = np.resize(self._queue.heap, n_nodes)
+        self.bench.make_room(n_nodes)

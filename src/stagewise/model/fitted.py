@@ -1,0 +1,99 @@
+"""Everything that a fit leaves behind, and its form in a model file."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from stagewise.model.file import Arrays, Header, damaged
+from stagewise.model.forest import LEAF, NODE, Forest
+from stagewise.model.forest_checks import forest_from_arrays, forest_to_arrays
+from stagewise.model.schema import Schema
+from stagewise.model.values import decode_value, encode_value
+
+_HISTORY = "history."
+_NO_TREES = Forest(
+    np.empty(0, NODE),
+    np.empty((0, 1)),
+    np.zeros(1, np.int64),
+    np.empty(0, np.uint8),
+    np.zeros(1),
+    1,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    schema: Schema
+    classes: np.ndarray | None
+    seed: int
+    forest: Forest = _NO_TREES
+    link: str = "identity"  # from scores to predictions
+    link_scale: float = 1.0
+    history: dict[str, np.ndarray] = field(default_factory=dict)  # an entry for each round tried
+    chosen: dict[str, Any] = field(default_factory=dict)  # what each "auto" came to
+
+    def feature_importances(self) -> np.ndarray:
+        """Each feature's share of the gain of all splits."""
+        nodes = self.forest.nodes
+        is_split = nodes["feature"] != LEAF
+        gains = np.bincount(
+            nodes["feature"][is_split], nodes["gain"][is_split], self.schema.n_features
+        )
+        return gains / (gains.sum() or 1.0)
+
+    def to_state(self) -> tuple[Header, Arrays]:
+        header = {
+            "schema": self.schema.to_state(),
+            "classes": encode_value(self.classes),
+            "seed": self.seed,
+            "link": self.link,
+            "link_scale": self.link_scale,
+            "chosen": encode_value(self.chosen),
+        }
+        history = {_HISTORY + name: values for name, values in self.history.items()}
+        return header, forest_to_arrays(self.forest) | history
+
+    @classmethod
+    def from_state(cls, header: Header, arrays: Arrays) -> Self:
+        """Raises ModelFileError unless the parts are sound and fit together."""
+        try:
+            schema = Schema.from_state(header.get("schema"))
+        except ValueError as error:
+            raise damaged(str(error).removesuffix(".")) from None
+        model = cls(
+            schema=schema,
+            classes=decode_value(header.get("classes")),
+            seed=header.get("seed", -1),
+            forest=forest_from_arrays(arrays, schema.category_counts),
+            link=header.get("link", ""),
+            link_scale=header.get("link_scale", math.nan),
+            history={
+                n.removeprefix(_HISTORY): v for n, v in arrays.items() if n.startswith(_HISTORY)
+            },
+            chosen=decode_value(header.get("chosen")),
+        )
+        model._check()
+        return model
+
+    def _check(self) -> None:
+        if not (type(self.seed) is int and 0 <= self.seed < 2**63 and type(self.chosen) is dict):
+            raise damaged("its seed or its settings cannot be read")
+        if not (
+            type(self.link_scale) is float and 0 < self.link_scale < math.inf and self._link_fits()
+        ):
+            raise damaged("its scores do not match its classes")
+        for values in self.history.values():
+            if values.dtype != np.float64 or values.ndim != 1 or len(values) < self.forest.n_rounds:
+                raise damaged("its history does not cover its rounds")
+
+    def _link_fits(self) -> bool:
+        n_outputs = len(self.forest.baseline)
+        if self.classes is None:
+            return self.link == "identity" and n_outputs == 1
+        if not isinstance(self.classes, np.ndarray) or self.classes.ndim != 1:
+            return False
+        if self.link == "logistic":
+            return n_outputs == 1 and len(self.classes) == 2
+        return self.link in ("softmax", "normalised_logistic") and n_outputs == len(self.classes)
