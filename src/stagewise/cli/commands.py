@@ -55,7 +55,7 @@ def fit(
     categorical: Annotated[list[str] | None, _columns("Read a column as categories.")] = None,
     numeric: Annotated[list[str] | None, _columns("Read a column as numbers.")] = None,
     holdout: Annotated[
-        float, Option(min=0, max=0.9, help="Share of rows to score on first; 0 skips that fit.")
+        float, Option(min=0, max=0.9, help="Share of rows to score on; 0 for no score.")
     ] = 0.2,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes every random draw.")] = 0,
     threads: Threads = None,
@@ -64,7 +64,7 @@ def fit(
     decimal: DecimalMark = None,
     date_order: Dates = None,
 ) -> None:
-    """Score a model on held-out rows, then fit it on all rows and save it."""
+    """Score on held-out rows, then fit on all rows and save."""
     from stagewise.cli.database import limit_threads
     from stagewise.cli.fitting import fit_table
     from stagewise.cli.sheet import Source

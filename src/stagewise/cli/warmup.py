@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,54 +12,61 @@ import scipy.sparse
 from stagewise.cli.algorithms import ESTIMATORS, LOSSES, Algorithm, Recipe, Task
 from stagewise.cli.printing import say
 
-N_ROWS = 600  # enough distinct values to need bins wider than a byte
+N_ROWS = 1000  # enough for more bins and more leaves than a byte can number
+HUGE_TREE = 20_000  # leaves; trees this large are predicted in another way
 
-# Settings of gradient boosting that have kernels of their own.
-SETTINGS: list[dict[str, Any]] = [
-    {"n_estimators": "auto"},
-    {"early_stopping": True},
-    {"subsample": 0.5, "max_features": 0.5},
-    {"max_bins": N_ROWS},
-    {"max_leaf_nodes": 300, "max_depth": 20, "min_samples_leaf": 1},
+# Kernels are specialised for the width of a bin's number and of a leaf's.
+TREE_SIZES: list[dict[str, Any]] = [
+    {},
+    {"max_bins": N_ROWS, "max_leaf_nodes": 200, "max_depth": 30, "min_samples_leaf": 1},
+    {"max_leaf_nodes": N_ROWS, "max_depth": 30, "min_samples_leaf": 1},
+]
+GRADIENT_SETTINGS: list[dict[str, Any]] = [
+    {"method": "gradient", "leaf_fit": "newton", "early_stopping": True},
+    {"method": "newton", "leaf_fit": "exact", "subsample": 0.5, "max_features": 0.5},
 ]
 
 
 def compile_kernels() -> None:
     started = time.perf_counter()
-    numbers = np.random.default_rng(0).normal(size=(N_ROWS, 3))
-    signal = numbers.sum(axis=1)
+    random = np.random.default_rng(0)
+    numbers = random.normal(size=(N_ROWS, 3))
+    signal = numbers.sum(axis=1) + random.normal(size=N_ROWS)
     targets = {
         Task.REGRESSION: [signal],
         Task.CLASSIFICATION: [signal > 0, np.digitize(signal, [-1, 1])],
     }
-    tables = _tables(numbers)
-    for recipe in _recipes():
+    for recipe, X in _cases(_tables(numbers, random)):
+        two_classes_only = recipe.parameters.get("loss") == "exponential"
         required = recipe.required_task(None)
         for task in required[:1] if required else Task:
-            for y in targets[task]:
-                for X in tables:
-                    _exercise(recipe.estimator(task), X, y)
+            for y in targets[task][: 1 if two_classes_only else None]:
+                _exercise(recipe.estimator(task).set_params(n_estimators=2, random_state=0), X, y)
+    huge = {"n_estimators": 1, "max_leaf_nodes": HUGE_TREE, "max_bins": 4096, "min_samples_leaf": 1}
+    X = random.normal(size=(HUGE_TREE, 3))
+    _exercise(Recipe(Algorithm.GRADIENT, huge).estimator(Task.REGRESSION), X, X.sum(axis=1))
     say(f"The kernels are compiled ({time.perf_counter() - started:.1f} s).")
 
 
-def _recipes() -> Iterator[Recipe]:
-    common = {"n_estimators": 2, "random_state": 0}
-    for algorithm in ESTIMATORS:
-        for loss in LOSSES.get(algorithm, [None]):
-            yield Recipe(algorithm, {**common, "loss": loss})
-    for settings in SETTINGS:
-        yield Recipe(Algorithm.GRADIENT, {**common, **settings})
-
-
-def _tables(numbers: np.ndarray) -> list[Any]:
+def _tables(numbers: np.ndarray, random: np.random.Generator) -> list[Any]:
     first, second, third = numbers.T
     mixed = {
         "gaps": np.where(first > 1, np.nan, first),
         "whole": np.rint(second).astype(np.int64),
         "category": np.rint(third).astype(str),
     }
-    sparse = scipy.sparse.csr_array(numbers.clip(0))
+    rare = random.normal(size=(N_ROWS, 20)) * (random.random((N_ROWS, 20)) < 0.02)
+    sparse = scipy.sparse.csr_array(np.hstack([numbers, rare]))
     return [numbers, numbers.astype(np.float32), pa.table(mixed), sparse]
+
+
+def _cases(tables: list[Any]) -> Iterator[tuple[Recipe, Any]]:
+    for algorithm, size, X in product(ESTIMATORS, TREE_SIZES, tables):
+        yield Recipe(algorithm, size), X
+    for algorithm, losses in LOSSES.items():
+        variants = [{}, *GRADIENT_SETTINGS] if algorithm is Algorithm.GRADIENT else [{}]
+        for loss, settings in product(losses, variants):
+            yield Recipe(algorithm, {"loss": loss, **settings}), tables[0]
 
 
 def _exercise(model: Any, X: Any, y: np.ndarray) -> None:
