@@ -18,6 +18,7 @@ class Grower:
         settings, bins = bench.settings, bench.bins
         max_depth = min(settings.max_depth or MAX_DEPTH, MAX_DEPTH)
         max_leaves = min(settings.max_leaf_nodes or _UNLIMITED, _UNLIMITED)
+        splits_all = max_leaves >= min(2 ** min(max_depth, 31), len(bench.statistics))
         self._set_words = -(-int(bins.n_bins[bins.is_category].max(initial=0)) // 8)
         self._draft = Draft(
             nodes=np.empty(0, DRAFT_NODE),
@@ -26,10 +27,11 @@ class Grower:
         )
         self._queue = Queue(
             heap=np.empty(0, np.int64),
-            looked_at=np.empty(BATCH, np.int64),
+            seen=np.empty(0, np.int64),
+            least_share=0.0 if splits_all else 0.3,
             max_depth=max_depth,
             max_splits=max_leaves - 1,
-            splits_all=max_leaves >= min(2 ** min(max_depth, 31), len(bench.statistics)),
+            splits_all=splits_all,
         )
         self._make_room(4 * BATCH)
 
@@ -58,4 +60,5 @@ class Grower:
         draft.nodes = np.resize(draft.nodes, n_nodes)
         draft.category_sets = np.resize(draft.category_sets, (n_nodes, self._set_words))
         self._queue.heap = np.resize(self._queue.heap, n_nodes)
+        self._queue.seen = np.empty(n_nodes, np.int64)
         self.bench.make_room(n_nodes)

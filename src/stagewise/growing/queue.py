@@ -15,7 +15,8 @@ from stagewise.runtime.structs import Struct
 
 class Queue(Struct):
     heap: np.ndarray  # the tree's leaves that have a split, best first
-    looked_at: np.ndarray
+    seen: np.ndarray  # the top of the heap, while a batch is chosen
+    least_share: float  # of the best gain, for a leaf to be divided ahead of its turn
     max_depth: int
     max_splits: int
     splits_all: bool  # the leaves cannot run out, so order does not matter
@@ -40,19 +41,21 @@ def choose_batch(queue: Queue, draft: Draft) -> int:
     while queue.size and queue.splits_left and draft.nodes[queue.heap[0]].left:
         _accept(queue, draft, _pop(queue, draft))
 
-    n_likely = queue.size if queue.splits_all else min(queue.size + 1, queue.splits_left + 1) // 2
-    n_likely, draft.batch_size = min(n_likely, BATCH), 0
-    for position in range(n_likely):
-        number = queue.looked_at[position] = _pop(queue, draft)
-        node = draft.nodes[number]
+    n_likely = queue.size if queue.splits_all else min(queue.size, (2 * queue.splits_left + 2) // 3)
+    n_seen = draft.batch_size = 0
+    while n_seen < n_likely and draft.batch_size < BATCH:
+        number = queue.seen[n_seen] = _pop(queue, draft)
+        node, n_seen = draft.nodes[number], n_seen + 1
+        if node.gain < draft.nodes[queue.seen[0]].gain * queue.least_share:
+            break
         if not node.left:
             node.left, draft.batch[draft.batch_size] = draft.n_nodes, number
             draft.batch_size += 1
             for side in range(2):
                 levels_left = node.levels_left - 1 if queue.splits_left > 1 else 0
                 _add_node(draft, mix(node.key, side), levels_left)
-    for position in range(0 if queue.splits_all else n_likely):
-        _push(queue, draft, queue.looked_at[position])
+    for position in range(0 if queue.splits_all else n_seen):
+        _push(queue, draft, queue.seen[position])
     return draft.batch_size
 
 

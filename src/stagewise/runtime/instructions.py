@@ -14,7 +14,7 @@ def element_pointer(
 ) -> Any:
     """Address `array[index]`, the first two arguments, without wrapping negative indices.
 
-    Under NUMBA_BOUNDSCHECK, `span` elements from there must lie inside the last axis.
+    Under NUMBA_BOUNDSCHECK, `span` elements from there must lie inside the array.
     """
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, arguments[0])
@@ -29,7 +29,11 @@ def element_pointer(
         return cgutils.get_item_pointer(context, builder, array_type, array, at, boundscheck=check)
 
     if span > 1 and context.enable_boundscheck:
-        locate([*index[:-1], builder.add(index[-1], index[-1].type(span - 1))])
+        distance = builder.sub(
+            *(builder.ptrtoint(p, index[0].type) for p in (locate(index), array.data))
+        )
+        last = builder.add(builder.udiv(distance, array.itemsize), distance.type(span - 1))
+        cgutils.do_boundscheck(context, builder, last, array.nitems)
     return locate(index)
 
 

@@ -240,3 +240,23 @@ def repeat_last(typing: Any, vector: Any) -> Any:
         return shuffle(builder, arguments[0], arguments[0], [vector.lanes - 1] * vector.lanes)
 
     return vector(vector), generate
+
+
+@intrinsic
+def count_true(typing: Any, mask: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(arguments[0], ir.IntType(mask.lanes))
+        return builder.zext(builder.ctpop(bits), ir.IntType(64))
+
+    return types.int64(mask), generate
+
+
+@intrinsic(prefer_literal=True)
+def every(typing: Any, vector: Any, first: Any, step: Any) -> Any:
+    """`vector[first::step]`, for constants."""
+    picks = list(range(first.literal_value, vector.lanes, step.literal_value))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return shuffle(builder, arguments[0], arguments[0], picks)
+
+    return Vector(vector.dtype, len(picks))(vector, first, step), generate

@@ -42,7 +42,7 @@ def new_rows(table: BinnedTable, n_train: int, n_nodes: int, n_threads: int) -> 
         statistics=np.empty((n_train, 2), np.float32),
         in_bag=np.empty(0, bool),
         shard_size=shard_size,
-        order=np.zeros((n_shards, shard_size + 64), np.uint16),  # prefetching reads ahead
+        order=np.zeros((n_shards, shard_size + 64), np.uint16),  # vectors read past the end
         ranges=np.empty((n_shards, n_nodes, 2, 2), np.uint16),
         mass=np.empty((n_shards, 2)),
         goes_left=np.empty((BATCH, max(table.bins.n_bins.max() + 1, 256)), np.uint8),

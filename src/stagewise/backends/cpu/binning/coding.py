@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from stagewise.backends.cpu.binning.edges import Bins
+from stagewise.backends.cpu.binning.edges import FANOUT, Bins
 from stagewise.backends.cpu.columns import column_directory, read_column
 from stagewise.model.table import DenseTable
-from stagewise.runtime.compiling import inlined, subroutine
+from stagewise.runtime import simd
+from stagewise.runtime.compiling import subroutine
 from stagewise.runtime.team import Team, parallel
 
-_BLOCK = 512
+_BLOCK = 256
 
 
 class Entries(NamedTuple):
@@ -47,7 +48,7 @@ def code_dense(
     tables: Sequence[DenseTable], features: np.ndarray, bins: Bins, team: Team, codes: np.ndarray
 ) -> None:
     """Fill `codes` with the bins of these features, a row for each, the tables end to end."""
-    scratch, first_row = np.empty((team.size, _BLOCK)), 0
+    scratch, first_row = np.empty((team.size, _BLOCK + FANOUT)), 0
     for table in tables:
         span, n_blocks = (first_row, table.n_rows), -(-table.n_rows // _BLOCK)
         _code_block(team, n_blocks, column_directory(table), features, bins, span, codes, scratch)
@@ -73,7 +74,16 @@ def bins_of(
 ) -> np.ndarray:
     """The bins of values that come in runs, one run for each feature."""
     codes = np.empty(len(values), code_type(bins))
-    _code_run(team, len(features), values, features, starts, bins, codes)
+    _code_run(
+        team,
+        len(features),
+        values,
+        features,
+        starts,
+        bins,
+        codes,
+        np.empty((team.size, 2 * FANOUT)),
+    )
     return codes
 
 
@@ -89,10 +99,10 @@ def _code_block(
     scratch: np.ndarray,
 ) -> None:
     start, (first_row, n_rows) = block * _BLOCK, span
-    values = scratch[thread][: n_rows - start]
+    values, pivots = scratch[thread][: min(_BLOCK, n_rows - start)], scratch[thread][_BLOCK:]
     for position in range(len(features)):
         read_column(directory, features[position], start, values)
-        _code_values(values, features[position], bins, codes[position][first_row + start :])
+        _code_values(values, features[position], bins, codes[position][first_row + start :], pivots)
 
 
 @parallel
@@ -104,36 +114,40 @@ def _code_run(
     starts: np.ndarray,
     bins: Bins,
     codes: np.ndarray,
+    pivots: np.ndarray,
 ) -> None:
-    _code_values(values[starts[run] : starts[run + 1]], features[run], bins, codes[starts[run] :])
+    _code_values(
+        values[starts[run] : starts[run + 1]],
+        features[run],
+        bins,
+        codes[starts[run] :],
+        pivots[thread],
+    )
 
 
 @subroutine
-def _code_values(values: np.ndarray, feature: int, bins: Bins, codes: np.ndarray) -> None:
+def _code_values(
+    values: np.ndarray, feature: int, bins: Bins, codes: np.ndarray, pivots: np.ndarray
+) -> None:
+    """Count the edges below each value: sixteen pivots find its stretch, sixteen edges its bin."""
     n_bins, edges = bins.n_bins[feature], bins.edges[bins.first_edge[feature] :]
     if bins.is_category[feature]:
         for row in range(len(values)):
-            codes[row] = np.int32(values[row]) if 0 <= values[row] < n_bins else n_bins
+            code = values[row] if values[row] >= 0 else n_bins
+            codes[row] = np.int32(code if code < n_bins else n_bins)
         return
-    last = len(values) - 1
-    for row in range(0, len(values), 4):  # four searches at once hide each other's waits
-        rows = row, min(row + 1, last), min(row + 2, last), min(row + 3, last)
-        four = values[rows[0]], values[rows[1]], values[rows[2]], values[rows[3]]
-        found = _first_not_below(edges, n_bins, four)
-        for which in range(4):
-            codes[rows[which]] = np.int64(found[which]) if four[which] == four[which] else n_bins
-
-
-@inlined
-def _first_not_below(edges: np.ndarray, n_edges: int, values: tuple[float, ...]) -> tuple:
-    """Binary searches with no branch that depends on the data."""
-    a = b = c = d = np.uint64(0)
-    while n_edges > 1:
-        half = np.uint64(n_edges >> 1)
-        probe = half - np.uint64(1)
-        a += half * np.uint64(edges[a + probe] < values[0])
-        b += half * np.uint64(edges[b + probe] < values[1])
-        c += half * np.uint64(edges[c + probe] < values[2])
-        d += half * np.uint64(edges[d + probe] < values[3])
-        n_edges -= n_edges >> 1
-    return a, b, c, d
+    stretch = (n_bins + FANOUT - 1) // FANOUT
+    for pivot in range(FANOUT):
+        pivots[pivot] = edges[min((pivot + 1) * stretch, n_bins) - 1]
+    pivot_lanes = simd.load(pivots, 0, FANOUT)
+    for row in range(len(values)):
+        value = values[row]
+        first, size = simd.count_true(pivot_lanes < value) * stretch, stretch
+        while size > FANOUT:
+            half = size >> 1
+            first += half * (edges[min(first + half, n_bins) - 1] < value)
+            size -= half
+        if stretch > 1:
+            is_below = simd.load(edges, first, FANOUT) < value
+            first += simd.count_true(is_below)
+        codes[row] = first if value == value else n_bins

@@ -12,6 +12,7 @@ from stagewise.runtime.compiling import kernel, subroutine
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.team import Team, parallel
 
+FANOUT = 16  # edges are compared this many at a time, so as many infinities follow the last
 SAMPLE_ROWS = 2**17
 _RUN = 16  # rows are sampled in short runs, which share cache lines
 _SLAB_CELLS = 2**18  # how many values a thread sorts at a time
@@ -42,7 +43,7 @@ def find_bins(table: Table, category_counts: np.ndarray, max_bins: int, team: Te
     else:
         most_values = np.full(len(category_counts), table.n_rows)
     is_category = category_counts > 0
-    room = np.where(is_category, 0, np.minimum(most_values, max_bins))
+    room = np.where(is_category, 0, np.minimum(most_values, max_bins) + FANOUT)
     bins = Bins(
         edges=np.empty(room.sum()),
         first_edge=np.cumsum(room) - room,
@@ -201,7 +202,8 @@ def _cut(
             edges[n_edges] = _between(values[position], values[position + 1])
             n_edges += 1
             light_rows, light_bins, filled = light_rows - filled, light_bins - (not is_heavy), 0
-    edges[n_edges] = np.inf
+    for position in range(n_edges, n_edges + FANOUT):
+        edges[position] = np.inf
     bins.n_bins[feature], bins.is_exact[feature] = n_edges + 1, is_exact
     bins.commonest_share[feature] = most / n_rows
 

@@ -16,7 +16,7 @@ from stagewise.backends.cpu.partition import IN_BAG, Rows, span
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.instructions import prefetch, round_to_integer
-from stagewise.runtime.structs import Struct
+from stagewise.runtime.structs import Struct, aligned_empty
 
 # One 64-bit add updates a bin's residual (26 bits, signed), weight (25) and count (13). These
 # narrow sums are moved to the histogram before the rows added since could overflow a field.
@@ -24,7 +24,8 @@ _COUNT_BITS, _WEIGHT_BITS = 13, 25
 _RESIDUAL_SHIFT = _COUNT_BITS + _WEIGHT_BITS
 _CAPACITY = 2**_WEIGHT_BITS
 _LEAST_LOAD = _CAPACITY >> _COUNT_BITS
-_ROWS_AHEAD = 16
+_ROWS_AHEAD = 32
+_LEAST_COLLECTED = 4096
 
 
 class Channels(Struct):
@@ -64,100 +65,119 @@ def add_row(
     histogram[np.uint64(weight_channel + 1 + channel), bin] += amount
 
 
+class Scratch(Struct):
+    """A row for each thread."""
+
+    packed: np.ndarray  # the narrow sums of a tile's bins; zero between histograms
+    collected: np.ndarray  # row numbers
+
+
+def new_scratch(rows: Rows, n_threads: int) -> Scratch:
+    tiles = rows.table.tiles
+    packed = aligned_empty((n_threads, (tiles["width"] * tiles["pitch"]).max(initial=0)), np.int64)
+    packed[:] = 0
+    room = rows.shard_size + _LEAST_COLLECTED + _ROWS_AHEAD + LANES
+    return Scratch(packed=packed, collected=np.zeros((n_threads, room), np.uint32))
+
+
 @subroutine
 def build_histogram(
     rows: Rows,
     channels: Channels,
-    tile_number: int,
+    tile: np.record,
     node: int,
     shards: tuple[int, int],
-    packed: np.ndarray,
+    scratch: Scratch,
+    thread: int,
     histogram: np.ndarray,
 ) -> None:
-    """Fill `histogram` from one tile, for the node's rows in these shards. `packed` stays zero."""
-    n_bins = rows.table.tiles[tile_number].n_bins
+    """Fill `histogram` from one tile, for the node's rows in these shards."""
+    packed, collected, n_bins = scratch.packed[thread], scratch.collected[thread], tile.n_bins
     for channel in range(channels.count):
         for start in range(0, n_bins, LANES):
             simd.store(histogram, (channel, start), simd.splat(np.int32(0), LANES))
-    if channels.by_class:
-        for shard in range(shards[0], shards[1]):
-            _add_classes(rows, channels, tile_number, node, shard, histogram)
-        for channel in range(channels.weight + 1, channels.count):
-            for start in range(0, n_bins, LANES):
-                _add_lanes(
-                    histogram, channels.weight, start, simd.load(histogram, (channel, start), LANES)
-                )
-        return
-    load = 0
+    load = size = 0
     for shard in range(shards[0], shards[1]):
-        position, stop = span(rows, shard, node, IN_BAG)
-        while True:
-            position, load = _add_packed(
-                rows, channels, tile_number, shard, position, stop, load, packed
-            )
-            if position == stop:
-                break
-            if not load:  # this row alone would overflow
-                _add_large_row(rows, channels, tile_number, shard, position, histogram)
-                position += np.uint64(1)
-            else:
-                _unpack(rows, channels, tile_number, packed, histogram)
-                load = 0
-    _unpack(rows, channels, tile_number, packed, histogram)
+        size = _collect(rows, shard, node, collected, size)
+        if size < _LEAST_COLLECTED and shard + 1 < shards[1]:
+            continue
+        if channels.by_class:
+            _add_classes(rows, channels, tile, collected, size, histogram)
+        else:
+            load = _add_statistics(rows, channels, tile, collected, size, load, packed, histogram)
+        size = 0
+    if not channels.by_class:
+        _unpack(rows, channels, tile, packed, histogram)
+        return
+    for channel in range(channels.weight + 1, channels.count):
+        for start in range(0, n_bins, LANES):
+            lanes = simd.load(histogram, (channel, start), LANES)
+            _add_lanes(histogram, channels.weight, start, lanes)
 
 
 @inlined
-def _shard_of_tile(rows: Rows, tile_number: int, shard: int) -> tuple[np.ndarray, np.ndarray]:
-    """The shard's codes in this tile, and its statistics."""
-    tile, first_row = rows.table.tiles[tile_number], shard * rows.shard_size
-    return rows.table.codes[tile.start + first_row * tile.width :], rows.statistics[first_row:]
+def _collect(rows: Rows, shard: int, node: int, collected: np.ndarray, size: int) -> int:
+    """Join the shards' short runs of rows into one, along which prefetching can get going."""
+    start, stop = span(rows, shard, node, IN_BAG)
+    order, first_row, count = (
+        rows.order[shard][start:],
+        shard * rows.shard_size,
+        np.int64(stop - start),
+    )
+    for position in range(0, count, LANES):
+        offsets = simd.convert(simd.load(order, position, LANES), np.uint32)
+        simd.store(collected, size + position, offsets + first_row)
+    return size + count
 
 
 @inlined
-def _prefetch_row(codes: np.ndarray, statistics: np.ndarray, offset: int, width: int) -> None:
-    prefetch(codes, offset * width)
-    prefetch(codes, offset * width + width - 1)
-    prefetch(statistics, (offset, 0))
+def _prefetch_row(codes: np.ndarray, statistics: np.ndarray, row: int, width: int) -> None:
+    prefetch(codes, row * width)
+    prefetch(codes, row * width + width - 1)
+    prefetch(statistics, (row, 0))
 
 
 @subroutine
-def _add_packed(
+def _add_statistics(
     rows: Rows,
     channels: Channels,
-    tile_number: int,
-    shard: int,
-    position: np.uint64,
-    stop: np.uint64,
+    tile: np.record,
+    collected: np.ndarray,
+    size: int,
     load: int,
     packed: np.ndarray,
-) -> tuple[np.uint64, int]:
-    """Add rows until `stop`, or until the next might overflow. Return that position, and the load."""
-    codes, statistics = _shard_of_tile(rows, tile_number, shard)
-    order, scales, tile = rows.order[shard], scales_of(channels), rows.table.tiles[tile_number]
+    histogram: np.ndarray,
+) -> int:
+    """`load` bounds every field of `packed`. Return what it has become."""
+    codes, statistics, scales = rows.table.codes[tile.start :], rows.statistics, scales_of(channels)
     width, pitch = tile.width, BYTE_PITCH if codes.itemsize == 1 else tile.pitch
-    while position < stop:
-        _prefetch_row(codes, statistics, np.int64(order[position + np.uint64(_ROWS_AHEAD)]), width)
-        offset = order[position]
-        residual, weight = rounded(statistics, offset, scales)
+    for position in range(size):
+        _prefetch_row(codes, statistics, collected[position + _ROWS_AHEAD], width)
+        row = collected[position]
+        residual, weight = rounded(statistics, row, scales)
         added = max(abs(residual), weight, _LEAST_LOAD)
-        if load + added >= _CAPACITY:
-            break
         load += added
+        if load >= _CAPACITY:
+            if added >= _CAPACITY:
+                _add_large_row(rows, channels, tile, row, residual, weight, histogram)
+                load -= added
+                continue
+            _unpack(rows, channels, tile, packed, histogram)
+            load = added
         cell = (residual << _RESIDUAL_SHIFT) + (weight << _COUNT_BITS) + 1
         for column in range(TILE_COLUMNS):  # a constant bound, so that the loop is unrolled
             if column == width:
                 break
-            code = codes[np.uint64(offset * width + column)]
+            code = codes[np.uint64(row * width + column)]
             packed[np.uint64(column * pitch + code)] += cell
-        position += np.uint64(1)
-    return position, load
+    return load
 
 
 @subroutine
 def _unpack(
-    rows: Rows, channels: Channels, tile_number: int, packed: np.ndarray, histogram: np.ndarray
+    rows: Rows, channels: Channels, tile: np.record, packed: np.ndarray, histogram: np.ndarray
 ) -> None:
-    tile, weight_channel = rows.table.tiles[tile_number], channels.weight
+    weight_channel = channels.weight
     for position in range(tile.width):
         column = rows.table.columns[tile.first_column + position]
         source, target = position * tile.pitch, column.first_bin - tile.first_bin
@@ -182,36 +202,39 @@ def _add_lanes(histogram: np.ndarray, channel: int, start: int, lanes: np.ndarra
 def _add_large_row(
     rows: Rows,
     channels: Channels,
-    tile_number: int,
-    shard: int,
-    position: int,
+    tile: np.record,
+    row: int,
+    residual: int,
+    weight: int,
     histogram: np.ndarray,
 ) -> None:
-    codes, statistics = _shard_of_tile(rows, tile_number, shard)
-    tile, offset = rows.table.tiles[tile_number], rows.order[shard, position]
-    residual, weight = rounded(statistics, offset, scales_of(channels))
     for column in range(tile.width):
         first_bin = rows.table.columns[tile.first_column + column].first_bin - tile.first_bin
-        bin = first_bin + codes[offset * tile.width + column]
+        bin = first_bin + rows.table.codes[tile.start + row * tile.width + column]
         add_row(histogram, bin, residual, weight, channels.weight, False)
 
 
 @subroutine
 def _add_classes(
-    rows: Rows, channels: Channels, tile_number: int, node: int, shard: int, histogram: np.ndarray
+    rows: Rows,
+    channels: Channels,
+    tile: np.record,
+    collected: np.ndarray,
+    size: int,
+    histogram: np.ndarray,
 ) -> None:
-    codes, statistics = _shard_of_tile(rows, tile_number, shard)
-    order, scales, tile = rows.order[shard], scales_of(channels), rows.table.tiles[tile_number]
+    codes, statistics, scales = rows.table.codes[tile.start :], rows.statistics, scales_of(channels)
     columns, width = rows.table.columns[tile.first_column :], tile.width
     first_class, counts_rows, first_bin = channels.weight + 1, channels.weight, tile.first_bin
-    start, stop = span(rows, shard, node, IN_BAG)
-    for position in range(start, stop):
-        _prefetch_row(codes, statistics, np.int64(order[position + np.uint64(_ROWS_AHEAD)]), width)
-        offset = order[position]
-        label, weight = rounded(statistics, offset, scales)
+    for position in range(size):
+        _prefetch_row(codes, statistics, collected[position + _ROWS_AHEAD], width)
+        row = collected[position]
+        label, weight = rounded(statistics, row, scales)
         channel = np.uint64(first_class + label)
-        for column in range(width):
-            code = codes[np.uint64(offset * width + column)]
+        for column in range(TILE_COLUMNS):
+            if column == width:
+                break
+            code = codes[np.uint64(row * width + column)]
             bin = np.uint64(columns[column].first_bin - first_bin + code)
             histogram[channel, bin] += weight
             if counts_rows:

@@ -1,29 +1,30 @@
 """Searching the features that have a list.
 
 Nothing is stored between searches. One walk along a list, in bin order, deals its entries to the
-nodes being searched; each node then scans a histogram of just the bins that it has rows in.
+nodes being searched; each node then scans a histogram that has a place for each of its entries,
+one for the default bin and one for the missing bin.
 """
 
 import numpy as np
 
-from stagewise.backends.cpu.binning.layout import BinnedTable
+from stagewise.backends.cpu.binning.layout import LANES, BinnedTable
 from stagewise.backends.cpu.partition import IN_BAG, Rows, span
-from stagewise.backends.cpu.splitting.histograms import add_row, rounded, scales_of
+from stagewise.backends.cpu.splitting.histograms import Channels, add_row, rounded, scales_of
 from stagewise.backends.cpu.splitting.planning import Plan
 from stagewise.backends.cpu.splitting.scan import (
     SEATS,
     Scan,
-    fill_default_bin,
     is_allowed,
     scan_ordered,
 )
 from stagewise.backends.draft import Draft
 from stagewise.runtime import simd
-from stagewise.runtime.compiling import subroutine
+from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.structs import Struct, aligned_empty
 from stagewise.runtime.team import Team, parallel
 
 _FIRST, _WEIGHT, _SEAT, _CODE = range(4)
+_ENTRY_LANES = 4 * LANES
 _ENTRIES_PER_TASK = 16_384
 
 
@@ -32,6 +33,7 @@ class Lists(Struct):
 
     rows: np.ndarray  # each list's rows and codes, in order of bin
     codes: np.ndarray
+    breaks: np.ndarray  # in each list, the first entry above the default bin and the first missing
     task_starts: np.ndarray
     marks: np.ndarray  # for each row, its rounded statistics and its node's seat
     seat_starts: np.ndarray  # where each seat's entries go in `dealt`
@@ -49,14 +51,18 @@ def new_lists(table: BinnedTable, scan: Scan, team: Team) -> Lists:
     lists = Lists(
         rows=np.empty_like(table.list_rows),
         codes=np.empty_like(table.list_codes),
+        breaks=np.empty((len(table.listed), 2), np.int64),
         task_starts=np.unique([*table.list_starts.searchsorted(firsts), len(table.listed)]),
         marks=aligned_empty((table.n_rows, 4), np.int32),
         seat_starts=np.zeros(SEATS + 1, np.int64),
         node_totals=np.empty((SEATS, scan.channels.count), np.int32),
         longest=longest,
         totals=np.empty((n_threads, scan.channels.count, SEATS), np.int32),
-        cursors=np.empty((n_threads, max(SEATS, len(scan.every_bin)) + 16), np.int64),
-        dealt=aligned_empty((n_threads, min(table.n_rows, SEATS * longest) + longest, 4), np.int32),
+        cursors=np.empty((n_threads, max(3 * SEATS, table.bins.n_bins.max()) + 16), np.int64),
+        dealt=aligned_empty(
+            (n_threads, min(table.n_rows, SEATS * longest) + longest + 2 * SEATS + LANES, 4),
+            np.int32,
+        ),
         bin_at=np.empty((n_threads, len(scan.every_bin)), np.int32),
     )
     _sort_by_bin(team, len(table.listed), lists, table)
@@ -70,7 +76,7 @@ def search_lists(
     _mark_rows(team, len(rows.order), lists, plan, scan, rows)
     lists.node_totals[:] = lists.totals.sum(axis=0).T
     counts = draft.nodes["count"][plan.seated[: plan.n_seats]]
-    lists.seat_starts[1 : plan.n_seats + 1] = np.minimum(counts, lists.longest).cumsum()
+    lists.seat_starts[1 : plan.n_seats + 1] = (np.minimum(counts, lists.longest) + 1).cumsum()
     _search_some_lists(team, len(lists.task_starts) - 1, lists, plan.n_seats, scan, rows.table)
 
 
@@ -86,6 +92,8 @@ def _sort_by_bin(number: int, thread: int, lists: Lists, table: BinnedTable) -> 
     position = start
     for code in range(n_codes):
         cursors[code], position = position, position + cursors[code]
+    lists.breaks[number, 0] = cursors[table.features[table.listed[number]].default_bin]
+    lists.breaks[number, 1] = cursors[n_codes - 1]
     for entry in range(start, stop):
         code = table.list_codes[entry]
         lists.rows[cursors[code]], lists.codes[cursors[code]] = table.list_rows[entry], code
@@ -120,80 +128,90 @@ def _mark_rows(shard: int, thread: int, lists: Lists, plan: Plan, scan: Scan, ro
 def _search_some_lists(
     task: int, thread: int, lists: Lists, n_seats: int, scan: Scan, table: BinnedTable
 ) -> None:
-    cursors, dealt, marks = lists.cursors[thread], lists.dealt[thread], lists.marks
-    list_rows, codes, is_code = lists.rows, lists.codes, simd.lane_numbers(4) == _CODE
+    cursors, dealt = lists.cursors[thread], lists.dealt[thread]
+    defaults, first_missing = cursors[SEATS + 1 :], cursors[2 * SEATS + 1 :]
     for number in range(lists.task_starts[task], lists.task_starts[task + 1]):
         feature = table.listed[number]
         for seat in range(n_seats + 1):
             cursors[seat] = lists.seat_starts[seat]
-        for entry in range(
-            np.uint64(table.list_starts[number]), np.uint64(table.list_starts[number + 1])
-        ):
-            row = np.uint32(list_rows[entry])
-            seat = np.uint32(marks[row, _SEAT])
-            mark = simd.where(is_code, codes[entry], simd.load(marks, (row, 0), 4))
-            simd.store(dealt, (cursors[seat], 0), mark)
-            cursors[seat] += 1
+        _deal(lists, table.list_starts[number], lists.breaks[number, 0], cursors, dealt)
+        for seat in range(n_seats):
+            defaults[seat], cursors[seat] = cursors[seat], cursors[seat] + 1
+        _deal(lists, lists.breaks[number, 0], lists.breaks[number, 1], cursors, dealt)
+        for seat in range(n_seats):
+            first_missing[seat] = cursors[seat]
+        _deal(lists, lists.breaks[number, 1], table.list_starts[number + 1], cursors, dealt)
         for seat in range(n_seats):
             start, stop = lists.seat_starts[seat], cursors[seat]
             # One side of any split holds nothing but entries.
-            if stop - start >= scan.min_count and is_allowed(scan, seat, feature):
-                default_bin = table.features[feature].default_bin
-                size = _compact(
-                    lists,
-                    scan,
-                    thread,
-                    seat,
-                    dealt[start:stop],
-                    default_bin,
-                    scan.bins.n_bins[feature],
-                )
-                scan_ordered(
-                    scan,
-                    thread,
-                    seat,
-                    feature,
-                    scan.rearranged[thread],
-                    0,
+            if stop - start > scan.min_count and is_allowed(scan, seat, feature):
+                default, size = defaults[seat] - start, first_missing[seat] - start
+                histogram, bin_at = scan.rearranged[thread], lists.bin_at[thread]
+                totals = lists.node_totals[seat]
+                _to_histogram(
+                    scan.channels,
+                    dealt[start:],
+                    stop - start,
+                    default,
                     size,
-                    lists.bin_at[thread],
+                    totals,
+                    histogram,
+                    bin_at,
                 )
+                bin_at[default], bin_at[size] = table.features[feature].default_bin, -1
+                scan_ordered(scan, thread, seat, feature, histogram, 0, size, bin_at)
 
 
 @subroutine
-def _compact(
-    lists: Lists,
-    scan: Scan,
-    thread: int,
-    seat: int,
-    entries: np.ndarray,
-    default_bin: int,
-    n_bins: int,
-) -> int:
-    """Build a histogram of the entries' bins, the default bin and the missing bin."""
-    histogram, bin_at = scan.rearranged[thread], lists.bin_at[thread]
-    weight_channel, by_class = scan.channels.weight, scan.channels.by_class
-    for channel in range(len(histogram)):
-        for start in range(0, min(len(entries) + 2, n_bins + 1), 16):
-            simd.store(histogram, (channel, start), simd.splat(np.int32(0), 16))
-    position, previous, default = -1, -1, -1
-    for entry in range(len(entries)):
-        code = entries[entry, _CODE]
-        if default < 0 and code > default_bin:
-            position = default = position + 1
-        position += code != previous
-        previous = bin_at[np.uint64(position)] = code
-        add_row(
-            histogram,
-            np.uint64(position),
-            entries[entry, _FIRST],
-            entries[entry, _WEIGHT],
-            weight_channel,
-            by_class,
+def _deal(lists: Lists, start: int, stop: int, cursors: np.ndarray, dealt: np.ndarray) -> None:
+    rows, codes, marks, is_code = (
+        lists.rows,
+        lists.codes,
+        lists.marks,
+        simd.lane_numbers(4) == _CODE,
+    )
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        row = np.uint32(rows[entry])
+        seat = np.uint32(marks[row, _SEAT])
+        cursor = cursors[seat]
+        cursors[seat] = cursor + 1
+        simd.store(
+            dealt, (cursor, 0), simd.where(is_code, codes[entry], simd.load(marks, (row, 0), 4))
         )
-    if default < 0:
-        position = default = position + 1
-    bin_at[default] = default_bin
-    size = position if previous == n_bins else position + 1
-    fill_default_bin(histogram, default, size, lists.node_totals[seat])
-    return size
+
+
+@inlined
+def _to_histogram(
+    channels: Channels,
+    entries: np.ndarray,
+    n_entries: int,
+    default: int,
+    size: int,
+    totals: np.ndarray,
+    histogram: np.ndarray,
+    bin_at: np.ndarray,
+) -> None:
+    """The entry at `default` is a blank for the default bin; those from `size` on are missing."""
+    weight_channel, by_class = channels.weight, channels.by_class
+    for channel in range(len(histogram)):
+        present = missing = simd.splat(np.int32(0), LANES)
+        for start in range(0, n_entries, LANES):
+            fields = simd.load(entries, (start, 0), _ENTRY_LANES)
+            first, weights = simd.every(fields, _FIRST, 4), simd.every(fields, _WEIGHT, 4)
+            if channel < weight_channel:
+                amounts = simd.splat(np.int32(1), LANES)
+            elif channel == weight_channel:
+                amounts = weights
+                simd.store(bin_at, start, simd.every(fields, _CODE, 4))
+            else:
+                amounts = (
+                    simd.where(first == channel - weight_channel - 1, weights, 0)
+                    if by_class
+                    else first
+                )
+            simd.store(histogram, (channel, start), amounts)
+            positions = simd.lane_numbers(LANES) + start
+            present += simd.where((positions < size) & (positions != default), amounts, 0)
+            missing += simd.where((positions >= size) & (positions < n_entries), amounts, 0)
+        histogram[channel, size] = simd.lane_sum(missing)
+        histogram[channel, default] = totals[channel] - simd.lane_sum(present + missing)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stagewise.backends.cpu.binning.edges import Bins
-from stagewise.backends.cpu.binning.layout import LANES
+from stagewise.backends.cpu.binning.layout import LANES, BinnedTable
 from stagewise.backends.cpu.sorting import merge_sort
 from stagewise.backends.cpu.splitting.histograms import Channels
 from stagewise.backends.draft import BATCH, Criterion, TreeSettings
@@ -48,13 +48,13 @@ class Scan(Struct):
     totals: np.ndarray  # of each channel, over a whole node
 
 
-def new_scan(bins: Bins, settings: TreeSettings, is_weighted: bool, n_threads: int) -> Scan:
-    by_class = settings.criterion.counts_classes
+def new_scan(table: BinnedTable, settings: TreeSettings, is_weighted: bool, n_threads: int) -> Scan:
+    bins, by_class = table.bins, settings.criterion.counts_classes
     counts_apart = (
         settings.min_samples_leaf > 1 if by_class else settings.criterion is Criterion.NEWTON
     )
     n_channels = 1 + counts_apart + (settings.n_classes if by_class else 1)
-    room = (bins.n_bins.max() // LANES + 2) * LANES
+    room = (np.diff(table.list_starts).max(initial=bins.n_bins.max()) // LANES + 3) * LANES
     n_categories = bins.n_bins[bins.is_category].max(initial=0)
     return Scan(
         bins=bins,
@@ -69,7 +69,7 @@ def new_scan(bins: Bins, settings: TreeSettings, is_weighted: bool, n_threads: i
         best_sets=np.empty((n_threads, SEATS, -(-n_categories // 8)), np.uint8),
         running=aligned_empty((n_threads, n_channels, room), np.int32),
         rearranged=aligned_empty((n_threads, n_channels, room), np.int32),
-        sort_keys=np.empty((n_threads, 2, room), np.int64),
+        sort_keys=np.empty((n_threads, 2, n_categories + 8), np.int64),
         totals=np.empty((n_threads, n_channels + LANES), np.int32),
     )
 
@@ -99,7 +99,7 @@ def scan_ordered(
     """Try every cut of `size` bins from `first` on, with the missing bin that follows them.
 
     If one beats the seat's best split, record it and return the last position on its left.
-    Otherwise return -1. `bin_at` maps positions to the feature's bins.
+    Otherwise return -1. `bin_at` maps positions to the feature's bins, and may repeat one.
     """
     running = scan.running[thread]
     for channel in range(len(running)):
@@ -110,7 +110,7 @@ def scan_ordered(
             carried += simd.repeat_last(sums)
     has_missing, best, chosen = histogram[0, first + size] > 0, scan.best[thread, seat], -1
     for missing_left in range(1 + has_missing):
-        score, position = _best_cut(scan, running, size, missing_left)
+        score, position = _best_cut(scan, running, size, missing_left, bin_at)
         if score > 0 and beats(score, feature, best):
             chosen = position
             best.score, best.feature, best.gain = score, feature, _gain(scan, running, size, score)
@@ -124,7 +124,9 @@ def scan_ordered(
 
 
 @inlined
-def _best_cut(scan: Scan, running: np.ndarray, size: int, missing_left: int) -> tuple[float, int]:
+def _best_cut(
+    scan: Scan, running: np.ndarray, size: int, missing_left: int, bin_at: np.ndarray
+) -> tuple[float, int]:
     weight_channel, min_count, by_error = scan.channels.weight, scan.min_count, scan.by_error
     l2 = np.float32(scan.l2)
     per_weight = np.float32(1 / (running[weight_channel, np.uint64(size)] + 2 * scan.l2))
@@ -148,6 +150,7 @@ def _best_cut(scan: Scan, running: np.ndarray, size: int, missing_left: int) -> 
         left, right = _sides(running, 0, start, size, missing_left)
         positions = simd.lane_numbers(LANES) + start
         is_valid = (min(left, right) >= min_count) & (simd.load(running, (0, start), LANES) > 0)
+        is_valid &= simd.load(bin_at, start, LANES) != simd.load(bin_at, start + 1, LANES)
         is_better = is_valid & (positions < size) & (scores > best_scores)
         best_scores = simd.where(is_better, scores, best_scores)
         best_positions = simd.where(is_better, positions, best_positions)
@@ -253,13 +256,3 @@ def _sort_categories(
         size += counts[code] >= scan.min_category_count
     merge_sort(keys, scan.sort_keys[thread, 1], size)
     return size
-
-
-@subroutine
-def fill_default_bin(histogram: np.ndarray, default: int, size: int, totals: np.ndarray) -> None:
-    """Give position `default` whatever part of the node's totals the other positions lack."""
-    for channel in range(len(histogram)):
-        rest = totals[channel] + histogram[channel, default]
-        for position in range(size + 1):
-            rest -= histogram[channel, position]
-        histogram[channel, default] = rest

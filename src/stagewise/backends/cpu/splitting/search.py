@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from stagewise.backends.cpu.partition import Rows
-from stagewise.backends.cpu.splitting.histograms import total_units
+from stagewise.backends.cpu.splitting.histograms import new_scratch, total_units
 from stagewise.backends.cpu.splitting.lists import new_lists, search_lists
 from stagewise.backends.cpu.splitting.planning import new_plan, plan_search, record_best_splits
 from stagewise.backends.cpu.splitting.scan import new_scan
 from stagewise.backends.cpu.splitting.tiles import search_tile
 from stagewise.backends.draft import Criterion, Draft, TreeSettings
-from stagewise.runtime.structs import aligned_empty
 from stagewise.runtime.team import Team
 
 _LARGEST_SCALE = 2.0**120  # statistics are scaled in float32
@@ -22,13 +21,11 @@ class SplitSearch:
     def __init__(self, rows: Rows, settings: TreeSettings, is_weighted: bool, team: Team) -> None:
         table = rows.table
         self.rows, self.settings, self.team = rows, settings, team
-        self.scan = new_scan(table.bins, settings, is_weighted, team.size)
+        self.scan = new_scan(table, settings, is_weighted, team.size)
         max_leaves = settings.max_leaf_nodes or table.n_rows
         self.plan = new_plan(rows, self.scan, max_leaves, settings.max_features, team.size)
         self.lists = new_lists(table, self.scan, team) if len(table.listed) else None
-        packed_size = (table.tiles["width"] * table.tiles["pitch"]).max(initial=0)
-        self.packed = aligned_empty((team.size, packed_size), np.int64)
-        self.packed[:] = 0
+        self.scratch = new_scratch(rows, team.size)
         self.units = total_units(len(rows.statistics), settings.criterion.counts_classes)
 
     def rescale(self) -> None:
@@ -50,7 +47,7 @@ class SplitSearch:
         plan, scan, rows = self.plan, self.scan, self.rows
         n_tasks = plan_search(plan, scan, rows, draft)
         if plan.n_seats:
-            search_tile(self.team, n_tasks, plan, scan, rows, draft, self.packed)
+            search_tile(self.team, n_tasks, plan, scan, rows, draft, self.scratch)
             if self.lists:
                 search_lists(self.lists, plan, scan, rows, draft, self.team)
             record_best_splits(plan, scan, draft)

@@ -4,11 +4,10 @@ import numpy as np
 
 from stagewise.backends.cpu.binning.layout import BinnedTable
 from stagewise.backends.cpu.partition import Rows
-from stagewise.backends.cpu.splitting.histograms import build_histogram, combine
+from stagewise.backends.cpu.splitting.histograms import Scratch, build_histogram, combine
 from stagewise.backends.cpu.splitting.planning import NONE, Plan
 from stagewise.backends.cpu.splitting.scan import (
     Scan,
-    fill_default_bin,
     is_allowed,
     scan_categories,
     scan_ordered,
@@ -21,7 +20,7 @@ from stagewise.runtime.team import parallel
 
 @parallel
 def search_tile(
-    task: int, thread: int, plan: Plan, scan: Scan, rows: Rows, draft: Draft, packed: np.ndarray
+    task: int, thread: int, plan: Plan, scan: Scan, rows: Rows, draft: Draft, scratch: Scratch
 ) -> None:
     number = plan.n_jobs - 1
     while plan.jobs[number].first_task > task:
@@ -38,7 +37,7 @@ def search_tile(
     own = first_partial + piece if job.n_pieces > 1 else len(plan.unfinished) + thread
     histogram = plan.partials[own]
     shards = piece * n_shards // job.n_pieces, (piece + 1) * n_shards // job.n_pieces
-    build_histogram(rows, scan.channels, tile_number, job.node, shards, packed[thread], histogram)
+    build_histogram(rows, scan.channels, tile, job.node, shards, scratch, thread, histogram)
 
     # Whoever finishes last adds up the pieces. Sums from other machines would join here.
     if job.n_pieces > 1:
@@ -92,9 +91,11 @@ def _scan_tile(
                 has_totals = True
             source = scan.rearranged[thread]
             for channel in range(len(histogram)):
+                rest = totals[channel]  # the default bin has whatever the others lack
                 for code in range(size + 1):
                     source[channel, code] = histogram[channel, first + place.first_code + code]
-            fill_default_bin(source, place.default_bin, size, totals)
+                    rest -= source[channel, code]
+                source[channel, place.default_bin] = rest
             first = 0
         scan_ordered(scan, thread, seat, feature, source, first, size, scan.every_bin)
 
