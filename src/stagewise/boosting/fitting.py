@@ -8,7 +8,7 @@ import numpy as np
 
 from stagewise.boosting.loop import Algorithm, EarlyStopping, Stage, boost
 from stagewise.boosting.progress import progress_bar
-from stagewise.growing.freezing import assemble, take_apart
+from stagewise.growing.freezing import Tree, assemble, take_apart
 from stagewise.model.fitted import Model
 
 
@@ -25,13 +25,18 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
     """Add rounds to `start`, which has the schema, the seed and perhaps a forest to continue."""
     stages = _stages_of(start)
     baseline = start.forest.baseline if stages else algorithm.baseline
+    shape = algorithm.link, algorithm.link_scale, algorithm.trees_per_round
+    if stages and shape != (start.link, start.link_scale, start.forest.trees_per_round):
+        raise ValueError("warm_start cannot continue a model of another loss or algorithm.")
 
     def model_after(n_rounds: int) -> Model:
-        trees = [tree for stage in stages[:n_rounds] for tree in stage.learners]
+        learners = [learner for stage in stages[:n_rounds] for learner in stage.learners]
+        trees = [learner for learner in learners if isinstance(learner, Tree)]
         names = stages[-1].record if stages else ()
         return replace(
             start,
             forest=assemble(trees, baseline, algorithm.trees_per_round),
+            foreign=() if trees else tuple(learners),
             link=algorithm.link,
             link_scale=algorithm.link_scale,
             history={n: np.array([s.record.get(n, np.nan) for s in stages]) for n in names},
@@ -58,11 +63,11 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
 
 
 def _stages_of(model: Model) -> list[Stage]:
-    trees, per_round = take_apart(model.forest), model.forest.trees_per_round
+    learners, per_round = model.foreign or take_apart(model.forest), model.forest.trees_per_round
     return [
         Stage(
-            trees[number * per_round : (number + 1) * per_round],
+            learners[number * per_round : (number + 1) * per_round],
             {name: float(values[number]) for name, values in model.history.items()},
         )
-        for number in range(model.forest.n_rounds)
+        for number in range(model.n_rounds)
     ]

@@ -13,7 +13,7 @@ from stagewise.model.forest import Forest
 
 @dataclass(slots=True)
 class Stage:
-    learners: Sequence[Any]  # trees, with their steps already in their values
+    learners: Sequence[Any]  # trees or foreign learners, with their steps already in them
     record: dict[str, float]  # this round's entries in the history
     is_final: bool = False
 

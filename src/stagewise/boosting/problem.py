@@ -1,6 +1,8 @@
 """The rows of one fit, binned and ready: training rows first, validation rows after them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,7 +24,7 @@ class Problem:
     tables: list[Table]
     order: np.ndarray | None  # which row of the tables, end to end, each row is
     category_counts: np.ndarray
-    binned: BinnedTable
+    max_bins: int
     y: np.ndarray
     weights: np.ndarray  # empty if all are 1
     n_train: int
@@ -32,6 +34,11 @@ class Problem:
     @property
     def n_rows(self) -> int:
         return len(self.y)
+
+    @cached_property
+    def binned(self) -> BinnedTable:
+        bins = find_bins(self.tables[0], self.category_counts, self.max_bins, self.team)
+        return bin_tables(self.tables, bins, self.team, self.order)
 
     def weights_of(self, start: int, stop: int) -> np.ndarray:
         """A fresh array, whether or not the rows have weights."""
@@ -45,8 +52,12 @@ class Problem:
         if not forest.n_trees:
             return np.repeat(forest.baseline[:, None], self.n_rows, axis=1)
         predictor = Predictor(forest, self.category_counts)
-        scores = np.concatenate([predictor.scores(table, self.team) for table in self.tables])
-        return np.ascontiguousarray((scores if self.order is None else scores[self.order]).T)
+        return self.for_each_row(lambda table: predictor.scores(table, self.team))
+
+    def for_each_row(self, predict: Callable[[Table], np.ndarray]) -> np.ndarray:
+        """What `predict` makes of the tables, with this problem's rows along the last axis."""
+        found = np.concatenate([predict(table) for table in self.tables])
+        return np.ascontiguousarray((found if self.order is None else found[self.order]).T)
 
 
 def pose_problem(
@@ -67,9 +78,8 @@ def pose_problem(
     if held_out is not None and held_out.any():
         order, n_train = np.argsort(held_out, kind="stable"), n_train - np.count_nonzero(held_out)
         y, weights = y[order], weights[order] if len(weights) else weights
-    binned = bin_tables(tables, find_bins(training.table, counts, max_bins, team), team, order)
     n_classes = 0 if training.classes is None else len(training.classes)
-    return Problem(tables, order, counts, binned, y, weights, int(n_train), n_classes, team)
+    return Problem(tables, order, counts, max_bins, y, weights, int(n_train), n_classes, team)
 
 
 def _typically_one(part: TrainingSet) -> np.ndarray:

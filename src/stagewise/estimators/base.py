@@ -10,11 +10,13 @@ from sklearn.utils import Tags, check_random_state
 
 from stagewise.backends.cpu.prediction import Predictor
 from stagewise.boosting.fitting import Schedule
+from stagewise.boosting.holdout import hold_out
+from stagewise.boosting.problem import Problem, pose_problem
 from stagewise.data.tables import read_row, read_table
 from stagewise.data.training import TrainingSet, read_labelled_set, read_training_set
 from stagewise.estimators import persistence
 from stagewise.estimators.parameters import Allowed, check_parameters
-from stagewise.model.fitted import Model
+from stagewise.model.fitted import MEDIAN, Model
 from stagewise.model.schema import Schema
 from stagewise.model.table import Table
 from stagewise.runtime.team import Team, team_of
@@ -80,11 +82,27 @@ class Booster(BaseEstimator):
     def _train(self, start: Model, training: TrainingSet, validation: TrainingSet | None) -> Model:
         raise NotImplementedError
 
+    def _pose(
+        self,
+        start: Model,
+        training: TrainingSet,
+        validation: TrainingSet | None,
+        stops: bool,
+        max_bins: int,
+    ) -> tuple[Problem, int | None]:
+        """The rows of this fit, and the patience of early stopping if it has rows to watch."""
+        held_out = None
+        if stops and validation is None:
+            held_out = hold_out(training, self.validation_fraction, start.seed)
+        problem = pose_problem(training, validation, held_out, max_bins, self._team)
+        can_stop = stops and problem.n_rows > problem.n_train
+        return problem, self.n_iter_no_change if can_stop else None
+
     def _schedule(self, start: Model, n_rounds: int, patience: int | None) -> Schedule:
-        if n_rounds < start.forest.n_rounds:
+        if n_rounds < start.n_rounds:
             raise ValueError(
                 f"With warm_start, n_estimators={n_rounds} must be at least the "
-                f"{start.forest.n_rounds} rounds that the model already has."
+                f"{start.n_rounds} rounds that the model already has."
             )
         checkpoint = None if self.checkpoint is None else self._save_checkpoint
         return Schedule(n_rounds, patience, self.verbose, checkpoint, self.checkpoint_seconds)
@@ -100,6 +118,13 @@ class Booster(BaseEstimator):
         self._predictor = self._make_predictor(model)
         self._row_shape = (1, schema.n_features) if schema.is_plain else None
         self._fitted = model
+
+    def _suits(self, model: Model) -> bool:
+        """Whether this kind of estimator could have made a model that comes from a file."""
+        return is_classifier(self) == (model.classes is not None) and model.link != MEDIAN
+
+    def _parameters_to_save(self) -> dict[str, Any]:
+        return dict(self.get_params(deep=False))
 
     def _make_predictor(self, model: Model) -> Any:
         return Predictor(model.forest, model.schema.category_counts, model.link, model.link_scale)
@@ -136,7 +161,7 @@ class Booster(BaseEstimator):
     @property
     def n_estimators_(self) -> int:
         """The number of rounds in the model."""
-        return self._model.forest.n_rounds
+        return self._model.n_rounds
 
     @property
     def history_(self) -> dict[str, np.ndarray]:

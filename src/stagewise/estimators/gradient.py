@@ -5,9 +5,7 @@ from typing import Any
 from stagewise.backends.draft import TreeSettings
 from stagewise.boosting.fitting import fit_model
 from stagewise.boosting.gradient import GradientBoosting, GradientSettings
-from stagewise.boosting.holdout import hold_out
 from stagewise.boosting.losses import make_loss
-from stagewise.boosting.problem import pose_problem
 from stagewise.data.training import TrainingSet
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.base import Booster
@@ -29,11 +27,7 @@ class _GradientBooster(Booster):
     def _train(self, start: Model, training: TrainingSet, validation: TrainingSet | None) -> Model:
         is_auto = self.n_estimators == "auto"
         stops = is_auto if self.early_stopping == "auto" else self.early_stopping
-        held_out = None
-        if stops and validation is None:
-            held_out = hold_out(training, self.validation_fraction, start.seed)
-        problem = pose_problem(training, validation, held_out, self.max_bins, self._team)
-        stops = stops and problem.n_rows > problem.n_train
+        problem, patience = self._pose(start, training, validation, stops, self.max_bins)
         tree = TreeSettings(
             max_leaf_nodes=self.max_leaf_nodes,
             max_depth=self.max_depth,
@@ -47,8 +41,8 @@ class _GradientBooster(Booster):
         loss = make_loss(
             self.loss, problem, getattr(self, "alpha", 0.9), getattr(self, "quantile", 0.5)
         )
-        n_rounds = (5000 if stops else 100) if is_auto else self.n_estimators
-        schedule = self._schedule(start, n_rounds, self.n_iter_no_change if stops else None)
+        n_rounds = (5000 if patience else 100) if is_auto else self.n_estimators
+        schedule = self._schedule(start, n_rounds, patience)
         return fit_model(GradientBoosting(problem, loss, settings), start, schedule)
 
 

@@ -2,9 +2,8 @@
 
 import inspect
 import os
+from dataclasses import replace
 from typing import Any, TypeVar
-
-from sklearn.base import is_classifier
 
 from stagewise.model.file import damaged, dumps, loads, read_model, write_model
 from stagewise.model.fitted import Model
@@ -13,13 +12,18 @@ from stagewise.model.values import decode_value, encode_value
 Kind = TypeVar("Kind", bound=type)
 
 _LOADABLE: dict[str, type] = {}
-_DERIVED = ("_fitted", "_predictor", "_row_shape")
-_PICKLED_MODEL = "_model_file"
+_DERIVED = ("_fitted", "_predictor", "_row_shape", "_learners")
+_PICKLED_MODEL, _PICKLED_LEARNERS = "_model_file", "_foreign_learners"
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+    if foreign := estimator._model.foreign:
+        raise TypeError(
+            f"A model file holds no code, so it cannot hold this model's "
+            f"{type(foreign[0].learner).__name__} learners. Use pickle instead."
+        )
     header, arrays = estimator._model.to_state()
-    parameters = estimator.get_params(deep=False)
+    parameters = estimator._parameters_to_save()
     header |= {
         "estimator": next(k.__name__ for k in type(estimator).__mro__ if k in _LOADABLE.values()),
         "parameters": {name: _encode_parameter(name, value) for name, value in parameters.items()},
@@ -37,9 +41,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     if kind is None or type(parameters) is not dict or type(metadata) is not dict:
         raise damaged("it does not describe an estimator")
     estimator = kind()
-    if is_classifier(estimator) != (model.classes is not None) or parameters.keys() - vars(
-        estimator
-    ):
+    if not estimator._suits(model) or parameters.keys() - vars(estimator):
         raise damaged(f"it does not describe a {kind.__name__}")
     vars(estimator).update({name: decode_value(value) for name, value in parameters.items()})
     estimator.checkpoint = None  # a file from elsewhere must not choose where a later fit writes
@@ -51,6 +53,7 @@ def pickled_state(estimator: Any) -> dict[str, Any]:
     state = {name: value for name, value in vars(estimator).items() if name not in _DERIVED}
     if estimator._fitted is not None:
         state[_PICKLED_MODEL] = dumps(*estimator._fitted.to_state())
+        state[_PICKLED_LEARNERS] = estimator._fitted.foreign
     return state
 
 
@@ -63,7 +66,9 @@ def restore_pickled(estimator: Any, state: dict[str, Any]) -> None:
         {n: v for n, v in defaults.items() if v is not inspect.Parameter.empty} | state
     )
     if data := vars(estimator).pop(_PICKLED_MODEL, None):
-        estimator._adopt(Model.from_state(*loads(data)), estimator.metadata_)
+        foreign = vars(estimator).pop(_PICKLED_LEARNERS)
+        model = replace(Model.from_state(*loads(data)), foreign=foreign)
+        estimator._adopt(model, estimator.metadata_)
 
 
 def _encode_parameter(name: str, value: Any) -> Any:

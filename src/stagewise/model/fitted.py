@@ -12,6 +12,9 @@ from stagewise.model.forest_checks import forest_from_arrays, forest_to_arrays
 from stagewise.model.schema import Schema
 from stagewise.model.values import decode_value, encode_value
 
+MEDIAN = "median"  # the link of a model that is the weighted median of its learners, not their sum
+SAY, ERROR = "estimator_weight", "estimator_error"  # AdaBoost's entries in the history
+
 _HISTORY = "history."
 _NO_TREES = Forest(
     np.empty(0, NODE),
@@ -33,6 +36,16 @@ class Model:
     link_scale: float = 1.0
     history: dict[str, np.ndarray] = field(default_factory=dict)  # an entry for each round tried
     chosen: dict[str, Any] = field(default_factory=dict)  # what each "auto" came to
+    foreign: tuple[Any, ...] = ()  # a user's weak learners; the forest then has no trees
+
+    @property
+    def n_rounds(self) -> int:
+        return self.forest.n_rounds + len(self.foreign) // self.forest.trees_per_round
+
+    @property
+    def says(self) -> np.ndarray:
+        """How much each of AdaBoost's rounds counts."""
+        return self.history.get(SAY, np.empty(0))[: self.n_rounds]
 
     def feature_importances(self) -> np.ndarray:
         """Each feature's share of the gain of all splits."""
@@ -87,11 +100,16 @@ class Model:
         for values in self.history.values():
             if values.dtype != np.float64 or values.ndim != 1 or len(values) < self.forest.n_rounds:
                 raise damaged("its history does not cover its rounds")
+        if self.link == MEDIAN and not (
+            len(self.says) == self.forest.n_trees
+            and ((self.says > 0) & (self.says < math.inf)).all()
+        ):
+            raise damaged("its trees have no weights for their median")
 
     def _link_fits(self) -> bool:
         n_outputs = len(self.forest.baseline)
         if self.classes is None:
-            return self.link == "identity" and n_outputs == 1
+            return self.link in ("identity", MEDIAN) and n_outputs == 1
         if not isinstance(self.classes, np.ndarray) or self.classes.ndim != 1:
             return False
         if self.link == "logistic":
