@@ -8,8 +8,10 @@ import numpy as np
 from stagewise.runtime.compiling import brief_kernel, subroutine
 
 _MOST_ITERATIONS = 200
+_LEVEL = 1e-4  # the loss has levelled off once its slope is this share of what it was at first
 _SEARCH = np.dtype(
     [(name, "f8") for name in ["step", "low", "high", "residual", "move", "old_move"]]
+    + [(name, "f8") for name in ["first_residual", "level_step"]]
 )
 
 
@@ -25,11 +27,12 @@ def line_search(
 
     `derivatives(steps)` gives the leaves' sums of pseudo-residuals and of hessians, which are NaN
     where they are not known. The first move is at most `reach`, and no step exceeds `limit`.
+    With no limit, a loss that falls for ever gets the step at which it levelled off.
     """
     searches, trials = np.zeros(n_leaves, _SEARCH), np.zeros(n_leaves)
     searches["low"], searches["high"] = -np.inf, np.inf
     # A Newton step's error is about the square of the move before it.
-    tolerance = 1e-7 if exact_curvature else 1e-14
+    tolerance = 1e-7 if exact_curvature else 1e-12
     for _ in range(_MOST_ITERATIONS):
         if not _advance(searches, trials, *derivatives(trials), l2, reach, limit, tolerance):
             break
@@ -56,12 +59,22 @@ def _advance(
         residual = residuals[leaf] - l2 * search.step
         if residual != residual:  # the loss overflowed, so the last move went too far
             residual = -search.move * np.inf if search.move else 0.0
+        search.first_residual = search.first_residual or residual
+        is_level = abs(residual) <= _LEVEL * abs(search.first_residual)
+        search.level_step = search.level_step or search.step * is_level
+        is_open = search.high - search.low == np.inf and residual * search.first_residual >= 0
+        if limit == np.inf and is_open and 0 < 3 * abs(search.level_step) < abs(search.step):
+            search.step, trials[leaf] = search.level_step, np.nan
+            continue
         curvature = hessians[leaf] + l2
         if curvature != curvature:  # use the secant
             curvature = (search.residual - residual) / search.move
+            # A secant from a point far up an exponential wall is so steep that it hardly moves.
+            if not is_level and abs(residual) < 1e-6 * abs(curvature * search.move):
+                curvature = np.nan
         step = min(max(_next_step(search, residual, curvature, reach), -limit), limit)
         search.residual, search.old_move, search.move = residual, search.move, step - search.step
-        is_done = abs(search.move) <= tolerance * abs(step) + 1e-15 * reach
+        is_done = abs(search.move) <= tolerance * abs(step) + 1e-15 * min(reach, 1.0)
         search.step, trials[leaf] = step, np.nan if is_done else step
         unfinished += not is_done
     return unfinished
@@ -79,6 +92,8 @@ def _next_step(search: np.record, residual: float, curvature: float, reach: floa
     newton = residual / curvature if 0 < curvature < np.inf else np.inf
     if search.high - search.low == np.inf:
         distance = min(abs(newton), max(4 * abs(search.step), reach))
+        if abs(residual) > abs(search.residual) / 4:  # the steps are not closing in
+            distance = max(distance, 2 * abs(search.move))
         return search.step + (distance if residual > 0 else -distance)
     is_quick = search.old_move == 0 or abs(newton) <= abs(search.old_move) / 2
     if is_quick and search.low <= search.step + newton <= search.high:

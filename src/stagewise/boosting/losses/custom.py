@@ -7,9 +7,11 @@ import numpy as np
 
 from stagewise.backends.cpu.derivatives import Sweep
 from stagewise.boosting.line_search import line_search
-from stagewise.boosting.losses.base import Leaves, Loss
+from stagewise.boosting.losses.base import Leaves, Loss, unit_for
 from stagewise.boosting.losses.classification import LOG_ODDS_LIMIT
 from stagewise.boosting.problem import Problem
+
+_RUNAWAY = 1e30  # a search that has gone this many times its reach has found no minimum
 
 
 class CustomLoss(Loss):
@@ -25,12 +27,28 @@ class CustomLoss(Loss):
         if problem.n_classes:
             self.link, self.step_limit = "logistic", LOG_ODDS_LIMIT
 
+    def baseline(self) -> np.ndarray:
+        leaf = self.one_leaf(0.0)
+        baseline, (y, zeros, weights) = self.exact_steps(leaf, 0.0), leaf.columns
+        if abs(baseline[0]) >= min(self.step_limit, _RUNAWAY * (self.reach(leaf) or 1.0)):
+            with np.errstate(all="ignore"):
+                fall = weights @ (
+                    self._call("value", y, zeros) - self._call("value", y, zeros + baseline)
+                )
+            if not fall > 0:
+                raise ValueError(
+                    "Going against loss.gradient does not lower loss.value. Check its sign: "
+                    "it is the derivative of the value with respect to the score."
+                )
+        # One unit for the whole fit, so that the gains of different rounds can be added up.
+        self.unit = unit_for(np.abs(self._finite("gradient", y, zeros + baseline)).max())
+        return baseline
+
     def total(self, sweep: Sweep) -> float:
         rows = slice(sweep.start, sweep.stop)
         y, scores, weights = self._y[rows], self.scores[0, rows], self._weights[rows]
         if sweep is self.training:
             residuals = -weights * self._finite("gradient", y, scores)
-            self.unit = 1 / (np.abs(residuals).max() or 1.0)
             hessians = np.maximum(self._finite("hessian", y, scores), 0) if self.use_hessian else 1
             self.statistics[0::2], self.statistics[1::2] = residuals * self.unit, weights * hessians
         return float(np.sum(weights * self._finite("value", y, scores)))
@@ -67,7 +85,7 @@ class CustomLoss(Loss):
     def _call(self, method: str, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
         # Copies, so that a method which works in place cannot spoil the fit.
         result = np.asarray(getattr(self.definition, method)(y.copy(), scores.copy()), np.float64)
-        if result.shape != y.shape and (result.ndim or method == "gradient"):
+        if result.shape != y.shape and (result.ndim or method != "hessian"):
             raise ValueError(
                 f"loss.{method} must return a number for each of the {len(y)} rows, "
                 f"but returned shape {result.shape}."

@@ -1,12 +1,10 @@
 """Losses for a numeric target."""
 
-import math
-
 import numpy as np
 
 from stagewise.backends.cpu.derivatives import Sweep
 from stagewise.backends.cpu.quantiles import group_quantiles
-from stagewise.boosting.losses.base import Leaves, Loss
+from stagewise.boosting.losses.base import Leaves, Loss, unit_for
 from stagewise.boosting.problem import Problem
 from stagewise.formulas import losses
 from stagewise.runtime.team import Team
@@ -87,6 +85,4 @@ def _residual_quantiles(leaves: Leaves, level: float, team: Team) -> np.ndarray:
 
 
 def _unit_for(y: np.ndarray) -> float:
-    """1, unless the target's range is too large or small for float32; then a power of two."""
-    exponent = math.frexp(y.max() / 2 - y.min() / 2)[1]
-    return 1.0 if abs(exponent) < 40 else 2.0 ** -max(exponent, -1000)
+    return unit_for(y.max() / 2 - y.min() / 2)
