@@ -60,6 +60,7 @@ def random_rows(rng, forest, category_counts, n_rows):
         for special in specials:
             chosen = rng.random(n_rows) < 0.06
             X[chosen, feature] = rng.choice(special, chosen.sum())
+    X[::2][np.isnan(X[::2])] = 0  # rows with no gap take a road of their own
     return X
 
 

@@ -25,7 +25,8 @@ CASES = {
     "no trees, wide": (NUMBERS, {"n_trees": 0, "n_outputs": 3, "width": 3}),
     "single leaves": (NUMBERS, {"n_leaves": 1}),
     "many stumps": (NUMBERS, {"n_leaves": 2, "n_trees": 300}),
-    "unused features": ([0] * 200, {}),
+    "forty features": ([0] * 41, {"n_trees": 45}),
+    "unused features": ([0] * 1100, {}),
     "hundreds of thresholds": ([0, 0], {"n_leaves": 256}),
     "leaves past a byte": (MIXED, {"n_leaves": 257, "n_trees": 4}),
     "one long branch": (NUMBERS, {"n_leaves": 60, "chain": True}),
@@ -105,28 +106,41 @@ def test_any_length_and_team(n_rows, n_jobs, monkeypatch):
 @pytest.mark.filterwarnings("ignore:overflow encountered in cast")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n_rows", [1, 3, 600])
-def test_any_layout(dtype, n_rows):
-    forest, counts, X = make("categories", n_rows)
+@pytest.mark.parametrize("case", ["categories", "forty features", "hundreds of thresholds"])
+def test_any_layout(dtype, n_rows, case):
+    forest, counts, X = make(case, n_rows)
     X = X.astype(dtype)
     frozen = X.copy()
     frozen.flags.writeable = False
     unaligned = np.frombuffer(b"." + X.tobytes(), dtype, offset=1).reshape(X.shape)
     strided = X[::-1].repeat(2, axis=1)[::-1, ::2]
     predictor, expected = Predictor(forest, counts), slow_scores(forest, X)
-    for layout in X, np.asfortranarray(X), frozen, unaligned, strided:
+    backwards = X[::-1, ::-1].copy()[::-1, ::-1]
+    swapped = X.astype(X.dtype.newbyteorder())
+    assert_same_bits(predictor.row_responses(swapped), expected[:, 0])
+    for layout in X, np.asfortranarray(X), frozen, unaligned, strided, backwards:
         assert_same_bits(predictor.scores(dense(layout), team_of(2)), expected)
         assert_same_bits(predictor.row_responses(layout), expected[:, 0])
 
 
 @pytest.mark.parametrize("n_rows", [5, 600])
 @pytest.mark.parametrize("walks", [False, True])
-def test_columns_of_every_type(n_rows, walks, monkeypatch):
+@pytest.mark.parametrize("dtypes", [CELL_TYPES, ["f4", "i1", "i2", "u1", "u2"] * 2])
+def test_columns_of_every_type(n_rows, walks, dtypes, monkeypatch):
     monkeypatch.setattr(finding.LeafFinder, "walking_is_quicker", walks)
     rng, counts = np.random.default_rng(1), np.array([0, 3] * 5)
     forest = random_forest(rng, counts)
-    columns = [rng.integers(-1, 3, n_rows).astype(dtype) for dtype in CELL_TYPES]
+    columns = [rng.integers(-1, 3, n_rows).astype(dtype) for dtype in dtypes]
     scores = Predictor(forest, counts).scores(DenseTable(columns, n_rows), team_of(2))
     assert_same_bits(scores, slow_scores(forest, np.column_stack(columns)))
+
+
+def test_consecutive_integers_past_float32_are_told_apart():
+    rng, counts = np.random.default_rng(4), np.zeros(2, np.int64)
+    forest = random_forest(rng, counts)
+    forest.nodes["threshold"] += 20240101
+    X = rng.integers(20240098, 20240105, (600, 2), np.int32)
+    assert_same_bits(Predictor(forest, counts).scores(dense(X), team_of(1)), slow_scores(forest, X))
 
 
 def test_a_tree_of_more_leaves_than_two_bytes_can_number():
@@ -201,8 +215,5 @@ def test_tables_that_kernels_would_misread_are_refused():
     for table in dense(narrow), dense(narrow[:1]), SparseTable(scipy.sparse.csr_array(narrow)):
         with pytest.raises(ValueError, match="columns"):
             predictor.scores(table, team_of(1))
-    for dtype in np.int64, np.dtype(np.float64).newbyteorder():
-        with pytest.raises(TypeError, match="float32 or float64"):
-            predictor.row_responses(np.zeros((1, 5), dtype))
     with pytest.raises(ValueError):
         predictor.row_responses(X[0])

@@ -1,9 +1,7 @@
 """Vector look-ups and searches, and scratch arrays that suit vectors."""
 
-import math
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
@@ -68,11 +66,3 @@ def stack_array(typing: Any, length: Any, dtype: Any) -> Any:
         return array._getvalue()
 
     return kind(length, dtype), generate
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An unfilled array that starts on a cache line, so that no vector straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    return memory[start : start + size].view(dtype).reshape(shape)

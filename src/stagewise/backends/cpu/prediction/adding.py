@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from stagewise.backends.cpu.prediction.blocks import BLOCK_ROWS, Slab
+from stagewise.backends.cpu.prediction.blocks import BLOCK_ROWS, PITCH, Slab, thread_scratch
 from stagewise.backends.cpu.prediction.numbering import Numbering
 from stagewise.model.forest import Forest
 from stagewise.runtime.compiling import inlined
-from stagewise.runtime.lookups import aligned_empty, look_up
+from stagewise.runtime.lookups import look_up
 from stagewise.runtime.simd import load, store
-from stagewise.runtime.structs import Struct
+from stagewise.runtime.structs import Struct, aligned_empty
 from stagewise.runtime.team import Team, parallel
 
 _VARIED = -1
 _ROW_LANES, _OUTPUT_LANES = 4, 8
 _TREES_AT_ONCE = 16
-_PITCH = BLOCK_ROWS + 8  # a power of two would put a row's scores in one cache set
 
 
 class NarrowLeaves(Struct):
@@ -41,13 +40,13 @@ class Adder:
         self._leaves: NarrowLeaves | WideLeaves
         if values.shape[1] == 1:
             self._leaves = _narrow_leaves(starts, outputs, values)
-            self._kernel, self._scratch_size = _add_narrow, n_outputs * _PITCH
+            self._kernel, self._scratch_size = _add_narrow, n_outputs * PITCH
         else:
             self._leaves = _wide_leaves(starts, outputs, values, n_outputs)
             self._kernel, self._scratch_size = _add_wide, BLOCK_ROWS * _OUTPUT_LANES
 
     def scratch(self, team: Team) -> np.ndarray:
-        return aligned_empty((team.size, self._scratch_size), np.float64)
+        return thread_scratch(team, self._scratch_size, np.float64)
 
     def add(
         self,
@@ -99,19 +98,19 @@ def _add_narrow(
     totals, picks, values, outputs = scratch[thread], leaves[block], table.values, table.outputs
     start, n_outputs = block * BLOCK_ROWS, after.shape[1]
     n_rows = min(BLOCK_ROWS, len(after) - start)
-    _fetch(before, start, n_rows, 0, n_outputs, totals, 1, _PITCH)
+    _fetch(before, start, n_rows, 0, n_outputs, totals, 1, PITCH)
     for tree in range(first_tree, end_tree):
         first_leaf, place = table.starts[tree], (tree - slab_tree) * BLOCK_ROWS
         if table.tree_outputs[tree] == _VARIED:
             for row in range(n_rows):
                 leaf = np.uint64(first_leaf + picks[np.uint64(place + row)])
-                totals[np.uint64(outputs[leaf] * _PITCH + row)] += values[leaf]
+                totals[np.uint64(outputs[leaf] * PITCH + row)] += values[leaf]
         else:
-            column = table.tree_outputs[tree] * _PITCH
+            column = table.tree_outputs[tree] * PITCH
             for row in range(0, n_rows, _ROW_LANES):
                 terms = look_up(values, first_leaf, picks, place + row, _ROW_LANES)
                 store(totals, column + row, load(totals, column + row, _ROW_LANES) + terms)
-    _deliver(after, start, n_rows, 0, n_outputs, totals, 1, _PITCH)
+    _deliver(after, start, n_rows, 0, n_outputs, totals, 1, PITCH)
 
 
 @parallel

@@ -11,12 +11,19 @@ from stagewise.backends.cpu.prediction.links import IDENTITY, LOGISTIC, respond
 from stagewise.backends.cpu.prediction.walking import LANES, Walk, descent
 from stagewise.model.forest import Forest
 from stagewise.runtime.compiling import brief_kernel, inlined
-from stagewise.runtime.lookups import stack_array
+from stagewise.runtime.lookups import count_leading, stack_array
+from stagewise.runtime.simd import convert, load, splat, store
 from stagewise.runtime.structs import Struct
+
+_PACK = 20  # trees whose steps are written out side by side
+_TREES_AT_ONCE = LANES - LANES % _PACK
+_MAX_COPIED, _COPY_LANES = 1024, 8
 
 
 class RowModel(Struct):
     walk: Walk
+    roots: np.ndarray  # padded to whole packs
+    may_race: bool
     values: np.ndarray
     outputs: np.ndarray
     baseline: np.ndarray
@@ -35,6 +42,8 @@ def bind_row_kernel(
     """
     model = RowModel(
         walk=walk,
+        roots=np.pad(walk.roots, (0, _PACK)),
+        may_race=n_features <= _MAX_COPIED and not forest.nodes["set_size"].any(),
         values=np.ascontiguousarray(forest.values),
         outputs=forest.nodes["output"].astype(np.uint32),
         baseline=np.ascontiguousarray(forest.baseline),
@@ -60,21 +69,62 @@ _descend_trees = descent(_read_row)
 def _respond_to_rows(model: RowModel, matrix: np.ndarray, responses: np.ndarray) -> None:
     if matrix.shape[1] != model.n_features:
         raise ValueError("The rows do not have as many columns as the model takes.")
-    walk, baseline, at = model.walk, model.baseline, stack_array(LANES, np.uint32)
-    roots, n_outputs = walk.roots, len(baseline)
+    walk, roots, baseline = model.walk, model.roots, model.baseline
+    n_trees, n_outputs = len(walk.roots), len(baseline)
+    at, cells = stack_array(LANES, np.uint32), stack_array(_MAX_COPIED, np.float64)
     width = 2 if model.link == LOGISTIC else n_outputs
     for row in range(len(matrix)):
         scores = responses[row * width : (row + 1) * width]
         for output in range(n_outputs):
             scores[output] = baseline[output]
-        for first in range(0, len(roots), LANES):
-            n_lanes = min(LANES, len(roots) - first)
-            for lane in range(n_lanes):
-                at[lane] = roots[np.uint64(first + lane)]
-            _descend_trees(walk, at, n_lanes, matrix, row)
+        is_plain = model.may_race and _copy_unless_missing(matrix, row, cells)
+        levels_raced = walk.shared_levels * is_plain
+        for first in range(0, n_trees, _TREES_AT_ONCE):
+            n_lanes = min(_TREES_AT_ONCE, n_trees - first)
+            for lane in range(0, n_lanes, _PACK):
+                _race(walk.steps, roots, first + lane, levels_raced, cells, at, lane)
+            _descend_trees(walk, at, n_lanes, walk.shared_levels - levels_raced, matrix, row)
             _add_leaves(model, at, n_lanes, scores)
         if model.link != IDENTITY:
             respond(model.link, model.link_scale, n_outputs, scores, scores)
+
+
+@inlined
+def _copy_unless_missing(matrix: np.ndarray, row: int, cells: np.ndarray) -> bool:
+    is_contiguous, are_present = matrix.strides[1] == matrix.itemsize, splat(True, _COPY_LANES)
+    n_vectors = matrix.shape[1] // _COPY_LANES * is_contiguous
+    for number in range(n_vectors):
+        vector = load(matrix, (row, number * _COPY_LANES), _COPY_LANES)
+        are_present &= vector == vector
+        store(cells, number * _COPY_LANES, convert(vector, np.float64))
+    is_whole = count_leading(are_present) == _COPY_LANES
+    for column in range(np.uint64(n_vectors * _COPY_LANES), np.uint64(matrix.shape[1])):
+        cells[column] = value = _read_row(matrix, row, 0, column)
+        if value != value:
+            return False
+    return is_whole
+
+
+@inlined
+def _race(
+    steps: np.ndarray,
+    roots: np.ndarray,
+    first_tree: int,
+    levels: int,
+    cells: np.ndarray,
+    at: np.ndarray,
+    first_lane: int,
+) -> None:
+    """Take a pack of trees down some levels, with no missing value or category to test for."""
+    pack = stack_array(_PACK, np.uint32)
+    for tree in range(_PACK):
+        pack[tree] = roots[np.uint64(first_tree + tree)]
+    for _ in range(levels):
+        for tree in range(_PACK):
+            step = steps[pack[tree]]
+            pack[tree] = step["left"] + (not cells[step["feature"]] <= step["threshold"])
+    for tree in range(_PACK):
+        at[np.uint64(first_lane + tree)] = pack[tree]
 
 
 @inlined

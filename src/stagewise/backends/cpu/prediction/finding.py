@@ -5,26 +5,33 @@ from functools import cached_property
 
 import numpy as np
 
-from stagewise.backends.cpu.columns import column_directory
-from stagewise.backends.cpu.prediction.blocks import BLOCK_ROWS, MASK_BYTES, Slab, count_blocks
+from stagewise.backends.cpu.columns import CELL_TYPE, column_directory
+from stagewise.backends.cpu.prediction.blocks import (
+    BLOCK_ROWS,
+    MASK_BYTES,
+    PITCH,
+    Slab,
+    count_blocks,
+    thread_scratch,
+)
 from stagewise.backends.cpu.prediction.marking import SparseRows
 from stagewise.backends.cpu.prediction.numbering import Numbering
 from stagewise.backends.cpu.prediction.questions import Questions, list_questions
 from stagewise.backends.cpu.prediction.sifting import sift_dense, sift_sparse
+from stagewise.backends.cpu.prediction.tiles import TILE_COLUMNS
 from stagewise.backends.cpu.prediction.walking import Walk, plan_walk, walk_dense
 from stagewise.model.forest import Forest
 from stagewise.model.table import CELL_TYPES, SparseTable, Table
-from stagewise.runtime.lookups import aligned_empty
+from stagewise.runtime.structs import aligned_empty
 from stagewise.runtime.team import Team
 
 _SLAB_BYTES_PER_THREAD = 2**20
 _MIN_BLOCKS_PER_THREAD = 4
+_FITS_FLOAT32 = np.array([np.can_cast(dtype, np.float32) for dtype in CELL_TYPES])
 
 # Rough relative costs for a block of rows: sifting it at one split, each category code of that
 # split, and walking it down one level.
 _SPLIT_COST, _CODE_COST, _LEVEL_COST = 6.0, 0.3, 3000.0
-
-Fill = Callable[[Slab], None]
 
 
 class LeafFinder:
@@ -32,6 +39,7 @@ class LeafFinder:
 
     def __init__(self, forest: Forest, category_counts: np.ndarray) -> None:
         self.forest, self.category_counts = forest, category_counts
+        self._questions: dict[type, Questions] = {}
 
     @cached_property
     def numbering(self) -> Numbering:
@@ -42,8 +50,15 @@ class LeafFinder:
         return plan_walk(self.forest)
 
     @cached_property
-    def questions(self) -> Questions:
-        return list_questions(self.forest, self.numbering, self.category_counts)
+    def features(self) -> np.ndarray:
+        """Those in use."""
+        return np.unique(self.forest.nodes["feature"][self.numbering.splits])
+
+    def questions(self, dtype: type) -> Questions:
+        if dtype not in self._questions:
+            arguments = self.forest, self.numbering, self.features, self.category_counts, dtype
+            self._questions[dtype] = list_questions(*arguments)
+        return self._questions[dtype]
 
     @cached_property
     def walking_is_quicker(self) -> bool:
@@ -75,33 +90,40 @@ class LeafFinder:
     def _room(self, n_blocks: int, n_trees: int) -> np.ndarray:
         return aligned_empty((n_blocks, n_trees * BLOCK_ROWS), self.numbering.dtype)
 
-    def _filler(self, table: Table, team: Team) -> Fill:
-        is_sparse = isinstance(table, SparseTable)
-        check_width(
-            table.matrix.shape[1] if is_sparse else len(table.columns), self.category_counts
-        )
-        if isinstance(table, SparseTable):
-            kernel, plan, cells = sift_sparse, self.questions, self._sparse_rows(table)
-            extra = self._masks(team)
-        elif self.walking_is_quicker:
-            kernel, plan, cells = walk_dense, self.walk, column_directory(table)
-            extra = self.numbering.node_numbers
-        else:
-            kernel, plan = sift_dense, self.questions
-            cells, extra = column_directory(table)[plan.features], self._masks(team)
+    def _filler(self, table: Table, team: Team) -> Callable[[Slab], None]:
+        kernel, arguments = self._choose_kernel(table, team)
 
         def fill(slab: Slab) -> None:
             span = slab.rows.start, slab.rows.stop, slab.first_tree
-            kernel(team, slab.n_blocks, plan, cells, *span, extra, slab.leaves)
+            kernel(team, slab.n_blocks, *arguments, *span, slab.leaves)
 
         return fill
 
-    def _masks(self, team: Team) -> np.ndarray:
-        n_masks = self.questions.mask_starts[-1] + self.numbering.leaf_counts.max(initial=0)
-        return aligned_empty((team.size, int(n_masks) * MASK_BYTES), np.uint8)
+    def _choose_kernel(self, table: Table, team: Team) -> tuple[Callable[..., None], tuple]:
+        if isinstance(table, SparseTable):
+            self._check_width(table.matrix.shape[1])
+            questions = self.questions(np.float64)
+            return sift_sparse, (questions, self._sparse_rows(table), self._masks(questions, team))
+        self._check_width(len(table.columns))
+        directory = column_directory(table)
+        if self.walking_is_quicker:
+            return walk_dense, (self.walk, directory, self.numbering.node_numbers)
+        directory = directory[self.features]
+        dtype = np.float32 if _FITS_FLOAT32[directory[:, CELL_TYPE]].all() else np.float64
+        questions = self.questions(dtype)
+        tiles = thread_scratch(team, min(len(directory), TILE_COLUMNS) * PITCH, dtype)
+        return sift_dense, (questions, directory, tiles, self._masks(questions, team))
+
+    def _check_width(self, n_columns: int) -> None:
+        if n_columns != (expected := len(self.category_counts)):
+            raise ValueError(f"The table has {n_columns} columns, but the model takes {expected}.")
+
+    def _masks(self, questions: Questions, team: Team) -> np.ndarray:
+        n_masks = questions.mask_starts[-1] + self.numbering.leaf_counts.max(initial=0)
+        return thread_scratch(team, int(n_masks) * MASK_BYTES, np.uint8)
 
     def _sparse_rows(self, table: SparseTable) -> SparseRows:
-        matrix, features = table.matrix, self.questions.features
+        matrix, features = table.matrix, self.features
         if matrix.format == "csr":
             slots = self._slots
         else:
@@ -118,12 +140,5 @@ class LeafFinder:
     @cached_property
     def _slots(self) -> np.ndarray:
         slots = np.zeros(len(self.category_counts), np.int64)
-        slots[self.questions.features] = np.arange(1, len(self.questions.features) + 1)
+        slots[self.features] = np.arange(1, len(self.features) + 1)
         return slots
-
-
-def check_width(n_columns: int, category_counts: np.ndarray) -> None:
-    if n_columns != len(category_counts):
-        raise ValueError(
-            f"The table has {n_columns} columns, but the model takes {len(category_counts)}."
-        )

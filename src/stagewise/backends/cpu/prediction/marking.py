@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from stagewise.backends.cpu.columns import read_cell, read_column
-from stagewise.backends.cpu.prediction.blocks import BLOCK_ROWS, MASK_BYTES
+from stagewise.backends.cpu.columns import read_cell
+from stagewise.backends.cpu.prediction.blocks import BLOCK_ROWS, MASK_BYTES, PITCH
 from stagewise.backends.cpu.prediction.questions import SEARCH_LANES, Questions
+from stagewise.backends.cpu.prediction.tiles import TILE_COLUMNS, read_tile
 from stagewise.formulas.routing import category_code
 from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.lookups import count_leading, stack_array
@@ -26,12 +27,19 @@ class SparseRows(Struct):
 
 @subroutine
 def mark_dense(
-    questions: Questions, directory: np.ndarray, start: int, n_rows: int, masks: np.ndarray
+    questions: Questions,
+    directory: np.ndarray,
+    start: int,
+    n_rows: int,
+    tile: np.ndarray,
+    masks: np.ndarray,
 ) -> None:
-    values = stack_array(BLOCK_ROWS, np.float64)
     ceilings, signposts = questions.ceilings, questions.signposts
-    for slot in range(len(questions.features)):
-        read_column(directory, slot, start, values[:n_rows])
+    found = stack_array(BLOCK_ROWS, np.int64)
+    for slot in range(len(questions.has_categories)):
+        if slot % TILE_COLUMNS == 0:
+            read_tile(directory, slot, start, n_rows, tile)
+        values = tile[slot % TILE_COLUMNS * PITCH :]
         first, missing = questions.mask_starts[slot], questions.mask_starts[slot + 1] - 1
         if questions.has_categories[slot]:
             _clear(masks, first, missing + 1)
@@ -43,7 +51,11 @@ def mark_dense(
             _clear(masks, first, missing + 1)
             post = questions.signpost_starts[slot]
             for row in range(n_rows):
-                _mark(masks, _search(values[row], signposts, post, ceilings, first, missing), row)
+                found[row] = first + _search_signposts(values[row], signposts, post)
+            for row in range(n_rows):
+                found[row] = _search_ceilings(values[row], ceilings, found[row], missing)
+            for row in range(n_rows):
+                _mark(masks, found[row], row)
             _include_higher(masks, first, missing)
 
 
@@ -60,7 +72,7 @@ def mark_sparse(
             if slot >= 0:
                 value = read_cell(address + cell * table.cell_size, table.cell_type)
                 _mark(masks, _mask_of(questions, np.uint64(slot), value), row)
-    for slot in range(len(questions.features)):
+    for slot in range(len(questions.has_categories)):
         stored = splat(np.uint8(0), MASK_BYTES)
         for mask in range(mask_starts[slot], mask_starts[slot + 1]):
             stored |= load(masks, mask * MASK_BYTES, MASK_BYTES)
@@ -76,22 +88,25 @@ def _mask_of(questions: Questions, slot: np.uint64, value: float) -> int:
     missing = questions.mask_starts[slot + np.uint64(1)] - 1
     if questions.has_categories[slot]:
         return first + category_code(value, missing - first)
-    post = questions.signpost_starts[slot]
-    return _search(value, questions.signposts, post, questions.ceilings, first, missing)
+    passed = _search_signposts(value, questions.signposts, questions.signpost_starts[slot])
+    return _search_ceilings(value, questions.ceilings, first + passed, missing)
 
 
 @inlined
-def _search(
-    value: float, signposts: np.ndarray, post: int, ceilings: np.ndarray, first: int, missing: int
-) -> int:
-    """The first mask whose ceiling the value does not exceed."""
-    mask, passed = first, SEARCH_LANES
+def _search_signposts(value: float, signposts: np.ndarray, first_post: int) -> int:
+    """How many ceilings the value exceeds, rounded down to whole vectors."""
+    post, passed = first_post, SEARCH_LANES
     while passed == SEARCH_LANES:
         passed = count_leading(load(signposts, post, SEARCH_LANES) < value)
-        mask += passed * SEARCH_LANES
-        post += SEARCH_LANES
+        post += passed
+    return (post - first_post) * SEARCH_LANES
+
+
+@inlined
+def _search_ceilings(value: float, ceilings: np.ndarray, mask: int, missing: int) -> int:
+    """The first mask from `mask` on whose ceiling the value does not exceed."""
     mask += count_leading(load(ceilings, mask, SEARCH_LANES) < value)
-    return mask + (value != value) * (missing - first)
+    return mask if value == value else missing
 
 
 @inlined

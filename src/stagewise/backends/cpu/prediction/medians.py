@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.backends.cpu.prediction.blocks import BLOCK_ROWS, Slab, count_blocks
+from stagewise.backends.cpu.prediction.blocks import BLOCK_ROWS, Slab, count_blocks, thread_scratch
 from stagewise.backends.cpu.prediction.finding import LeafFinder
 from stagewise.model.forest import Forest
 from stagewise.model.table import Table
 from stagewise.runtime.compiling import subroutine
-from stagewise.runtime.lookups import aligned_empty, look_up, stack_array
+from stagewise.runtime.lookups import look_up, stack_array
 from stagewise.runtime.simd import lane_max, load, splat, store, where
 from stagewise.runtime.team import Team, parallel
 
@@ -77,7 +77,7 @@ def _one_weight_each(weights: np.ndarray, n_learners: int) -> np.ndarray:
 
 
 def _scratch(weights: np.ndarray, team: Team) -> np.ndarray:
-    return aligned_empty((team.size, len(weights) * _LANES), np.float64)
+    return thread_scratch(team, len(weights) * _LANES, np.float64)
 
 
 @parallel

@@ -67,11 +67,12 @@ class Predictor:
         return self._linked(self.scores(table, team), team, overwrite=True)
 
     def row_responses(self, X: np.ndarray) -> np.ndarray:
-        """Responses for a few float32 or float64 rows; flat if they are one plain score each."""
+        """Responses for a matrix of a few rows; flat if they are one plain score each."""
         n_rows, _ = X.shape
         try:
             kernel = self._row_kernels[X.dtype]
         except KeyError:
+            X = _as_floats(X)
             kernel = self._row_kernel(self._row_kernels, self._link, X.dtype)
         if self._responds_flat:
             kernel(X, responses := empty(n_rows))
@@ -113,8 +114,6 @@ class Predictor:
 
     def _row_kernel(self, kernels: dict[np.dtype, Any], link: int, dtype: np.dtype) -> Any:
         if dtype not in kernels:
-            if dtype not in _ROW_TYPES:
-                raise TypeError(f"Rows must be float32 or float64, not {dtype}.")
             walk, n_features = self._finder.walk, len(self._finder.category_counts)
             kernels[dtype] = bind_row_kernel(
                 self._forest, walk, n_features, link, self._link_scale, dtype
@@ -135,8 +134,11 @@ def _few_rows(table: Table) -> np.ndarray | None:
     """A short dense table as a matrix of floats."""
     if table.n_rows > FEW_ROWS or not isinstance(table, DenseTable):
         return None
-    columns = np.asarray(table.columns)
-    return (columns if columns.dtype in _ROW_TYPES else columns.astype(np.float64)).T
+    return _as_floats(np.asarray(table.columns).T)
+
+
+def _as_floats(matrix: np.ndarray) -> np.ndarray:
+    return matrix if matrix.dtype in _ROW_TYPES else matrix.astype(np.float64)
 
 
 @parallel

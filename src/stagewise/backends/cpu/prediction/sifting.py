@@ -9,6 +9,7 @@ from stagewise.backends.cpu.prediction.marking import SparseRows, mark_dense, ma
 from stagewise.backends.cpu.prediction.questions import (
     FIRST,
     LEFT,
+    MEMBERS_AT_ONCE,
     NUMERIC,
     PARENT,
     SECOND,
@@ -26,14 +27,16 @@ def sift_dense(
     thread: int,
     questions: Questions,
     directory: np.ndarray,
+    tiles: np.ndarray,
+    masks: np.ndarray,
     start: int,
     stop: int,
     first_tree: int,
-    masks: np.ndarray,
     leaves: np.ndarray,
 ) -> None:
     start += block * BLOCK_ROWS
-    mark_dense(questions, directory, start, min(BLOCK_ROWS, stop - start), masks[thread])
+    n_rows = min(BLOCK_ROWS, stop - start)
+    mark_dense(questions, directory, start, n_rows, tiles[thread], masks[thread])
     _sift(questions, first_tree, masks[thread], leaves[block])
 
 
@@ -43,10 +46,10 @@ def sift_sparse(
     thread: int,
     questions: Questions,
     table: SparseRows,
+    masks: np.ndarray,
     start: int,
     stop: int,
     first_tree: int,
-    masks: np.ndarray,
     leaves: np.ndarray,
 ) -> None:
     start += block * BLOCK_ROWS
@@ -79,8 +82,9 @@ def _go_right(splits: np.ndarray, split: np.uint64, members: np.ndarray, masks: 
     if side == NUMERIC:
         return load(masks, first, MASK_BYTES) | load(masks, second, MASK_BYTES)
     rows = splat(np.uint8(0), MASK_BYTES)
-    for member in range(first, second):
-        rows |= load(masks, members[np.uint64(member)], MASK_BYTES)
+    for member in range(np.uint64(first), np.uint64(second), np.uint64(MEMBERS_AT_ONCE)):
+        for step in range(MEMBERS_AT_ONCE):
+            rows |= load(masks, members[member + np.uint64(step)] * MASK_BYTES, MASK_BYTES)
     return rows ^ (255 if side == LEFT else 0)
 
 

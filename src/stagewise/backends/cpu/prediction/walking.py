@@ -58,7 +58,8 @@ def plan_walk(forest: Forest) -> Walk:
 def descent(read: Callable[..., float]) -> Callable[..., None]:
     """A subroutine that moves each of the nodes `at` on to the leaf that its lane reaches.
 
-    `read(cells, row, lane, feature)` gives the lane's value of a feature.
+    `read(cells, row, lane, feature)` gives the lane's value of a feature. `levels` is how many of
+    the shared levels are still to go.
     """
 
     @inlined
@@ -70,9 +71,11 @@ def descent(read: Callable[..., float]) -> Callable[..., None]:
         return np.uint32(step["left"] + (value > step["threshold"]))
 
     @inlined
-    def descend(walk: Walk, at: np.ndarray, n_lanes: int, cells: Any, row: int) -> None:
+    def descend(
+        walk: Walk, at: np.ndarray, n_lanes: int, levels: int, cells: Any, row: int
+    ) -> None:
         steps = walk.steps
-        for _ in range(walk.shared_levels):
+        for _ in range(levels):
             for lane in range(n_lanes):
                 at[lane] = advance(walk, steps, at[lane], cells, row, lane)
         moving, n_moving = stack_array(LANES, np.uint32), n_lanes * walk.goes_deeper
@@ -112,10 +115,10 @@ def walk_dense(
     thread: int,
     walk: Walk,
     directory: np.ndarray,
+    node_numbers: np.ndarray,
     start: int,
     stop: int,
     first_tree: int,
-    node_numbers: np.ndarray,
     leaves: np.ndarray,
 ) -> None:
     at = stack_array(LANES, np.uint32)
@@ -123,6 +126,6 @@ def walk_dense(
         row = start + block * BLOCK_ROWS + place % BLOCK_ROWS
         for lane in range(LANES):
             at[lane] = walk.roots[first_tree + place // BLOCK_ROWS]
-        _descend_rows(walk, at, max(0, min(LANES, stop - row)), directory, row)
+        _descend_rows(walk, at, max(0, min(LANES, stop - row)), walk.shared_levels, directory, row)
         for lane in range(LANES):
             leaves[block, place + lane] = node_numbers[at[lane]]
