@@ -149,28 +149,48 @@ def _add_statistics(
     histogram: np.ndarray,
 ) -> int:
     """`load` bounds every field of `packed`. Return what it has become."""
+    position, load = _add_packed(rows, channels, tile, collected, np.int64(0), size, load, packed)
+    while position < size:
+        if load:
+            _unpack(rows, channels, tile, packed, histogram)
+        else:  # this row alone would overflow
+            _add_large_row(rows, channels, tile, collected[position], histogram)
+            position += 1
+        position, load = _add_packed(
+            rows, channels, tile, collected, position, size, np.int64(0), packed
+        )
+    return load
+
+
+@subroutine
+def _add_packed(
+    rows: Rows,
+    channels: Channels,
+    tile: np.record,
+    collected: np.ndarray,
+    start: int,
+    stop: int,
+    load: int,
+    packed: np.ndarray,
+) -> tuple[int, int]:
+    """Add rows until `stop`, or until the next might overflow. Return that position and the load."""
     codes, statistics, scales = rows.table.codes[tile.start :], rows.statistics, scales_of(channels)
     width, pitch = tile.width, BYTE_PITCH if codes.itemsize == 1 else tile.pitch
-    for position in range(size):
-        _prefetch_row(codes, statistics, collected[position + _ROWS_AHEAD], width)
+    for position in range(np.uint64(start), np.uint64(stop)):
+        _prefetch_row(codes, statistics, collected[position + np.uint64(_ROWS_AHEAD)], width)
         row = collected[position]
         residual, weight = rounded(statistics, row, scales)
         added = max(abs(residual), weight, _LEAST_LOAD)
+        if load + added >= _CAPACITY:
+            return np.int64(position), load
         load += added
-        if load >= _CAPACITY:
-            if added >= _CAPACITY:
-                _add_large_row(rows, channels, tile, row, residual, weight, histogram)
-                load -= added
-                continue
-            _unpack(rows, channels, tile, packed, histogram)
-            load = added
         cell = (residual << _RESIDUAL_SHIFT) + (weight << _COUNT_BITS) + 1
         for column in range(TILE_COLUMNS):  # a constant bound, so that the loop is unrolled
             if column == width:
                 break
             code = codes[np.uint64(row * width + column)]
             packed[np.uint64(column * pitch + code)] += cell
-    return load
+    return stop, load
 
 
 @subroutine
@@ -204,10 +224,9 @@ def _add_large_row(
     channels: Channels,
     tile: np.record,
     row: int,
-    residual: int,
-    weight: int,
     histogram: np.ndarray,
 ) -> None:
+    residual, weight = rounded(rows.statistics, row, scales_of(channels))
     for column in range(tile.width):
         first_bin = rows.table.columns[tile.first_column + column].first_bin - tile.first_bin
         bin = first_bin + rows.table.codes[tile.start + row * tile.width + column]

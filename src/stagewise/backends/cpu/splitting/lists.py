@@ -69,9 +69,8 @@ def new_lists(table: BinnedTable, scan: Scan, team: Team) -> Lists:
     return lists
 
 
-def search_lists(
-    lists: Lists, plan: Plan, scan: Scan, rows: Rows, draft: Draft, team: Team
-) -> None:
+def search_lists(lists: Lists, plan: Plan, draft: Draft, team: Team) -> None:
+    scan, rows = plan.scan, plan.rows
     lists.totals[:] = 0
     _mark_rows(team, len(rows.order), lists, plan, scan, rows)
     lists.node_totals[:] = lists.totals.sum(axis=0).T

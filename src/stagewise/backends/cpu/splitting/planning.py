@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from stagewise.backends.cpu.partition import Rows, count_in_bag
+from stagewise.backends.cpu.splitting.histograms import Scratch, new_scratch
 from stagewise.backends.cpu.splitting.scan import SEATS, Scan, beats
 from stagewise.backends.draft import Draft
 from stagewise.formulas.draws import uniform
@@ -26,6 +27,9 @@ JOB = np.dtype(
 class Plan(Struct):
     """A task is one tile of one job, or a piece of that when its rows are many."""
 
+    rows: Rows
+    scan: Scan
+    scratch: Scratch
     jobs: np.ndarray  # JOB
     seated: np.ndarray  # the node in each seat
     store: np.ndarray  # histograms of nodes that may yet be split
@@ -45,6 +49,9 @@ def new_plan(rows: Rows, scan: Scan, max_leaves: int, max_features: float, n_thr
     n_stored = min(2 * max_leaves, _STORE_BYTES // (4 * n_channels * n_bins + 1024))
     n_partials = 2 * _TASKS_PER_THREAD * n_threads if len(rows.order) > 1 else 0
     return Plan(
+        rows=rows,
+        scan=scan,
+        scratch=new_scratch(rows, n_threads),
         jobs=np.empty(SEATS, JOB),
         seated=np.empty(SEATS, np.int64),
         store=aligned_empty((n_stored, n_channels, n_bins + 16), np.int32),
@@ -57,7 +64,7 @@ def new_plan(rows: Rows, scan: Scan, max_leaves: int, max_features: float, n_thr
 
 
 @brief_kernel
-def plan_search(plan: Plan, scan: Scan, rows: Rows, draft: Draft) -> int:
+def plan_search(plan: Plan, draft: Draft) -> int:
     """Seat the new nodes that could be split, and return the number of tasks."""
     plan.n_jobs = plan.n_seats = 0
     nodes = draft.nodes
@@ -65,13 +72,13 @@ def plan_search(plan: Plan, scan: Scan, rows: Rows, draft: Draft) -> int:
         plan.n_free = len(plan.free)
         for place in range(plan.n_free):
             plan.free[place] = plan.n_free - 1 - place
-        _add_job(plan, draft, 0, _seat(plan, scan, rows, draft, 0), NONE, NONE)
+        _add_job(plan, draft, 0, _seat(plan, draft, 0), NONE, NONE)
     for position in range(draft.batch_size):
         parent = nodes[draft.batch[position]]
         small, large = np.int64(parent.left), np.int64(parent.left + 1)
         small_seat, large_seat = (
-            _seat(plan, scan, rows, draft, small),
-            _seat(plan, scan, rows, draft, large),
+            _seat(plan, draft, small),
+            _seat(plan, draft, large),
         )
         if nodes[small].count > nodes[large].count:
             small, small_seat, large, large_seat = large, large_seat, small, small_seat
@@ -82,13 +89,13 @@ def plan_search(plan: Plan, scan: Scan, rows: Rows, draft: Draft) -> int:
             _release(plan, parent)
             _add_job(plan, draft, small, small_seat, NONE, NONE)
             _add_job(plan, draft, large, large_seat, NONE, NONE)
-    return _cut_into_tasks(plan, rows, draft)
+    return _cut_into_tasks(plan, draft)
 
 
 @subroutine
-def _seat(plan: Plan, scan: Scan, rows: Rows, draft: Draft, number: int) -> int:
-    node, seat = draft.nodes[number], plan.n_seats
-    node.count, node.histogram = count_in_bag(rows, number), NONE
+def _seat(plan: Plan, draft: Draft, number: int) -> int:
+    node, seat, scan = draft.nodes[number], plan.n_seats, plan.scan
+    node.count, node.histogram = count_in_bag(plan.rows, number), NONE
     if not node.levels_left or node.count < 2 * scan.min_count:
         return NONE
     plan.seated[seat], plan.n_seats = number, seat + 1
@@ -125,15 +132,15 @@ def _release(plan: Plan, node: np.record) -> None:
 
 
 @subroutine
-def _cut_into_tasks(plan: Plan, rows: Rows, draft: Draft) -> int:
-    n_tiles, work = len(rows.table.tiles), 0
+def _cut_into_tasks(plan: Plan, draft: Draft) -> int:
+    n_tiles, work = len(plan.rows.table.tiles), 0
     for number in range(plan.n_jobs):
         work += draft.nodes[plan.jobs[number].node].count * n_tiles
     piece = max(work // (_TASKS_PER_THREAD * plan.n_threads) + 1, _LEAST_PIECE)
     n_tasks = n_partials = 0
     for number in range(plan.n_jobs):
         job = plan.jobs[number]
-        job.n_pieces = min(draft.nodes[job.node].count // piece + 1, len(rows.order))
+        job.n_pieces = min(draft.nodes[job.node].count // piece + 1, len(plan.rows.order))
         job.n_pieces = job.n_pieces if plan.n_threads > 1 else 1
         job.first_task, job.first_partial = n_tasks, n_partials
         n_tasks += job.n_pieces * n_tiles
@@ -144,7 +151,8 @@ def _cut_into_tasks(plan: Plan, rows: Rows, draft: Draft) -> int:
 
 
 @brief_kernel
-def record_best_splits(plan: Plan, scan: Scan, draft: Draft) -> None:
+def record_best_splits(plan: Plan, draft: Draft) -> None:
+    scan = plan.scan
     for seat in range(plan.n_seats):
         number, winner = plan.seated[seat], 0
         for thread in range(1, plan.n_threads):

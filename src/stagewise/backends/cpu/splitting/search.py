@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from stagewise.backends.cpu.partition import Rows
-from stagewise.backends.cpu.splitting.histograms import new_scratch, total_units
+from stagewise.backends.cpu.splitting.histograms import total_units
 from stagewise.backends.cpu.splitting.lists import new_lists, search_lists
 from stagewise.backends.cpu.splitting.planning import new_plan, plan_search, record_best_splits
 from stagewise.backends.cpu.splitting.scan import new_scan
@@ -25,7 +25,6 @@ class SplitSearch:
         max_leaves = settings.max_leaf_nodes or table.n_rows
         self.plan = new_plan(rows, self.scan, max_leaves, settings.max_features, team.size)
         self.lists = new_lists(table, self.scan, team) if len(table.listed) else None
-        self.scratch = new_scratch(rows, team.size)
         self.units = total_units(len(rows.statistics), settings.criterion.counts_classes)
 
     def rescale(self) -> None:
@@ -44,10 +43,10 @@ class SplitSearch:
         return float(np.float32(self.units / max(mass, self.units / _LARGEST_SCALE)))
 
     def find_splits(self, draft: Draft) -> None:
-        plan, scan, rows = self.plan, self.scan, self.rows
-        n_tasks = plan_search(plan, scan, rows, draft)
+        plan = self.plan
+        n_tasks = plan_search(plan, draft)
         if plan.n_seats:
-            search_tile(self.team, n_tasks, plan, scan, rows, draft, self.scratch)
+            search_tile(self.team, n_tasks, plan, draft)
             if self.lists:
-                search_lists(self.lists, plan, scan, rows, draft, self.team)
-            record_best_splits(plan, scan, draft)
+                search_lists(self.lists, plan, draft, self.team)
+            record_best_splits(plan, draft)

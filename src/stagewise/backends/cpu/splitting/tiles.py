@@ -3,8 +3,7 @@
 import numpy as np
 
 from stagewise.backends.cpu.binning.layout import BinnedTable
-from stagewise.backends.cpu.partition import Rows
-from stagewise.backends.cpu.splitting.histograms import Scratch, build_histogram, combine
+from stagewise.backends.cpu.splitting.histograms import build_histogram, combine
 from stagewise.backends.cpu.splitting.planning import NONE, Plan
 from stagewise.backends.cpu.splitting.scan import (
     Scan,
@@ -19,9 +18,8 @@ from stagewise.runtime.team import parallel
 
 
 @parallel
-def search_tile(
-    task: int, thread: int, plan: Plan, scan: Scan, rows: Rows, draft: Draft, scratch: Scratch
-) -> None:
+def search_tile(task: int, thread: int, plan: Plan, draft: Draft) -> None:
+    rows, scan = plan.rows, plan.scan
     number = plan.n_jobs - 1
     while plan.jobs[number].first_task > task:
         number -= 1
@@ -37,7 +35,7 @@ def search_tile(
     own = first_partial + piece if job.n_pieces > 1 else len(plan.unfinished) + thread
     histogram = plan.partials[own]
     shards = piece * n_shards // job.n_pieces, (piece + 1) * n_shards // job.n_pieces
-    build_histogram(rows, scan.channels, tile, job.node, shards, scratch, thread, histogram)
+    build_histogram(rows, scan.channels, tile, job.node, shards, plan.scratch, thread, histogram)
 
     # Whoever finishes last adds up the pieces. Sums from other machines would join here.
     if job.n_pieces > 1:
