@@ -82,7 +82,7 @@ def _advance(
 
 @subroutine
 def _next_step(search: np.record, residual: float, curvature: float, reach: float) -> float:
-    """Newton's step if it is sound; else widen the search, or halve it once the root is enclosed."""
+    """Newton's step if it is sound; else widen the search, or halve it if the root is enclosed."""
     if residual == 0:
         return search.step
     if residual > 0:
