@@ -1,0 +1,85 @@
+"""Predicting from a model whose learners are foreign, or vote by weighted median."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from stagewise.backends.cpu.prediction import MedianPredictor, Predictor, weighted_medians
+from stagewise.growing.freezing import Tree, assemble, take_apart
+from stagewise.model.fitted import MEDIAN, Model
+from stagewise.model.table import DenseTable, Table
+from stagewise.runtime.team import Team, team_of
+
+
+def predictor_for(model: Model) -> Any:
+    counts = model.schema.category_counts
+    if model.link == MEDIAN:
+        if model.foreign:
+            return ForeignMedians(model)
+        return MedianPredictor(model.forest, counts, model.says)
+    if model.foreign:
+        return ForeignSums(model)
+    return Predictor(model.forest, counts, model.link, model.link_scale)
+
+
+def tree_predictor(tree: Tree, model: Model) -> Predictor:
+    """What one of the model's trees adds to the scores."""
+    alone = assemble([tree], np.zeros(len(model.forest.baseline)), 1)
+    return Predictor(alone, model.schema.category_counts)
+
+
+def each_prediction(model: Model, table: Table, team: Team) -> Iterator[np.ndarray]:
+    """What each learner of a regression model predicts."""
+    matrix = model.foreign and model.foreign[0].present(table)
+    for term in model.foreign:
+        yield term.values(matrix)[0]
+    for tree in take_apart(model.forest):
+        yield tree_predictor(tree, model).scores(table, team)[:, 0]
+
+
+class ForeignSums:
+    """Stands in for a `Predictor`."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, counts = model, model.schema.category_counts
+        self.apply_link = Predictor(model.forest, counts, model.link, model.link_scale).apply_link
+
+    def staged_scores(self, table: Table, team: Team) -> Iterator[np.ndarray]:
+        terms, forest = self._model.foreign, self._model.forest
+        matrix, rows = terms[0].present(table), np.arange(table.n_rows)
+        scores = np.tile(forest.baseline, (table.n_rows, 1))
+        for count, term in enumerate(terms, 1):
+            values, outputs = term.values(matrix)
+            scores[rows, outputs] += values
+            if count % forest.trees_per_round == 0:
+                yield scores.copy()
+
+    def scores(self, table: Table, team: Team) -> np.ndarray:
+        for scores in self.staged_scores(table, team):
+            last = scores
+        return last
+
+    def responses(self, table: Table, team: Team) -> np.ndarray:
+        return self.apply_link(self.scores(table, team))
+
+    def row_responses(self, X: np.ndarray) -> np.ndarray:
+        return self.responses(DenseTable(X.T, len(X)), team_of(1))
+
+
+class ForeignMedians:
+    """Stands in for a `MedianPredictor`."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def medians(self, table: Table, team: Team) -> np.ndarray:
+        return weighted_medians(self._predictions(table, team), self._model.says, team)
+
+    def staged_medians(self, table: Table, team: Team) -> Iterator[np.ndarray]:
+        predictions, says = self._predictions(table, team), self._model.says
+        for count in range(1, len(says) + 1):
+            yield weighted_medians(predictions[:, :count], says[:count], team)
+
+    def _predictions(self, table: Table, team: Team) -> np.ndarray:
+        return np.column_stack(list(each_prediction(self._model, table, team)))

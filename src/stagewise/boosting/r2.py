@@ -1,0 +1,121 @@
+"""AdaBoost.R2 (Drucker 1997): resample, fit, reweight, and predict the weighted median."""
+
+from collections.abc import Iterator
+from functools import partial
+from math import log, log1p
+
+import numpy as np
+
+from stagewise.backends.cpu import resampling
+from stagewise.backends.cpu.prediction import weighted_medians
+from stagewise.backends.cpu.reweighting import count_blocks
+from stagewise.boosting.ensembles import each_prediction
+from stagewise.boosting.learners import Hypothesis, WeakLearner, as_they_are
+from stagewise.boosting.loop import Stage
+from stagewise.boosting.problem import Problem
+from stagewise.boosting.row_weights import RowWeights
+from stagewise.formulas.draws import derive_key
+from stagewise.model.fitted import ERROR, MEDIAN, SAY, Model
+from stagewise.model.forest import Forest
+
+LOSSES = {
+    "linear": resampling.LINEAR,
+    "square": resampling.SQUARE,
+    "exponential": resampling.EXPONENTIAL,
+}
+MOST_DRAWS = 10  # in one round
+LARGEST_MISS, DRAWS = "largest_residual", "draws"  # in the history, so that a fit can be replayed
+_ROUNDING = 1e-12  # of a leaf's mean, as a share of the targets' range
+
+
+class AdaBoostR2:
+    baseline = np.zeros(1)
+    trees_per_round, link, link_scale = 1, MEDIAN, 1.0
+
+    def __init__(
+        self, problem: Problem, learner: WeakLearner, rate: float, past: Model, loss: str
+    ) -> None:
+        self.problem, self.learner, self.rate, self.past = problem, learner, rate, past
+        self.rows = Reweighting(problem, loss)
+        self.says: list[float] = []
+        self.last_error = 0.0
+        self._held_predictions: list[np.ndarray] = []
+        self._negligible = _ROUNDING * np.ptp(problem.y[: problem.n_train])
+
+    def next_stage(self, key: int) -> Stage | None:
+        if self.says and not 0 < self.last_error < 0.5:
+            return None
+        for draw in range(MOST_DRAWS):
+            h = self.learner.regress_on_draw(self.rows.resample(key, draw), derive_key(key, ~draw))
+            largest = self.rows.measure(h.leaves, h.answers)
+            losses = self.rows.losses(largest)
+            error = self.rows.weights.mean(losses) if largest > self._negligible else 0.0
+            if error < 0.5:
+                break
+        self.last_error = error
+
+        if error >= 0.5 and self.says:
+            return None
+        # ln(1 / beta); but a perfect learner outvotes the rest, and a poor first one stands alone.
+        say = self.rate * (log1p(-error) - log(error)) if 0 < error < 0.5 else sum(self.says) + 1.0
+        self.rows.weights.multiply(losses, say, credit=say)  # by beta ** (rate (1 - loss))
+
+        record = {ERROR: error, SAY: say, LARGEST_MISS: largest, DRAWS: draw + 1.0}
+        self._remember(h, say)
+        term = h.term(partial(as_they_are, rate=1.0, output=0))
+        return Stage([term], record | self._validate())
+
+    def start(self, forest: Forest) -> None:
+        for number, h in enumerate(self.rows.replay(self.past)):
+            self._remember(h, float(self.past.says[number]))
+            self.last_error = float(self.past.history[ERROR][number])
+
+    def _remember(self, h: Hypothesis, say: float) -> None:
+        self.says.append(say)
+        self._held_predictions.append(h.answers[h.leaves[self.problem.n_train :]])
+
+    def _validate(self) -> dict[str, float]:
+        problem = self.problem
+        if problem.n_rows == problem.n_train:
+            return {}
+        predictions = np.column_stack(self._held_predictions)
+        medians = weighted_medians(predictions, np.array(self.says), problem.team)
+        squares = np.square(problem.y[problem.n_train :] - medians)
+        weights = problem.weights_of(problem.n_train, problem.n_rows)
+        return {"validation_loss": float(np.average(squares, weights=weights))}
+
+
+class Reweighting:
+    """R2's training rows: their weights, their draws, and their losses under one learner."""
+
+    def __init__(self, problem: Problem, loss: str) -> None:
+        self._problem, self._team, self._kind = problem, problem.team, LOSSES[loss]
+        n_train = problem.n_train
+        self.weights = RowWeights(problem.weights[:n_train], np.zeros(n_train), problem.team)
+        self._misses = np.empty(n_train)
+        self._n_blocks = count_blocks(self._misses)
+
+    def resample(self, key: int, draw: int) -> np.ndarray:
+        return resampling.draw_counts(self.weights.values, derive_key(key, draw), self._team)
+
+    def measure(self, leaves: np.ndarray, values: np.ndarray) -> float:
+        """Take each row's `|y - h(x)|`, and return the largest."""
+        y, misses = self._problem.y, self._misses
+        resampling.measure_misses(self._team, self._n_blocks, y, leaves, values, misses)
+        return float(misses.max())
+
+    def losses(self, largest: float) -> np.ndarray:
+        """Turn what `measure` took into losses between 0 and 1."""
+        resampling.misses_to_losses(self._team, self._n_blocks, self._misses, largest, self._kind)
+        return self._misses
+
+    def replay(self, model: Model) -> Iterator[Hypothesis]:
+        """Yield each of the model's learners while the weights are those it was fitted under."""
+        problem = self._problem
+        streams = {id(t): each_prediction(model, t, self._team) for t in problem.tables}
+        every_row = np.arange(problem.n_rows, dtype=np.int32)
+        for number, say in enumerate(model.says.tolist()):
+            predictions = problem.for_each_row(lambda table: next(streams[id(table)]))
+            yield Hypothesis(None, every_row, predictions)
+            self.measure(every_row, predictions)
+            self.weights.multiply(self.losses(model.history[LARGEST_MISS][number]), say, credit=say)

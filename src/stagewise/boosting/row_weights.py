@@ -1,0 +1,49 @@
+"""AdaBoost's row weights, in the log domain."""
+
+import math
+
+import numpy as np
+
+from stagewise.backends.cpu import reweighting
+from stagewise.runtime.team import Team
+
+_LARGEST_EXPONENT = 700.0
+
+
+class RowWeights:
+    """Weights in proportion to `prior * exp(-margin)`.
+
+    Only the margins are carried from round to round. So nothing overflows, and a row whose weight
+    has become too small for a float can still regain it.
+    """
+
+    def __init__(self, priors: np.ndarray, margins: np.ndarray, team: Team) -> None:
+        """Empty `priors` are all 1. `margins` is changed in place from now on."""
+        self._ledger = reweighting.new_ledger(np.log(priors), margins)
+        self._found, self._team = self._ledger.found, team
+        self._prior_total = float(priors.sum()) or len(margins)
+        self.values = self._ledger.weights  # the largest is 1
+        self.multiply(np.zeros(len(margins)), 0.0)
+
+    def mean(self, losses: np.ndarray) -> float:
+        reweighting.weigh(self._team, len(self._found), self._ledger, losses)
+        return sum(self._found.tolist()) / self.total
+
+    def multiply(self, losses: np.ndarray, step: float, credit: float = 0.0) -> None:
+        """Multiply each weight by `exp(step * loss - credit)`, and normalise."""
+        n_blocks = len(self._found)
+        reweighting.charge(self._team, n_blocks, self._ledger, losses, step, credit)
+        self._top = max(self._found.tolist())
+        if not math.isfinite(self._top):
+            raise ValueError("The fit diverged: its steps are not finite. Lower learning_rate.")
+        reweighting.exponentiate(self._team, n_blocks, self._ledger, self._top)
+        self.total = sum(self._found.tolist())
+
+    def exponential_loss(self, offset: float = 0.0) -> float:
+        """The mean of `exp(offset - margin)` under the priors."""
+        log_loss = offset + self._top + math.log(self.total / self._prior_total)
+        return math.exp(min(log_loss, _LARGEST_EXPONENT))
+
+    def shares(self) -> np.ndarray:
+        """A new array of the weights, adding up to 1."""
+        return self.values / self.total

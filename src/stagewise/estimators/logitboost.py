@@ -1,0 +1,78 @@
+"""`LogitBoostClassifier`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from stagewise.backends.cpu.votes import LEAST_CURVATURE
+from stagewise.boosting.learners import WeakLearner
+from stagewise.boosting.logitboost import LogitBoost
+from stagewise.boosting.problem import Problem
+from stagewise.data.training import TrainingSet
+from stagewise.estimators.adaboost import ReweightingClassifier
+from stagewise.estimators.persistence import loadable
+from stagewise.estimators.weak import RULES
+from stagewise.model.fitted import Model
+
+
+@loadable
+class LogitBoostClassifier(ReweightingClassifier):
+    """LogitBoost, for two or more classes. See docs/adaboost.md.
+
+    Parameters
+    ----------
+    estimator : a regressor with `fit`, `predict` and `get_params`, optional
+        By default, the built-in trees.
+    max_depth : whole number, None or "auto"
+        "auto" gives stumps, unless `max_leaf_nodes` is set.
+    max_bins : whole number or "auto"
+        "auto" tries every threshold on small tables, and 255 bins on large ones.
+    """
+
+    _rules = RULES
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        n_estimators: int = 50,
+        learning_rate: float = 1.0,
+        class_weight: Any = None,
+        max_depth: int | str | None = "auto",
+        max_leaf_nodes: int | None = None,
+        min_samples_leaf: int = 1,
+        max_bins: int | str = "auto",
+        categorical_features: Any = "from_dtype",
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 20,
+        warm_start: bool = False,
+        checkpoint: Any = None,
+        checkpoint_seconds: float = 60.0,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        random_state: Any = None,
+        verbose: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The log odds of the second class; or a score for each class, and they add up to 0."""
+        return _centred(super().decision_function(X))
+
+    def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
+        """Yield `decision_function(X)` as it stood after each round."""
+        yield from map(_centred, super().staged_decision_function(X))
+
+    def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> LogitBoost:
+        return LogitBoost(problem, learner, float(self.learning_rate), past)
+
+    def _log_weights(self, scores: np.ndarray, rows: TrainingSet) -> np.ndarray:
+        p = self._predictor.apply_link(scores)[:, -scores.shape[1] :]
+        return np.log(np.maximum(p * (1 - p), LEAST_CURVATURE)).T
+
+
+def _centred(scores: np.ndarray) -> np.ndarray:
+    """Centring each round's learners, as the algorithm does, comes to centring their sum."""
+    return scores if scores.ndim == 1 else scores - scores.mean(axis=1, keepdims=True)

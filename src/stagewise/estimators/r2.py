@@ -1,0 +1,126 @@
+"""`AdaBoostRegressor`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from stagewise.boosting.holdout import hold_out
+from stagewise.boosting.learners import WeakLearner
+from stagewise.boosting.problem import Problem, pose_problem
+from stagewise.boosting.r2 import DRAWS, LARGEST_MISS, LOSSES, MOST_DRAWS, AdaBoostR2, Reweighting
+from stagewise.estimators import parameters as allowed
+from stagewise.estimators.adaboost import AdaBooster
+from stagewise.estimators.persistence import loadable
+from stagewise.estimators.predicting import BoostedRegressor
+from stagewise.estimators.weak import HELD_OUT, RULES, for_every_row
+from stagewise.formulas.draws import derive_key
+from stagewise.model.fitted import ERROR, MEDIAN, SAY, Model
+
+
+@loadable
+class AdaBoostRegressor(BoostedRegressor, AdaBooster):
+    """AdaBoost.R2: the weighted median of learners fitted to resamples. See docs/adaboost.md.
+
+    Parameters
+    ----------
+    estimator : a weak learner with `fit`, `predict` and `get_params`, optional
+        By default, the built-in trees.
+    loss : "linear", "square" or "exponential"
+        How a row's residual, as a share of the largest, becomes its loss.
+    max_depth : whole number, None or "auto"
+        "auto" is 3, unless `max_leaf_nodes` is set.
+    max_bins : whole number or "auto"
+        "auto" tries every threshold on small tables, and 255 bins on large ones.
+    """
+
+    _rules = RULES | {"loss": allowed.one_of(*LOSSES)}
+    _default_depth = 3
+    _recorded = (ERROR, SAY, LARGEST_MISS, DRAWS)
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        n_estimators: int = 50,
+        learning_rate: float = 1.0,
+        loss: str = "linear",
+        max_depth: int | str | None = "auto",
+        max_leaf_nodes: int | None = None,
+        min_samples_leaf: int = 1,
+        max_bins: int | str = "auto",
+        categorical_features: Any = "from_dtype",
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 20,
+        warm_start: bool = False,
+        checkpoint: Any = None,
+        checkpoint_seconds: float = 60.0,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        random_state: Any = None,
+        verbose: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The weighted median of the learners' predictions for each row."""
+        table = self._read(X)
+        return self._predictor.medians(table, self._team)
+
+    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+        """Yield `predict(X)` as it stood after each round."""
+        table = self._read(X)
+        yield from self._predictor.staged_medians(table, self._team)
+
+    def staged_sample_weights(
+        self, X: Any, y: Any, sample_weight: Any = None
+    ) -> Iterator[np.ndarray]:
+        """Yield the weights that each round drew its rows by, which add up to 1.
+
+        They are worked out again from the model, so the rows need not be the training rows.
+        """
+        rows, places = self._rows_again(X, y, sample_weight, 0.0)
+        for _ in rows.replay(self._model):
+            yield for_every_row(rows.weights.shares(), places, len(y))
+
+    def staged_resampling_counts(
+        self, X: Any, y: Any, sample_weight: Any = None
+    ) -> Iterator[np.ndarray]:
+        """Yield how often each round drew each row, given the arguments that `fit` had."""
+        model = self._model
+        rows, places = self._rows_again(X, y, sample_weight, model.chosen.get(HELD_OUT, 0.0))
+        for number, _ in enumerate(rows.replay(model)):
+            key, draw = derive_key(model.seed, number), int(model.history[DRAWS][number]) - 1
+            yield for_every_row(rows.resample(key, draw), places, len(y))
+
+    def _rows_again(
+        self, X: Any, y: Any, sample_weight: Any, held_out_fraction: float
+    ) -> tuple[Reweighting, np.ndarray]:
+        """The rows before the first round, and which of the given rows they are."""
+        given = self._read_labelled(X, y, sample_weight)
+        held_out = hold_out(given, held_out_fraction, self._model.seed)
+        places = np.arange(len(given.y)) if given.kept is None else given.kept
+        problem = pose_problem(given, None, held_out, 0, self._team)
+        return Reweighting(problem, self.loss), places[~held_out]
+
+    def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> AdaBoostR2:
+        return AdaBoostR2(problem, learner, float(self.learning_rate), past, self.loss)
+
+    def _tree_size(self) -> dict[str, Any] | None:
+        # A scikit-learn tree counts a row each time it is drawn, and ours counts it once.
+        size = super()._tree_size()
+        counts_repeats = size and self.estimator is not None and size["min_samples_leaf"] > 1
+        return None if counts_repeats else size
+
+    def _check_ending(self, algorithm: AdaBoostR2, model: Model) -> None:
+        if algorithm.last_error >= 0.5:
+            self._warn(
+                f"AdaBoost.R2 ended after {len(algorithm.says)} of {self.n_estimators} rounds: "
+                f"{MOST_DRAWS} resamples in a row gave a weighted mean loss of 0.5 or more "
+                f"(the last {algorithm.last_error:.3f}). Deeper trees, a lower learning_rate or "
+                "loss='exponential' may go further."
+            )
+
+    def _suits(self, model: Model) -> bool:
+        return model.link == MEDIAN and self._has_its_history(model)
