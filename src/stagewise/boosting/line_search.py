@@ -34,7 +34,8 @@ def line_search(
     # A Newton step's error is about the square of the move before it.
     tolerance = 1e-7 if exact_curvature else 1e-12
     for _ in range(_MOST_ITERATIONS):
-        if not _advance(searches, trials, *derivatives(trials), l2, reach, limit, tolerance):
+        residuals, hessians = derivatives(trials)
+        if not _advance(searches, trials, residuals, hessians, l2, reach, limit, tolerance):
             break
     return searches["step"].copy()
 

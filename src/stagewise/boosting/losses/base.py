@@ -59,7 +59,7 @@ class Loss:
     def total(self, sweep: Sweep) -> float:
         statistics = self.statistics if sweep is self.training else NO_STATISTICS
         settings = self.parameter, self.unit, self.use_hessian
-        loss_pass(type(self).formula)(self.team, len(sweep.losses), sweep, *settings, statistics)
+        loss_pass(self.formula)(self.team, len(sweep.losses), sweep, *settings, statistics)
         return sum(sweep.losses.tolist())
 
     def write_pseudo_residuals(self, output: int) -> None:
@@ -83,7 +83,7 @@ class Loss:
         return Leaves(np.array(columns), np.array([0, n_train]))
 
     def derivatives(self, leaves: Leaves) -> Callable[[np.ndarray], Any]:
-        return leaf_derivatives(type(self).formula, self.parameter, *leaves, self.team)
+        return leaf_derivatives(self.formula, self.parameter, *leaves, self.team)
 
     def newton_sums(self, leaves: Leaves) -> Any:
         """Each leaf's sums of pseudo-residuals and of hessians."""

@@ -9,13 +9,14 @@ from stagewise.backends.cpu.derivatives import BLOCK, Sweep
 from stagewise.boosting.losses.base import Leaves, Loss
 from stagewise.boosting.problem import Problem
 from stagewise.formulas import losses
+from stagewise.formulas.losses import Formula
 
 # A pure leaf's best step is infinite, and a Newton step from a confident mistake is enormous.
 LOG_ODDS_LIMIT = 10.0
 
 
 class LogLoss(Loss):
-    formula = losses.log_loss
+    formula: Formula = staticmethod(losses.log_loss)
     link = "logistic"
     step_limit = LOG_ODDS_LIMIT
 
@@ -24,7 +25,7 @@ class LogLoss(Loss):
 
 
 class Exponential(LogLoss):
-    formula = losses.exponential
+    formula: Formula = staticmethod(losses.exponential)
     link_scale = 2.0
     step_limit = LOG_ODDS_LIMIT / 2
 
@@ -32,7 +33,7 @@ class Exponential(LogLoss):
 class Multinomial(Loss):
     """A tree for each class. With the others held still, a class's loss is a binary log loss."""
 
-    formula = losses.log_loss
+    formula: Formula = staticmethod(losses.log_loss)
     link = "softmax"
     step_limit = LOG_ODDS_LIMIT
 

@@ -7,11 +7,12 @@ from stagewise.backends.cpu.quantiles import group_quantiles
 from stagewise.boosting.losses.base import Leaves, Loss, unit_for
 from stagewise.boosting.problem import Problem
 from stagewise.formulas import losses
+from stagewise.formulas.losses import Formula
 from stagewise.runtime.team import Team
 
 
 class SquaredError(Loss):
-    formula = losses.squared_error
+    formula: Formula = staticmethod(losses.squared_error)
     is_quadratic = True
 
     def __init__(self, problem: Problem) -> None:
@@ -25,7 +26,7 @@ class SquaredError(Loss):
 
 
 class Quantile(Loss):
-    formula = losses.pinball
+    formula: Formula = staticmethod(losses.pinball)
     has_curvature = False
 
     def __init__(self, problem: Problem, quantile: float = 0.5) -> None:
@@ -38,13 +39,13 @@ class Quantile(Loss):
 
 
 class AbsoluteError(Quantile):
-    formula = losses.absolute_error
+    formula: Formula = staticmethod(losses.absolute_error)
 
 
 class Huber(Loss):
     """`parameter` is δ: the `alpha` quantile of the sizes of the residuals, found each round."""
 
-    formula = losses.huber
+    formula: Formula = staticmethod(losses.huber)
     has_curvature = False
 
     def __init__(self, problem: Problem, alpha: float) -> None:
