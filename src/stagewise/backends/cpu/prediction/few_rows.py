@@ -11,7 +11,7 @@ from stagewise.backends.cpu.prediction.links import IDENTITY, LOGISTIC, respond
 from stagewise.backends.cpu.prediction.walking import LANES, Walk, descent
 from stagewise.model.forest import Forest
 from stagewise.runtime.compiling import brief_kernel, inlined
-from stagewise.runtime.lookups import count_leading, stack_array
+from stagewise.runtime.lookups import count_leading, stack_array, struct_at
 from stagewise.runtime.simd import convert, load, splat, store
 from stagewise.runtime.structs import Struct
 
@@ -53,8 +53,10 @@ def bind_row_kernel(
     )
     matrix = numba.types.Array(numba.from_dtype(dtype), 2, "A", readonly=True, aligned=False)
     dispatcher: Any = _respond_to_rows
-    entry = dispatcher.compile((numba.typeof(model), matrix, numba.float64[::1]))
-    return functools.partial(entry, model)
+    kind = numba.types.TypeRef(numba.typeof(model))
+    entry = dispatcher.compile((kind, numba.int64, matrix, numba.float64[::1]))
+    # A type's place in a call is never read, so the model can sit there and be kept alive.
+    return functools.partial(entry, model, model._address)
 
 
 @inlined
@@ -66,7 +68,8 @@ _descend_trees = descent(_read_row)
 
 
 @brief_kernel
-def _respond_to_rows(model: RowModel, matrix: np.ndarray, responses: np.ndarray) -> None:
+def _respond_to_rows(kind: Any, address: int, matrix: np.ndarray, responses: np.ndarray) -> None:
+    model = struct_at(address, kind)
     if matrix.shape[1] != model.n_features:
         raise ValueError("The rows do not have as many columns as the model takes.")
     walk, roots, baseline = model.walk, model.roots, model.baseline

@@ -31,7 +31,7 @@ _FITS_FLOAT32 = np.array([np.can_cast(dtype, np.float32) for dtype in CELL_TYPES
 
 # Rough relative costs for a block of rows: sifting it at one split, each category code of that
 # split, and walking it down one level.
-_SPLIT_COST, _CODE_COST, _LEVEL_COST = 6.0, 0.3, 3000.0
+_SPLIT_COST, _CODE_COST, _LEVEL_COST = 6.0, 0.3, 3500.0
 
 
 class LeafFinder:
@@ -88,7 +88,7 @@ class LeafFinder:
             yield slab
 
     def _room(self, n_blocks: int, n_trees: int) -> np.ndarray:
-        return aligned_empty((n_blocks, n_trees * BLOCK_ROWS), self.numbering.dtype)
+        return aligned_empty((n_blocks, n_trees * BLOCK_ROWS), self.numbering.dtype.type)
 
     def _filler(self, table: Table, team: Team) -> Callable[[Slab], None]:
         kernel, arguments = self._choose_kernel(table, team)

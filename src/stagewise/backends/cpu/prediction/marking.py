@@ -1,5 +1,7 @@
 """Answering a forest's questions for a block of rows, as masks."""
 
+from typing import Any
+
 import numpy as np
 
 from stagewise.backends.cpu.columns import read_cell
@@ -64,7 +66,7 @@ def mark_sparse(
     questions: Questions, table: SparseRows, start: int, n_rows: int, masks: np.ndarray
 ) -> None:
     mask_starts, columns, slots = questions.mask_starts, table.columns, table.slots
-    address = np.int64(table.values.ctypes.data)
+    address: Any = np.int64(table.values.ctypes.data)
     _clear(masks, 0, mask_starts[-1])
     for row in range(n_rows):
         for cell in range(table.row_starts[start + row], table.row_starts[start + row + 1]):

@@ -55,7 +55,7 @@ class MedianPredictor:
 
 def weighted_medians(predictions: np.ndarray, weights: np.ndarray, team: Team) -> np.ndarray:
     """The median of each row of a rows-by-learners matrix. NaN counts as the highest value."""
-    predictions = np.require(predictions, np.float64, "CAW")
+    predictions = np.require(predictions, np.float64, ["C", "A", "W"])
     n_rows, n_learners = predictions.shape
     if not n_learners:
         raise ValueError("A median needs at least one learner.")

@@ -84,7 +84,9 @@ class Predictor:
         """Responses for scores that are rows by outputs. The scores are left as they are."""
         if scores.shape[1:] != (self._n_outputs,):
             raise ValueError(f"scores must be rows by {self._n_outputs}, not {scores.shape}.")
-        return self._linked(np.require(scores, np.float64, "CAW"), team_of(1), overwrite=False)
+        return self._linked(
+            np.require(scores, np.float64, ["C", "A", "W"]), team_of(1), overwrite=False
+        )
 
     def staged_scores(self, table: Table, team: Team) -> Iterator[np.ndarray]:
         """A new array of scores after each round."""
@@ -134,7 +136,7 @@ def _few_rows(table: Table) -> np.ndarray | None:
     """A short dense table as a matrix of floats."""
     if table.n_rows > FEW_ROWS or not isinstance(table, DenseTable):
         return None
-    return _as_floats(np.asarray(table.columns).T)
+    return _as_floats(np.asarray(table.columns).reshape(len(table.columns), table.n_rows).T)
 
 
 def _as_floats(matrix: np.ndarray) -> np.ndarray:

@@ -26,10 +26,10 @@ def read_tile(directory: np.ndarray, first: int, start: int, n_rows: int, tile: 
         read_column(directory, column, start + skipped, tile[place + skipped : place + n_rows])
     for row in range(0, n_in_runs, _RUN):
         fetched = 0
-        for column in range(np.uint64(first), np.uint64(end)):
+        for column in range(max(first, 0), end):  # tells the compiler that no index is negative
             if not _holds_floats(directory, column):
                 continue
-            stride, place = directory[column, STRIDE], (np.int64(column) - first) * PITCH + row
+            stride, place = directory[column, STRIDE], (column - first) * PITCH + row
             address = directory[column, ADDRESS] + (start + row) * stride
             if stride > 8 and abs(address - fetched) >= _HALF_CACHE_LINE:
                 fetched = address
