@@ -6,7 +6,10 @@ from numpy.testing import assert_allclose
 from oracles.samples import as_classes, regression_sample, scores_of, weights_around_one
 from sklearn import ensemble
 from sklearn.datasets import make_hastie_10_2
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_sample_weight_equivalence_on_dense_data,
+    parametrize_with_checks,
+)
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor
 
@@ -63,14 +66,23 @@ def test_real_valued_stumps_on_the_nested_spheres():
 
 
 def expected_failures(estimator):
-    reason = "min_samples_leaf and the bins count rows, so a weight is not a repeated row"
-    return {
-        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
-    }
+    reason = "rows are held out at random, so a weight is not a repeated row"
+    kinds = ["dense", "sparse"] if estimator.n_estimators == "auto" else []
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in kinds}
+
+
+def test_the_expected_failure_is_scikit_learns_too():
+    theirs = ensemble.HistGradientBoostingRegressor(early_stopping=True)
+    with pytest.raises(AssertionError, match="not equivalent"):
+        check_sample_weight_equivalence_on_dense_data("theirs", theirs)
 
 
 @parametrize_with_checks(
-    [GradientBoostingRegressor(), GradientBoostingClassifier()],
+    [
+        kind(n_estimators=n_estimators)
+        for kind in (GradientBoostingRegressor, GradientBoostingClassifier)
+        for n_estimators in ("auto", 30)
+    ],
     expected_failed_checks=expected_failures,
 )
 def test_estimator_checks(estimator, check):

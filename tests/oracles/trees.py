@@ -75,9 +75,10 @@ def goes_left(tree, number, X):
     node = tree.nodes[number]
     column = X[:, node["feature"]]
     if node["set_size"]:
-        bits = np.unpackbits(tree.category_sets[node["set_start"] :], bitorder="little")
+        words = tree.category_sets[node["set_start"] :]
+        bits = np.unpackbits(words, count=node["set_size"], bitorder="little")
         is_missing = ~((column >= 0) & (column < node["set_size"]))
-        chosen = np.isin(column, np.flatnonzero(bits))
+        chosen = bits[np.where(is_missing, 0, column).astype(int)] == 1
     else:
         is_missing, chosen = np.isnan(column), column <= node["threshold"]
     return np.where(is_missing, node["missing_left"] == 1, chosen)
