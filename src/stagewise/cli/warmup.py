@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import scipy.sparse
+from sklearn.dummy import DummyRegressor
 
 from stagewise.cli.algorithms import ESTIMATORS, LOSSES, Algorithm, Recipe, Task
 from stagewise.cli.printing import say
@@ -22,7 +23,7 @@ TREE_SIZES: list[dict[str, Any]] = [
     {"max_leaf_nodes": N_ROWS, "max_depth": 30, "min_samples_leaf": 1},
 ]
 GRADIENT_SETTINGS: list[dict[str, Any]] = [
-    {"method": "gradient", "leaf_fit": "newton", "early_stopping": True},
+    {"method": "gradient", "leaf_fit": "newton"},
     {"method": "newton", "leaf_fit": "exact", "subsample": 0.5, "max_features": 0.5},
 ]
 
@@ -63,6 +64,9 @@ def _tables(numbers: np.ndarray, random: np.random.Generator) -> list[Any]:
 def _cases(tables: list[Any]) -> Iterator[tuple[Recipe, Any]]:
     for algorithm, size, X in product(ESTIMATORS, TREE_SIZES, tables):
         yield Recipe(algorithm, size), X
+    for algorithm in ESTIMATORS:
+        yield Recipe(algorithm, {"early_stopping": True}), tables[0]
+    yield Recipe(Algorithm.R2, {"estimator": DummyRegressor()}), tables[0]
     for algorithm, losses in LOSSES.items():
         variants = [{}, *GRADIENT_SETTINGS] if algorithm is Algorithm.GRADIENT else [{}]
         for loss, settings in product(losses, variants):

@@ -1,0 +1,42 @@
+import subprocess
+import sys
+
+# A fresh process, because other tests have already loaded kernels into this one.
+SCRIPT = """
+import gc
+
+import numba
+import numpy as np
+import pandas as pd
+
+import stagewise
+from stagewise.cli import main
+
+
+def loaded_kernels():
+    kernels = [o for o in gc.get_objects() if type(o) is numba.core.registry.CPUDispatcher]
+    return {(kernel.__name__, types) for kernel in kernels for types in kernel.signatures}
+
+
+assert main(["warmup"]) == 0
+warm = loaded_kernels()
+
+random = np.random.default_rng(1)
+numbers = random.normal(size=(20_000, 4))
+frame = pd.DataFrame(numbers, columns=list("abcd"))
+frame["shop"] = (frame.index % 700).astype(str)
+y = numbers.sum(axis=1)
+for name in [name for name in stagewise.__all__ if name.endswith(("Classifier", "Regressor"))]:
+    for target in [y] if name.endswith("Regressor") else [y > 0, np.digitize(y, range(-4, 5))]:
+        for X in (frame, np.asfortranarray(numbers, np.float32), (numbers > 0).astype(np.uint8)):
+            model = getattr(stagewise, name)(n_estimators=3).fit(X, target)
+            model.predict(X)
+            model.predict(X[:1])
+assert warm
+assert not (cold := loaded_kernels() - warm), {name for name, _ in cold}
+"""
+
+
+def test_no_kernel_is_left_to_compile_after_warmup():
+    result = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
