@@ -69,7 +69,6 @@ class ForeignLearner:
         if problem.order is not None:
             self._training = self._training[problem.order[: problem.n_train]]
         self._every_row = np.arange(problem.n_rows, dtype=np.int32)
-        self.statistics = np.empty((problem.n_train, 2), np.float32)
 
     def vote(self, labels: np.ndarray, weights: RowWeights, key: int) -> Hypothesis:
         assert self._classes is not None
@@ -80,9 +79,9 @@ class ForeignLearner:
         learner = self._fit_weighted(_SIDES[labels], weights.shares(), key)
         return self._hypothesis(learner, _read_sides)
 
-    def regress(self, key: int) -> Hypothesis:
-        products, weights = self.statistics.astype(np.float64).T
-        return self._hypothesis(self._fit_weighted(products / weights, weights, key), _read_numbers)
+    def regress(self, targets: np.ndarray, weights: np.ndarray, key: int) -> Hypothesis:
+        learner = self._fit_weighted(targets.copy(), weights.copy(), key)  # it may keep them
+        return self._hypothesis(learner, _read_numbers)
 
     def regress_on_draw(self, counts: np.ndarray, key: int) -> Hypothesis:
         rows, learner = self._drawn_rows(counts, key), self._seeded_clone(key)
@@ -94,7 +93,7 @@ class ForeignLearner:
         if has_fit_parameter(learner, "sample_weight"):
             learner.fit(self._training, y, sample_weight=weights)
             return learner
-        counts = draw_counts(np.ascontiguousarray(weights), key, self._problem.team)
+        counts = draw_counts(weights, key, self._problem.team)
         rows = self._drawn_rows(counts, key)
         if (y[rows] == y[rows[0]]).all():  # many learners refuse a draw that has only one class
             learner = _Constant(y[rows[:1]])

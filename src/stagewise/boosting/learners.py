@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from stagewise.backends.cpu import resampling, votes
+from stagewise.backends.cpu import least_squares, votes
 from stagewise.backends.cpu.reweighting import count_blocks
 from stagewise.backends.draft import TreeSettings
 from stagewise.boosting.problem import Problem
@@ -41,16 +41,14 @@ class Hypothesis:
 class WeakLearner(Protocol):
     """Each method fits a new learner to the training rows, drawing only on `key` for chance."""
 
-    statistics: np.ndarray  # a float32 pair for each training row
-
     def vote(self, labels: np.ndarray, weights: RowWeights, key: int) -> Hypothesis:
         """Answers are class numbers."""
 
     def weigh_sides(self, labels: np.ndarray, weights: RowWeights, key: int) -> Hypothesis:
         """For labels 0 and 1. An answer is a pair: the share of the weight that each has there."""
 
-    def regress(self, key: int) -> Hypothesis:
-        """Least squares, once `statistics` holds `(weight * target, weight)`."""
+    def regress(self, targets: np.ndarray, weights: np.ndarray, key: int) -> Hypothesis:
+        """Weighted least squares."""
 
     def regress_on_draw(self, counts: np.ndarray, key: int) -> Hypothesis:
         """Least squares on the problem's targets, with each row repeated `counts` times."""
@@ -67,10 +65,10 @@ class TreeLearner:
     def __init__(self, problem: Problem, settings: TreeSettings) -> None:
         self._team, self._grower = problem.team, problem.grower(settings)
         self._bench = self._grower.bench
-        self.statistics = self._bench.statistics
-        self._n_blocks, self._pairs = count_blocks(self.statistics), self.statistics.ravel()
+        self._n_blocks = count_blocks(self._bench.statistics)
+        self._pairs = self._bench.statistics.ravel()
+        self._in_bag = np.empty(0 if problem.n_classes else problem.n_train, bool)
         if not problem.n_classes:
-            self._in_bag = np.empty(problem.n_train, bool)
             self._bench.use_bag(self._in_bag)
             # Centred and scaled, so that float32 statistics suit targets of any size and origin.
             y = problem.y[: problem.n_train]
@@ -86,16 +84,18 @@ class TreeLearner:
         tree, class_weights = self._grow_by_class(labels, weights, key)
         return Hypothesis(tree, self._bench.leaf_of_row, class_weights / weights.total)
 
-    def regress(self, key: int) -> Hypothesis:
-        tree, sums = self._grower.grow(key)
-        return Hypothesis(tree, self._bench.leaf_of_row, ratio(sums[:, 0], sums[:, 1]))
+    def regress(self, targets: np.ndarray, weights: np.ndarray, key: int) -> Hypothesis:
+        least_squares.write_weighted_pairs(
+            self._team, self._n_blocks, targets, weights, self._pairs, self._in_bag
+        )
+        (tree, _), leaves = self._grower.grow(key), self._bench.leaf_of_row
+        sums = least_squares.leaf_sums(targets, weights, leaves, len(tree.nodes), self._team)
+        return Hypothesis(tree, leaves, ratio(*sums))
 
     def regress_on_draw(self, counts: np.ndarray, key: int) -> Hypothesis:
-        drawn, leaves = (self._targets, counts), self._bench.leaf_of_row
-        resampling.write_drawn_pairs(self._team, self._n_blocks, *drawn, self._pairs, self._in_bag)
-        tree, sums = self._grower.grow(key)
-        means = ratio(resampling.leaf_totals(*drawn, leaves, len(sums), self._team), sums[:, 1])
-        return Hypothesis(tree, leaves, self._centre + self._unit * means)
+        h = self.regress(self._targets, counts, key)
+        h.answers = self._centre + self._unit * h.answers
+        return h
 
     def _grow_by_class(
         self, labels: np.ndarray, weights: RowWeights, key: int

@@ -4,48 +4,71 @@ from functools import partial
 
 import numpy as np
 
+from stagewise.backends.cpu import responses
 from stagewise.backends.cpu.leaves import BLOCK, add_leaf_values
-from stagewise.backends.cpu.reweighting import count_blocks
-from stagewise.backends.cpu.votes import clip_responses
 from stagewise.boosting.learners import WeakLearner, as_they_are
 from stagewise.boosting.loop import Stage
-from stagewise.boosting.losses.classification import LogLoss, Multinomial
+from stagewise.boosting.losses.base import NO_STATISTICS
+from stagewise.boosting.losses.classification import Multinomial
 from stagewise.boosting.problem import Problem
 from stagewise.boosting.voting import scores_so_far
 from stagewise.model.fitted import Model
 from stagewise.model.forest import Forest
 
-LARGEST_RESPONSE = 4.0
+_LARGEST_STEP = 4.0  # in log odds, for one learner
 
 
 class LogitBoost:
-    """The scores are log odds, or for K classes the logits of a softmax. All start at zero."""
+    """Each class has a score, and starts at zero. Of two classes, the first stays there."""
 
-    def __init__(self, problem: Problem, learner: WeakLearner, rate: float, past: Model) -> None:
-        self.problem, self.learner, self.rate, self.past = problem, learner, rate, past
-        K = problem.n_classes
-        self.loss = LogLoss(problem) if K == 2 else Multinomial(problem)
-        self.link, self.link_scale = self.loss.link, self.loss.link_scale
-        self.trees_per_round, self.baseline = self.loss.n_outputs, np.zeros(self.loss.n_outputs)
-        # The multinomial loss has the factor (K - 1) / K in its responses already.
-        self.limit = LARGEST_RESPONSE * (1.0 if K == 2 else (K - 1) / K)
+    link_scale = 1.0
 
-    def start(self, forest: Forest) -> None:
-        problem, past = self.problem, self.past
-        self.scores = scores_so_far(past, problem) if past.foreign else problem.scores_under(forest)
-        self.loss.attach(self.scores, self.learner.statistics, use_hessian=True)
-        self.loss.evaluate()
+    def __init__(
+        self, problem: Problem, learner: WeakLearner, rate: float, past: Model, max_response: float
+    ) -> None:
+        self.problem, self.learner, self.past = problem, learner, past
+        self.loss, K = _Likelihood(problem, max_response), problem.n_classes
+        self.link, self.labels = ("logistic", range(1, 2)) if K == 2 else ("softmax", range(K))
+        self.trees_per_round, self.baseline = len(self.labels), np.zeros(len(self.labels))
+        self.rate = rate if K == 2 else rate * (K - 1) / K
 
     def next_stage(self, key: int) -> Stage:
-        team, statistics, terms = self.problem.team, self.learner.statistics, []
-        for output, scores in enumerate(self.scores):
-            # Weights p (1 - p) and responses z = (y - p) / (p (1 - p)), with p as the round began.
-            self.loss.write_pseudo_residuals(output)
-            clip_responses(team, count_blocks(statistics), statistics.ravel(), self.limit)
+        terms = []
+        self.loss.begin_round()
+        for output, label in enumerate(self.labels):
+            z, w = self.loss.working_responses(label)
 
-            h = self.learner.regress(key ^ output)
+            h = self.learner.regress(z, w, key ^ output)
 
-            rule = partial(as_they_are, rate=self.rate, output=output)
-            add_leaf_values(team, -(-len(scores) // BLOCK), scores, h.leaves, rule(h.answers)[0])
+            rule, scores = partial(_step, rate=self.rate, output=output), self.loss.scores[label]
+            n_blocks = -(-len(scores) // BLOCK)
+            add_leaf_values(self.problem.team, n_blocks, scores, h.leaves, rule(h.answers)[0])
             terms.append(h.term(rule))
         return Stage(terms, self.loss.evaluate())
+
+    def start(self, forest: Forest) -> None:
+        scores = np.zeros((self.problem.n_classes, self.problem.n_rows))
+        if self.past.n_rounds:
+            scores[self.labels] = scores_so_far(self.past, self.problem)
+        self.loss.attach(scores, NO_STATISTICS, use_hessian=True)
+        self.loss.evaluate()
+
+
+def _step(means: np.ndarray, rate: float, output: int) -> tuple[np.ndarray, np.ndarray]:
+    return as_they_are(np.clip(means, -_LARGEST_STEP, _LARGEST_STEP), rate, output)
+
+
+class _Likelihood(Multinomial):
+    def __init__(self, problem: Problem, max_response: float) -> None:
+        super().__init__(problem)
+        self._limit = max_response
+        self._misses, self._z, self._w = np.empty((3, problem.n_train))
+
+    def begin_round(self) -> None:
+        self._rows = self.team, len(self.training.losses), self.training, self._log_totals
+        responses.sum_wrong_classes(*self._rows, self._misses)
+
+    def working_responses(self, label: int) -> tuple[np.ndarray, np.ndarray]:
+        """`z` and `p (1 - p)` for one class, with `p` as it was when the round began."""
+        responses.write_responses(*self._rows, self._misses, label, self._limit, self._z, self._w)
+        return self._z, self._w

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.backends.cpu.votes import LEAST_CURVATURE
 from stagewise.boosting.learners import WeakLearner
 from stagewise.boosting.logitboost import LogitBoost
 from stagewise.boosting.problem import Problem
 from stagewise.data.training import TrainingSet
+from stagewise.estimators import parameters as allowed
 from stagewise.estimators.adaboost import ReweightingClassifier
 from stagewise.estimators.persistence import loadable
 from stagewise.estimators.weak import RULES
@@ -24,13 +24,16 @@ class LogitBoostClassifier(ReweightingClassifier):
     ----------
     estimator : a regressor with `fit`, `predict` and `get_params`, optional
         By default, the built-in trees.
+    max_response : positive number
+        Where the working response `z` is clipped. The original paper has 2 to 4, which drives the
+        probability of a class toward 0 wherever it is rarer than `1 / (1 + max_response)`.
     max_depth : whole number, None or "auto"
         "auto" gives stumps, unless `max_leaf_nodes` is set.
     max_bins : whole number or "auto"
         "auto" tries every threshold on small tables, and 255 bins on large ones.
     """
 
-    _rules = RULES
+    _rules = RULES | {"max_response": allowed.POSITIVE}
 
     def __init__(
         self,
@@ -38,6 +41,7 @@ class LogitBoostClassifier(ReweightingClassifier):
         *,
         n_estimators: int = 50,
         learning_rate: float = 1.0,
+        max_response: float = 1e4,
         class_weight: Any = None,
         max_depth: int | str | None = "auto",
         max_leaf_nodes: int | None = None,
@@ -66,11 +70,13 @@ class LogitBoostClassifier(ReweightingClassifier):
         yield from map(_centred, super().staged_decision_function(X))
 
     def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> LogitBoost:
-        return LogitBoost(problem, learner, float(self.learning_rate), past)
+        return LogitBoost(
+            problem, learner, float(self.learning_rate), past, float(self.max_response)
+        )
 
     def _log_weights(self, scores: np.ndarray, rows: TrainingSet) -> np.ndarray:
         p = self._predictor.apply_link(scores)[:, -scores.shape[1] :]
-        return np.log(np.maximum(p * (1 - p), LEAST_CURVATURE)).T
+        return np.log(np.maximum(p * (1 - p), 1e-300)).T
 
 
 def _centred(scores: np.ndarray) -> np.ndarray:

@@ -1,16 +1,15 @@
-"""Drawing rows with replacement, and fitting numbers to the rows that were drawn."""
+"""Drawing rows with replacement, and the row losses of AdaBoost.R2."""
 
 import numpy as np
 
-from stagewise.backends.cpu.derivatives import BLOCK, write_pair
-from stagewise.backends.cpu.reweighting import count_blocks, rows_of
+from stagewise.backends.cpu.derivatives import BLOCK
+from stagewise.backends.cpu.reweighting import rows_of
 from stagewise.formulas.draws import mix, uniform
 from stagewise.formulas.elementary import exp
 from stagewise.runtime.team import Team, parallel
 
 LINEAR, SQUARE, EXPONENTIAL = range(3)
 _SLOTS = 4  # of the guide table for each row; with more, fewer draws need a search
-_SUMMING_TASKS = 4
 
 
 def draw_counts(weights: np.ndarray, key: int, team: Team) -> np.ndarray:
@@ -63,46 +62,6 @@ def _draw_in_block(
         while ends[found] <= point:
             found += np.uint64(1)
         own_counts[found] += 1
-
-
-@parallel
-def write_drawn_pairs(
-    block: int,
-    thread: int,
-    targets: np.ndarray,
-    counts: np.ndarray,
-    statistics: np.ndarray,
-    in_bag: np.ndarray,
-) -> None:
-    own, own_counts = targets[rows_of(block)], counts[rows_of(block)]
-    pairs, flags = statistics[2 * block * BLOCK :], in_bag[rows_of(block)]
-    for row in range(len(own)):
-        write_pair(pairs, row, own_counts[row], own[row], 1.0)
-        flags[row] = own_counts[row] > 0
-
-
-def leaf_totals(
-    targets: np.ndarray, counts: np.ndarray, leaves: np.ndarray, n_nodes: int, team: Team
-) -> np.ndarray:
-    """Each leaf's sum of the drawn targets, without the rounding of the grower's statistics."""
-    totals = np.zeros((min(count_blocks(targets), _SUMMING_TASKS), n_nodes + 8))  # a line apart
-    _add_by_leaf(team, len(totals), targets, counts, leaves, totals)
-    return totals[:, :n_nodes].sum(axis=0)
-
-
-@parallel
-def _add_by_leaf(
-    task: int,
-    thread: int,
-    targets: np.ndarray,
-    counts: np.ndarray,
-    leaves: np.ndarray,
-    totals: np.ndarray,
-) -> None:
-    start, stop = task * len(targets) // len(totals), (task + 1) * len(targets) // len(totals)
-    own = totals[task]
-    for row in range(np.uint64(start), np.uint64(stop)):
-        own[np.uint32(leaves[row])] += counts[row] * targets[row]
 
 
 @parallel

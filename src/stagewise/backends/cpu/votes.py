@@ -1,7 +1,4 @@
-"""Passes over labelled rows, for the classifiers of the AdaBoost family.
-
-The grower's `statistics` come here as a flat array.
-"""
+"""Passes over labelled rows, for the classifiers of the AdaBoost family."""
 
 import numpy as np
 
@@ -10,13 +7,13 @@ from stagewise.backends.cpu.reweighting import rows_of
 from stagewise.runtime.team import parallel
 
 _LIGHTEST = 1e-30  # so that no weight is zero as a float32
-LEAST_CURVATURE = 1e-10
 
 
 @parallel
 def write_class_pairs(
     block: int, thread: int, labels: np.ndarray, weights: np.ndarray, statistics: np.ndarray
 ) -> None:
+    """`statistics` is flat."""
     own_labels, own = labels[rows_of(block)], weights[rows_of(block)]
     pairs = statistics[2 * block * BLOCK :]
     for row in range(len(own)):
@@ -94,13 +91,3 @@ def mark_outvoted(
         for output in range(1, scores.shape[1]):
             winner = output if own_scores[row, output] > own_scores[row, winner] else winner
         own[row] = winner != own_labels[row]
-
-
-@parallel
-def clip_responses(block: int, thread: int, statistics: np.ndarray, limit: float) -> None:
-    """Make pairs of `(weight * z, weight)` keep `z` within the limit and the weight above zero."""
-    pairs = statistics[2 * block * BLOCK : 2 * (block + 1) * BLOCK]
-    for row in range(len(pairs) >> 1):
-        weight = max(pairs[np.uint64(2 * row + 1)], LEAST_CURVATURE)
-        product = min(max(pairs[np.uint64(2 * row)], -limit * weight), limit * weight)
-        write_pair(pairs, row, 1.0, product, weight)
