@@ -15,7 +15,7 @@ DRAFT_NODE = np.dtype(
         ("key", "i8"),  # seeds its random draws
         ("feature", "i4"),
         ("last_left_bin", "i4"),
-        ("missing_left", "i4"),
+        ("missing_left", "i4"),  # 1 or 0
         ("left", "i4"),  # 0 until its rows have been divided; the right child comes next
         ("is_split", "i4"),  # whether that division belongs to the tree
         ("levels_left", "i4"),  # how much deeper the tree may go from here
@@ -57,3 +57,4 @@ class TreeSettings:
     min_samples_leaf: int = 1
     l2_regularization: float = 0.0
     max_features: float = 1.0  # the share of the features that each node may choose from
+    rows_per_threshold: float | None = None  # a node tries random thresholds, one for so many rows

@@ -69,7 +69,8 @@ class GradientBoosting:
         loss, l2 = self.loss, float(self.settings.tree.l2_regularization)
         if not self.newton_leaves:
             return loss.exact_steps(self._rows_by_leaf(output), l2)
-        if self.newton_splits or loss.is_quadratic:  # the grower has added up what is needed
+        # The grower has the sums, but a lone leaf's would be little but float32's rounding.
+        if (self.newton_splits or loss.is_quadratic) and len(sums) > 1:
             unit = loss.unit
         else:
             sums[:, 0], sums[:, 1] = loss.newton_sums(self._rows_by_leaf(output))

@@ -88,10 +88,14 @@ def freeze(
 
 
 @brief_kernel
-def record_weights(nodes: np.ndarray, leaf_sums: np.ndarray) -> None:
+def record_weights(nodes: np.ndarray, leaf_sums: np.ndarray, bins: Bins) -> None:
+    """Where no row of the fit was missing, a missing value will follow the heavier child."""
     for number in range(len(nodes) - 1, -1, -1):
         node = nodes[number]
         if node.feature == LEAF:
             node.weight = leaf_sums[number, -1]
         else:
-            node.weight = nodes[node.left].weight + nodes[node.left + 1].weight
+            left, right = nodes[node.left].weight, nodes[node.left + 1].weight
+            node.weight = left + right
+            if not bins.has_missing[node.feature] and not bins.is_category[node.feature]:
+                node.missing_left = left >= right

@@ -2,14 +2,18 @@
 
 import numpy as np
 
-from stagewise.backends.cpu.workbench import Workbench
+from stagewise.backends.cpu.splitting.planning import Plan, record_best_splits
+from stagewise.backends.cpu.workbench import Workbench, search_new_nodes
 from stagewise.backends.draft import BATCH, DRAFT_NODE, Draft
 from stagewise.growing.freezing import Tree, freeze, record_weights
 from stagewise.growing.queue import Queue, choose_batch, plant_root
 from stagewise.model.forest import NODE
 from stagewise.model.limits import MAX_DEPTH
+from stagewise.runtime.compiling import kernel
+from stagewise.runtime.team import Team
 
 _UNLIMITED = 2**31 - 1
+_LONG_TREE_CELLS = 10**8  # past this, Python gets a turn after each batch, to notice Ctrl-C
 
 
 class Grower:
@@ -34,16 +38,16 @@ class Grower:
             splits_all=splits_all,
         )
         self._make_room(4 * BATCH)
+        self._pauses = (
+            bench.needs_python or len(bench.statistics) * len(bins.n_bins) > _LONG_TREE_CELLS
+        )
 
     def grow(self, key: int) -> tuple[Tree, np.ndarray]:
         """Return a tree with no values yet, and its leaves' sums (see `Workbench.visit_leaves`)."""
         bench, queue, draft = self.bench, self._queue, self._draft
-        plant_root(queue, draft, key)
-        bench.start_tree()
-        bench.find_splits(draft)
-        while choose_batch(queue, draft):
-            bench.divide_rows(draft)
-            bench.find_splits(draft)
+        draft.n_nodes = 0
+        while _grow(queue, draft, bench.plan, bench.team, key, self._pauses):
+            bench.finish_search(draft)
             if draft.n_nodes + 2 * BATCH > len(draft.nodes):
                 self._make_room(2 * len(draft.nodes))
 
@@ -52,7 +56,7 @@ class Grower:
         words = np.empty(n_splits * self._set_words, np.uint8)
         n_words = freeze(draft, bench.bins, nodes, drafted, words)
         sums = bench.visit_leaves(drafted)
-        record_weights(nodes, sums)
+        record_weights(nodes, sums, bench.bins)
         return Tree(nodes, words[:n_words].copy(), np.zeros(len(nodes))), sums
 
     def _make_room(self, n_nodes: int) -> None:
@@ -62,3 +66,18 @@ class Grower:
         self._queue.heap = np.resize(self._queue.heap, n_nodes)
         self._queue.seen = np.empty(n_nodes, np.int64)
         self.bench.make_room(n_nodes)
+
+
+@kernel
+def _grow(queue: Queue, draft: Draft, plan: Plan, team: Team, key: int, pauses: bool) -> bool:
+    """Grow until the tree stands, or return True to be called again once Python has had a turn."""
+    while True:
+        if not draft.n_nodes:
+            plant_root(queue, draft, key)
+        else:
+            record_best_splits(plan, draft)
+            if not choose_batch(queue, draft):
+                return False
+        search_new_nodes(plan, draft, team)
+        if pauses or draft.n_nodes + 2 * BATCH > len(draft.nodes):
+            return True

@@ -9,7 +9,7 @@ import numpy as np
 
 from stagewise.backends.draft import BATCH, Draft
 from stagewise.formulas.draws import mix
-from stagewise.runtime.compiling import brief_kernel, inlined, subroutine
+from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.structs import Struct
 
 
@@ -24,18 +24,18 @@ class Queue(Struct):
     splits_left: int = 0
 
 
-@brief_kernel
+@subroutine
 def plant_root(queue: Queue, draft: Draft, key: int) -> None:
     queue.size, queue.splits_left = 0, queue.max_splits
     draft.n_nodes = draft.batch_size = 0
     _add_node(draft, key, queue.max_depth)
 
 
-@brief_kernel
+@subroutine
 def choose_batch(queue: Queue, draft: Draft) -> int:
     """Accept the divisions whose turn has come, and choose the next. Return how many."""
     if not draft.batch_size:
-        _push(queue, draft, 0)
+        _push(queue, draft, np.int64(0))
     for position in range(draft.batch_size if queue.splits_all else 0):
         _accept(queue, draft, draft.batch[position])
     while queue.size and queue.splits_left and draft.nodes[queue.heap[0]].left:

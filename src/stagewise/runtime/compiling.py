@@ -7,6 +7,7 @@ time on every array access and makes threads contend.
 import contextlib
 import functools
 import hashlib
+import pickle
 import re
 import sys
 from collections.abc import Callable
@@ -64,9 +65,12 @@ class _SourceKeyedCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # The parent first loads all of Numba's library, which takes 0.4 s and no kernel needs.
-        compiled = None
-        with contextlib.suppress(OSError):
+        try:
             compiled = self._load_overload(signature, context)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            compiled = None
+            with contextlib.suppress(OSError):
+                self.flush()  # a damaged index would also fail the save that follows
         if compiled is None:
             _announce_compilation()
         return compiled

@@ -55,6 +55,11 @@ def available_cores() -> int:
     return max(1, min(joblib.cpu_count(), int(share) if share.isdigit() else MAX_THREADS))
 
 
+def parallel_subroutine(task: Callable[..., None]) -> Callable[..., None]:
+    """Like `parallel`, but for kernels to call, as `run(team, n_tasks, (arguments))`."""
+    return task_launcher(subroutine(task), _lead)
+
+
 def parallel(task: Callable[..., None]) -> Callable[..., None]:
     """Turn `task(index, thread, *arguments)` into the kernel `run(team, n_tasks, *arguments)`.
 
@@ -63,7 +68,7 @@ def parallel(task: Callable[..., None]) -> Callable[..., None]:
     # Numba types `*arguments` in slow Python at every call, so the parameters are spelled out.
     names = ", ".join(list(inspect.signature(task).parameters)[2:])
     source = f"def run(team, n_tasks, {names}): launch(team, n_tasks, ({names},))"
-    scope: dict[str, Any] = {"launch": task_launcher(subroutine(task), _lead), "__name__": __name__}
+    scope: dict[str, Any] = {"launch": parallel_subroutine(task), "__name__": __name__}
     exec(compile(source, task.__code__.co_filename, "exec"), scope)
     scope["run"].__qualname__ = f"{task.__qualname__}.run"  # names its cache file
     return compile_entry(scope["run"], nogil=True)

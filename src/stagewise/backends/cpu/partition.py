@@ -9,10 +9,10 @@ import numpy as np
 
 from stagewise.backends.cpu.binning.layout import NOWHERE, BinnedTable
 from stagewise.backends.draft import BATCH, Draft
-from stagewise.runtime.compiling import brief_kernel, inlined, subroutine
+from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.instructions import add_in_any_order
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.team import parallel
+from stagewise.runtime.team import parallel_subroutine
 
 IN_BAG, PASSENGERS = 0, 1
 _LARGEST_SHARD = 2**15
@@ -66,7 +66,7 @@ def count_in_bag(rows: Rows, node: int) -> int:
     return count
 
 
-@parallel
+@parallel_subroutine
 def gather_in_root(shard: int, thread: int, rows: Rows) -> None:
     first, order = shard * rows.shard_size, rows.order[shard]
     size = min(rows.shard_size, rows.table.n_rows - first)
@@ -100,7 +100,7 @@ def _set_span(rows: Rows, shard: int, node: int, kind: int, start: int, stop: in
     rows.ranges[shard, node, kind, 0], rows.ranges[shard, node, kind, 1] = start, stop
 
 
-@brief_kernel
+@subroutine
 def tabulate_splits(rows: Rows, draft: Draft) -> None:
     """Reduce every kind of split to a table from the stored code to a side."""
     for position in range(draft.batch_size):
@@ -121,7 +121,7 @@ def tabulate_splits(rows: Rows, draft: Draft) -> None:
         own[n_bins] = node.missing_left
 
 
-@parallel
+@parallel_subroutine
 def divide_rows(shard: int, thread: int, rows: Rows, draft: Draft) -> None:
     table, order, spare = rows.table, rows.order[shard], rows.spare[thread]
     for position in range(draft.batch_size):

@@ -6,12 +6,18 @@ import numpy as np
 
 from stagewise.backends.cpu import leaves, partition
 from stagewise.backends.cpu.binning import BinnedTable
-from stagewise.backends.cpu.splitting import SplitSearch
+from stagewise.backends.cpu.splitting.histograms import rescale
+from stagewise.backends.cpu.splitting.lists import new_lists, search_lists
+from stagewise.backends.cpu.splitting.planning import Plan, new_plan, plan_search
+from stagewise.backends.cpu.splitting.scan import new_scan
+from stagewise.backends.cpu.splitting.tiles import search_tile
 from stagewise.backends.draft import Draft, TreeSettings
+from stagewise.runtime.compiling import inlined
 from stagewise.runtime.team import Team
 
 NO_WEIGHTS = np.empty(0)
 _MOST_PARTIAL_SUMS = 2**18
+_LARGEST_L2 = 1e15
 
 
 class Workbench:
@@ -30,7 +36,11 @@ class Workbench:
     ) -> None:
         self.team, self.settings, self.bins = team, settings, table.bins
         self._rows = partition.new_rows(table, n_train, 0, team.size)
-        self._search = SplitSearch(self._rows, settings, len(weights) > 0, team)
+        scan = new_scan(self._rows, settings, len(weights) > 0, team.size)
+        max_leaves = settings.max_leaf_nodes or table.n_rows
+        self.plan = new_plan(self._rows, scan, max_leaves, settings.max_features, team.size)
+        self._lists = new_lists(table, scan, team) if len(table.listed) else None
+        self.needs_python = self._lists is not None  # to finish each search
         self._weights = weights
         self._n_shards = len(self._rows.order)
         self._by_class = settings.criterion.counts_classes
@@ -47,16 +57,9 @@ class Workbench:
         self._rows.ranges = np.empty((len(ranges), n_nodes, 2, 2), ranges.dtype)
         self._rows.ranges[:, : ranges.shape[1]] = ranges
 
-    def start_tree(self) -> None:
-        partition.gather_in_root(self.team, self._n_shards, self._rows)
-        self._search.rescale()
-
-    def find_splits(self, draft: Draft) -> None:
-        self._search.find_splits(draft)
-
-    def divide_rows(self, draft: Draft) -> None:
-        partition.tabulate_splits(self._rows, draft)
-        partition.divide_rows(self.team, self._n_shards, self._rows, draft)
+    def finish_search(self, draft: Draft) -> None:
+        if self._lists and self.plan.n_seats:
+            search_lists(self._lists, self.plan, draft, self.team)
 
     def visit_leaves(self, drafted: np.ndarray) -> np.ndarray:
         """For each node: the sums of both statistics, or of each class, then of `weights`."""
@@ -82,3 +85,17 @@ class Workbench:
         for column, grouped in zip(columns, into, strict=False):
             leaves.group_by_leaf(self.team, self._n_shards, rows, drafted, places, column, grouped)
         return starts
+
+
+@inlined
+def search_new_nodes(plan: Plan, draft: Draft, team: Team) -> None:
+    """Give the new nodes their rows, and search the features that have a column."""
+    rows, scan = plan.rows, plan.scan
+    if draft.batch_size:
+        partition.tabulate_splits(rows, draft)
+        partition.divide_rows(team, len(rows.order), (rows, draft))
+    else:
+        partition.gather_in_root(team, len(rows.order), (rows,))
+        rescale(scan.channels, rows.mass)
+        scan.l2 = min(scan.l2_regularization * scan.channels.weight_scale, _LARGEST_L2)
+    search_tile(team, plan_search(plan, draft), (plan, draft))

@@ -15,10 +15,10 @@ _CODES = 256
 def find_bundles(entries: Entries, n_bins: np.ndarray, n_rows: int) -> list[list[int]]:
     """Groups of positions in `entries`, each worth a stored column. Exclusion is exact."""
     sizes, widths = np.diff(entries.starts), n_bins[entries.features] + 1
-    is_narrow = widths <= MOST_BINS_TO_BUNDLE + 1
+    can_share = (widths <= MOST_BINS_TO_BUNDLE + 1) & (sizes <= n_rows / 2)
     is_common = sizes >= LEAST_SHARE_TO_STORE * n_rows
-    alone = np.flatnonzero(is_common & ~is_narrow).tolist()
-    candidates = np.flatnonzero(is_narrow & (sizes > 0))
+    alone = np.flatnonzero(is_common & ~can_share).tolist()
+    candidates = np.flatnonzero(can_share & (sizes > 0))
     candidates = candidates[np.argsort(-sizes[candidates], kind="stable")]
     alone += [int(late) for late in candidates[_MOST_CANDIDATES:] if is_common[late]]
 

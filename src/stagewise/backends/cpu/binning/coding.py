@@ -139,7 +139,7 @@ def _code_values(
     stretch = (n_bins + FANOUT - 1) // FANOUT
     for pivot in range(FANOUT):
         pivots[pivot] = edges[min((pivot + 1) * stretch, n_bins) - 1]
-    pivot_lanes = simd.load(pivots, 0, FANOUT)
+    pivot_lanes, has_missing = simd.load(pivots, 0, FANOUT), False
     for row in range(len(values)):
         value = values[row]
         first, size = simd.count_true(pivot_lanes < value) * stretch, stretch
@@ -151,3 +151,6 @@ def _code_values(
             is_below = simd.load(edges, first, FANOUT) < value
             first += simd.count_true(is_below)
         codes[row] = first if value == value else n_bins
+        has_missing |= value != value
+    if has_missing:
+        bins.has_missing[feature] = True

@@ -14,6 +14,7 @@ from stagewise.runtime.team import Team, parallel
 
 FANOUT = 16  # edges are compared this many at a time, so as many infinities follow the last
 SAMPLE_ROWS = 2**17
+_FEW_CATEGORIES, _RARE_CATEGORY_ROWS = 32, 5
 _RUN = 16  # rows are sampled in short runs, which share cache lines
 _SLAB_CELLS = 2**18  # how many values a thread sorts at a time
 _LARGEST = float(np.finfo(np.float64).max)
@@ -33,6 +34,7 @@ class Bins(Struct):
     commonest_value: np.ndarray
     commonest_share: np.ndarray
     is_exact: np.ndarray  # every distinct value that was seen has its own bin
+    has_missing: np.ndarray  # set as tables are binned
     max_bins: int
 
 
@@ -52,8 +54,14 @@ def find_bins(table: Table, category_counts: np.ndarray, max_bins: int, team: Te
         commonest_value=np.zeros(len(room)),
         commonest_share=np.zeros(len(room)),
         is_exact=np.zeros(len(room), bool),
+        has_missing=np.zeros(len(room), bool),
         max_bins=max_bins,
     )
+    for feature in np.flatnonzero(category_counts > _FEW_CATEGORIES):
+        assert isinstance(table, DenseTable)
+        bins.n_bins[feature] = _count_common_categories(
+            table.columns[feature], bins.n_bins[feature]
+        )
     features = np.flatnonzero(~is_category)
     sample_size = max(SAMPLE_ROWS, 16 * max_bins)
     if table.n_rows > 2 * sample_size:
@@ -62,6 +70,14 @@ def find_bins(table: Table, category_counts: np.ndarray, max_bins: int, team: Te
         features = features[bins.is_exact[features]]
     _cut_columns(table, features, None, bins, team)
     return bins
+
+
+def _count_common_categories(codes: np.ndarray, most: int) -> int:
+    """Among many categories, rare ones get no bin: they would let a tree pick out single rows."""
+    counts = np.bincount(np.minimum(codes, most, dtype=np.int64, casting="unsafe") + 1)[
+        1 : most + 1
+    ]
+    return int(np.flatnonzero(counts >= _RARE_CATEGORY_ROWS).max(initial=0)) + 1
 
 
 def _sampled_runs(n_rows: int, sample_size: int) -> np.ndarray:

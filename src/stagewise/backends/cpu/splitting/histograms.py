@@ -13,6 +13,7 @@ import numpy as np
 
 from stagewise.backends.cpu.binning.layout import BYTE_PITCH, LANES, TILE_COLUMNS
 from stagewise.backends.cpu.partition import IN_BAG, Rows, span
+from stagewise.backends.draft import Criterion, TreeSettings
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.instructions import prefetch, round_to_integer
@@ -24,6 +25,7 @@ _COUNT_BITS, _WEIGHT_BITS = 13, 25
 _RESIDUAL_SHIFT = _COUNT_BITS + _WEIGHT_BITS
 _CAPACITY = 2**_WEIGHT_BITS
 _LEAST_LOAD = _CAPACITY >> _COUNT_BITS
+_LARGEST_SCALE = 2.0**120  # statistics are scaled in float32
 _ROWS_AHEAD = 32
 _LEAST_COLLECTED = 4096
 
@@ -32,13 +34,40 @@ class Channels(Struct):
     count: int  # how many there are
     weight: int  # which one holds weights: 0 or 1
     by_class: bool
+    units: float  # what a statistic's sizes add up to once scaled
+    has_unit_weights: bool
     residual_scale: float = 1.0
     weight_scale: float = 1.0
 
 
-def total_units(n_rows: int, by_class: bool) -> float:
-    """What a statistic's sizes add up to once scaled. Fewer units move the narrow sums less."""
-    return 2.0**30 if by_class else min(max(n_rows * 2.0**13, 2.0**26), 2.0**30)
+def new_channels(settings: TreeSettings, n_rows: int) -> Channels:
+    by_class, has_unit_weights = (
+        settings.criterion.counts_classes,
+        settings.criterion is Criterion.LEAST_SQUARES,
+    )
+    counts_apart = settings.min_samples_leaf > 1 if by_class else not has_unit_weights
+    return Channels(
+        count=1 + counts_apart + (settings.n_classes if by_class else 1),
+        weight=counts_apart,
+        by_class=by_class,
+        # With fewer units, the narrow sums have to be moved less often.
+        units=2.0**30 if by_class else min(max(n_rows * 2.0**13, 2.0**26), 2.0**30),
+        has_unit_weights=has_unit_weights,
+    )
+
+
+@subroutine
+def rescale(channels: Channels, mass: np.ndarray) -> None:
+    """Choose a tree's integer units from the sizes of the rows' statistics."""
+    residuals = weights = channels.units / _LARGEST_SCALE
+    for shard in range(len(mass)):
+        residuals, weights = residuals + mass[shard, 0], weights + mass[shard, 1]
+    if not residuals + weights < np.inf:
+        raise ValueError("The fit diverged: its gradients are not finite. Lower learning_rate.")
+    channels.residual_scale = 1.0 if channels.by_class else np.float32(channels.units / residuals)
+    channels.weight_scale = (
+        1.0 if channels.has_unit_weights else np.float32(channels.units / weights)
+    )
 
 
 @inlined

@@ -9,7 +9,7 @@ from stagewise.backends.cpu.splitting.histograms import Scratch, new_scratch
 from stagewise.backends.cpu.splitting.scan import SEATS, Scan, beats
 from stagewise.backends.draft import Draft
 from stagewise.formulas.draws import uniform
-from stagewise.runtime.compiling import brief_kernel, subroutine
+from stagewise.runtime.compiling import subroutine
 from stagewise.runtime.structs import Struct, aligned_empty
 
 NONE = -1
@@ -63,7 +63,7 @@ def new_plan(rows: Rows, scan: Scan, max_leaves: int, max_features: float, n_thr
     )
 
 
-@brief_kernel
+@subroutine
 def plan_search(plan: Plan, draft: Draft) -> int:
     """Seat the new nodes that could be split, and return the number of tasks."""
     plan.n_jobs = plan.n_seats = 0
@@ -99,6 +99,7 @@ def _seat(plan: Plan, draft: Draft, number: int) -> int:
     if not node.levels_left or node.count < 2 * scan.min_count:
         return NONE
     plan.seated[seat], plan.n_seats = number, seat + 1
+    scan.keys[seat], scan.counts[seat] = node.key, node.count
     for thread in range(plan.n_threads):
         scan.best[thread, seat].score = 0
     n_features, wanted = scan.allowed.shape[1], plan.features_per_node
@@ -150,7 +151,7 @@ def _cut_into_tasks(plan: Plan, draft: Draft) -> int:
     return n_tasks
 
 
-@brief_kernel
+@subroutine
 def record_best_splits(plan: Plan, draft: Draft) -> None:
     scan = plan.scan
     for seat in range(plan.n_seats):

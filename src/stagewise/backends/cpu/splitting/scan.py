@@ -3,10 +3,12 @@
 import numpy as np
 
 from stagewise.backends.cpu.binning.edges import Bins
-from stagewise.backends.cpu.binning.layout import LANES, BinnedTable
+from stagewise.backends.cpu.binning.layout import LANES
+from stagewise.backends.cpu.partition import Rows
 from stagewise.backends.cpu.sorting import merge_sort
-from stagewise.backends.cpu.splitting.histograms import Channels
+from stagewise.backends.cpu.splitting.histograms import Channels, new_channels
 from stagewise.backends.draft import BATCH, Criterion, TreeSettings
+from stagewise.formulas.draws import mix
 from stagewise.formulas.gains import imbalance, splitting_penalty
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import inlined, subroutine
@@ -14,7 +16,9 @@ from stagewise.runtime.instructions import reinterpret
 from stagewise.runtime.structs import Struct, aligned_empty
 
 SEATS = 2 * BATCH  # each node being searched has a seat
+_SCRATCH_GAP = 2048  # or the processor's prefetching takes cache lines from the next thread
 _ROUNDING_NOISE = 1e-13  # of the gain, relative to the node's own score
+_LEAST_THRESHOLDS = 1.5  # that a node draws for a feature, on average
 _CATEGORY_PRIOR_ROWS = 10.0
 
 CANDIDATE = np.dtype(
@@ -36,8 +40,12 @@ class Scan(Struct):
     by_error: bool
     min_count: int
     min_category_count: int  # rarer categories go wherever missing values do
-    heavier_channel: int  # decides where missing values go when the node has seen none
-    l2: float = 0.0  # in the histogram's units
+    heavier_channel: int  # the side with more of it takes missing values, if the node saw none
+    l2_regularization: float
+    l2: float = 0.0  # the same in the histogram's units
+    rows_per_threshold: float  # 0 tries them all
+    keys: np.ndarray  # of each seat's node
+    counts: np.ndarray
     allowed: np.ndarray  # seat, feature; empty if all are
     every_bin: np.ndarray  # 0, 1, 2 and so on
     best: np.ndarray  # CANDIDATE for each seat
@@ -48,21 +56,23 @@ class Scan(Struct):
     totals: np.ndarray  # of each channel, over a whole node
 
 
-def new_scan(table: BinnedTable, settings: TreeSettings, is_weighted: bool, n_threads: int) -> Scan:
-    bins, by_class = table.bins, settings.criterion.counts_classes
-    counts_apart = (
-        settings.min_samples_leaf > 1 if by_class else settings.criterion is Criterion.NEWTON
-    )
-    n_channels = 1 + counts_apart + (settings.n_classes if by_class else 1)
+def new_scan(rows: Rows, settings: TreeSettings, is_weighted: bool, n_threads: int) -> Scan:
+    table, channels = rows.table, new_channels(settings, len(rows.statistics))
+    bins, n_channels = table.bins, channels.count
     room = (np.diff(table.list_starts).max(initial=bins.n_bins.max()) // LANES + 3) * LANES
+    room += _SCRATCH_GAP
     n_categories = bins.n_bins[bins.is_category].max(initial=0)
     return Scan(
         bins=bins,
-        channels=Channels(count=n_channels, weight=counts_apart, by_class=by_class),
+        channels=channels,
         by_error=settings.criterion is Criterion.ERROR,
         min_count=settings.min_samples_leaf,
         min_category_count=min(settings.min_samples_leaf, 10),
-        heavier_channel=counts_apart and is_weighted,
+        heavier_channel=channels.weight * is_weighted,
+        l2_regularization=settings.l2_regularization,
+        rows_per_threshold=settings.rows_per_threshold or 0.0,
+        keys=np.empty(SEATS, np.int64),
+        counts=np.empty(SEATS, np.int64),
         allowed=np.empty((SEATS, len(bins.n_bins) if settings.max_features < 1 else 0), bool),
         every_bin=np.arange(room, dtype=np.int32),
         best=np.zeros((n_threads, SEATS), CANDIDATE),
@@ -109,8 +119,11 @@ def scan_ordered(
             simd.store(running, (channel, start), sums + carried)
             carried += simd.repeat_last(sums)
     has_missing, best, chosen = histogram[0, first + size] > 0, scan.best[thread, seat], -1
+    n_cuts = min(scan.bins.n_bins[feature] - 1, scan.counts[seat] - 2 * scan.min_count + 1)
+    n_drawn = _LEAST_THRESHOLDS + scan.counts[seat] / scan.rows_per_threshold
+    lottery = mix(scan.keys[seat], -1 - feature), n_drawn / n_cuts
     for missing_left in range(1 + has_missing):
-        score, position = _best_cut(scan, running, size, missing_left, bin_at)
+        score, position = _best_cut(scan, running, size, missing_left, bin_at, lottery)
         if score > 0 and beats(score, feature, best):
             chosen = position
             best.score, best.feature, best.gain = score, feature, _gain(scan, running, size, score)
@@ -125,7 +138,12 @@ def scan_ordered(
 
 @inlined
 def _best_cut(
-    scan: Scan, running: np.ndarray, size: int, missing_left: int, bin_at: np.ndarray
+    scan: Scan,
+    running: np.ndarray,
+    size: int,
+    missing_left: int,
+    bin_at: np.ndarray,
+    lottery: tuple[int, float],
 ) -> tuple[float, int]:
     weight_channel, min_count, by_error = scan.channels.weight, scan.min_count, scan.by_error
     l2 = np.float32(scan.l2)
@@ -151,11 +169,21 @@ def _best_cut(
         positions = simd.lane_numbers(LANES) + start
         is_valid = (min(left, right) >= min_count) & (simd.load(running, (0, start), LANES) > 0)
         is_valid &= simd.load(bin_at, start, LANES) != simd.load(bin_at, start + 1, LANES)
+        if lottery[1] < 1:
+            is_valid &= _is_drawn(left, lottery[0], lottery[1])
         is_better = is_valid & (positions < size) & (scores > best_scores)
         best_scores = simd.where(is_better, scores, best_scores)
         best_positions = simd.where(is_better, positions, best_positions)
     score = simd.lane_max(best_scores)
     return score, simd.lane_min(simd.where(best_scores == score, best_positions, size))
+
+
+@inlined
+def _is_drawn(left_counts: np.ndarray, key: int, chance: float) -> np.ndarray:
+    """Cuts are drawn by their left count, which does not depend on how the feature is stored."""
+    bits = (left_counts + key) * 0x2C1B3C6D
+    bits = (bits ^ (bits >> 15)) * 0x297A2D39
+    return (bits >> 8) & 0xFFFFFF < np.int32(chance * 0x1000000)
 
 
 @inlined

@@ -14,10 +14,10 @@ from stagewise.backends.cpu.splitting.scan import (
 from stagewise.backends.draft import Draft
 from stagewise.runtime.compiling import subroutine
 from stagewise.runtime.instructions import atomic_add
-from stagewise.runtime.team import parallel
+from stagewise.runtime.team import parallel_subroutine
 
 
-@parallel
+@parallel_subroutine
 def search_tile(task: int, thread: int, plan: Plan, draft: Draft) -> None:
     rows, scan = plan.rows, plan.scan
     number = plan.n_jobs - 1
