@@ -19,6 +19,7 @@ class Schedule:
     verbose: int | None = 0
     checkpoint: Callable[[Model], None] | None = None
     checkpoint_seconds: float = 60.0
+    tolerance: float = 0.0
 
 
 def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
@@ -42,7 +43,7 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
             history={n: np.array([s.record.get(n, np.nan) for s in stages]) for n in names},
         )
 
-    stopping = EarlyStopping(schedule.patience) if schedule.patience else None
+    stopping = EarlyStopping(schedule.patience, schedule.tolerance) if schedule.patience else None
     for stage in stages if stopping else ():
         stopping.observe(stage)
     algorithm.start(model_after(len(stages)).forest)

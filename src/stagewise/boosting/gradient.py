@@ -34,6 +34,7 @@ class GradientBoosting:
             loss.link_scale,
         )
         self.baseline = loss.baseline()
+        self.n_shares = 1  # in a committee, its trees count for one share of so many
         self.newton_splits = _is_newton(settings.method, loss) and not loss.is_quadratic
         self.newton_leaves = _is_newton(settings.leaf_fit, loss) or loss.is_quadratic
         has_hessians = self.newton_splits or len(problem.weights) > 0
@@ -58,11 +59,14 @@ class GradientBoosting:
     def _add_tree(self, output: int, key: int) -> Tree:
         self.loss.write_pseudo_residuals(output)
         tree, sums = self.grower.grow(derive_key(key, output))
-        tree.values = self.settings.learning_rate * self._leaf_steps(output, sums)
-        self.bench.add_leaf_values(self.scores[output], tree.values)
+        tree.values = self._shrunk(self._leaf_steps(output, sums))
+        self.bench.add_leaf_values(self.scores[output], tree.values * self.n_shares)
         if output:
             tree.nodes["output"] = output
         return tree
+
+    def _shrunk(self, steps: np.ndarray) -> np.ndarray:
+        return steps * (self.settings.learning_rate / self.n_shares)
 
     def _leaf_steps(self, output: int, sums: np.ndarray) -> np.ndarray:
         """The step of each leaf: one Newton step, or the whole line search."""
@@ -75,9 +79,7 @@ class GradientBoosting:
         else:
             sums[:, 0], sums[:, 1] = loss.newton_sums(self._rows_by_leaf(output))
             unit = 1.0
-        steps = np.empty(len(sums))
-        _newton_steps(sums, unit, l2, loss.step_limit, steps)
-        return steps
+        return newton_steps(sums, unit, l2, loss.step_limit)
 
     def _rows_by_leaf(self, output: int) -> Leaves:
         columns = list(self.loss.targets_and_scores(output))
@@ -91,6 +93,12 @@ class GradientBoosting:
 def _is_newton(choice: str, loss: Loss) -> bool:
     wanted = loss.is_trusted_with_newton if choice == "auto" else choice == "newton"
     return wanted and loss.has_curvature
+
+
+def newton_steps(sums: np.ndarray, unit: float, l2: float, limit: float) -> np.ndarray:
+    steps = np.empty(len(sums))
+    _newton_steps(sums, unit, float(l2), limit, steps)
+    return steps
 
 
 @brief_kernel

@@ -65,7 +65,7 @@ class _Likelihood(Multinomial):
         self._misses, self._z, self._w = np.empty((3, problem.n_train))
 
     def begin_round(self) -> None:
-        self._rows = self.team, len(self.training.losses), self.training, self._log_totals
+        self._rows = self.team, len(self.training.losses), self.training, self.log_totals
         responses.sum_wrong_classes(*self._rows, self._misses)
 
     def working_responses(self, label: int) -> tuple[np.ndarray, np.ndarray]:

@@ -38,20 +38,32 @@ class EarlyStopping:
     """Ends a fit once the validation loss has gone `patience` rounds without a new low."""
 
     patience: int
+    tolerance: float = 0.0  # a new low renews the patience only if it is lower by this share
     best_loss: float = math.inf
     best_round: int = 0
     n_rounds: int = 0
+    first_loss: float = math.nan
+    loss_to_beat: float = math.inf
+    renewed_in: int = 0
 
     def observe(self, stage: Stage) -> None:
         self.n_rounds += 1
         loss = stage.record.get("validation_loss", math.nan)
         # Rounds from before a warm start may have no validation loss; they are all kept.
-        if loss < self.best_loss or not self.best_loss < math.inf:
+        if is_first := not self.best_loss < math.inf:
+            self.first_loss = loss
+        if is_first or loss < self.best_loss:
             self.best_loss, self.best_round = loss, self.n_rounds
+        if is_first or loss < self.loss_to_beat:
+            # A loss that heads for zero falls by a steady share forever, hence the second term.
+            margin = (
+                self.tolerance * (abs(loss) + abs(self.first_loss) / 30) if self.tolerance else 0
+            )
+            self.loss_to_beat, self.renewed_in = loss - margin, self.n_rounds
 
     @property
     def is_out_of_patience(self) -> bool:
-        return self.n_rounds - self.best_round >= self.patience
+        return self.n_rounds - self.renewed_in >= self.patience
 
 
 def boost(

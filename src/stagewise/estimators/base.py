@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
+from stagewise.backends.cpu.deriving import derive, extended
 from stagewise.backends.cpu.prediction import Predictor
 from stagewise.boosting.fitting import Schedule
 from stagewise.boosting.holdout import hold_out
@@ -18,7 +19,7 @@ from stagewise.estimators import persistence
 from stagewise.estimators.parameters import Allowed, check_parameters
 from stagewise.model.fitted import MEDIAN, Model
 from stagewise.model.schema import Schema
-from stagewise.model.table import Table
+from stagewise.model.table import DenseTable, Table
 from stagewise.runtime.team import Team, team_of
 
 
@@ -116,7 +117,10 @@ class Booster(BaseEstimator):
         schema = model.schema
         self.metadata_: dict[str, Any] = metadata
         self._predictor = self._make_predictor(model)
-        self._row_shape = (1, schema.n_features) if schema.is_plain else None
+        self._has_derived = model.derived.n_features > 0
+        self._row_shape = (
+            (1, schema.n_features) if schema.is_plain and not self._has_derived else None
+        )
         self._fitted = model
 
     def _suits(self, model: Model) -> bool:
@@ -127,7 +131,7 @@ class Booster(BaseEstimator):
         return dict(self.get_params(deep=False))
 
     def _make_predictor(self, model: Model) -> Any:
-        return Predictor(model.forest, model.schema.category_counts, model.link, model.link_scale)
+        return Predictor(model.forest, model.category_counts, model.link, model.link_scale)
 
     @property
     def _model(self) -> Model:
@@ -140,12 +144,20 @@ class Booster(BaseEstimator):
         return team_of(self.n_jobs)
 
     def _read(self, X: Any) -> Table:
-        return read_table(X, self._model.schema, owner=type(self).__name__)
+        """The features that the trees see."""
+        model = self._model
+        table = read_table(X, model.schema, owner=type(self).__name__)
+        return extended(table, self._derive(table)) if self._has_derived else table
+
+    def _derive(self, table: Table) -> np.ndarray:
+        return derive(table, self._model.derived, self._model.schema, self._team)
 
     def _respond(self, X: Any) -> np.ndarray:
         """Predicted values or probabilities, by the quickest road for this input."""
         row = read_row(X, self._model.schema)
         if row is not None:
+            if self._has_derived:
+                row = np.append(row, self._derive(DenseTable(row[:, None], 1)))
             return self._predictor.row_responses(row[None])
         responses = self._predictor.responses(self._read(X), self._team)
         return (

@@ -1,10 +1,11 @@
 """`GradientBoostingRegressor` and `GradientBoostingClassifier`."""
 
+from functools import partial
 from typing import Any
 
-from stagewise.backends.draft import TreeSettings
-from stagewise.boosting.fitting import fit_model
-from stagewise.boosting.gradient import GradientBoosting, GradientSettings
+from stagewise.boosting.automatic.recipe import DERIVED_KINDS, Recipe
+from stagewise.boosting.automatic.staging import Staging
+from stagewise.boosting.automatic.training import train
 from stagewise.boosting.losses import make_loss
 from stagewise.data.training import TrainingSet
 from stagewise.estimators import parameters as allowed
@@ -13,37 +14,59 @@ from stagewise.estimators.persistence import loadable
 from stagewise.estimators.predicting import BoostedClassifier, BoostedRegressor
 from stagewise.model.fitted import Model
 
-_RULES = allowed.COMMON | {
-    "n_estimators": allowed.whole(1) | allowed.AUTO,
-    "method": allowed.one_of("auto", "gradient", "newton"),
-    "leaf_fit": allowed.one_of("auto", "exact", "newton"),
+_RECIPE_RULES = {
+    name: allowed.COMMON[name] for name in Recipe.__dataclass_fields__ if name in allowed.COMMON
+} | {
+    "l2_regularization": allowed.NOT_NEGATIVE,
     "subsample": allowed.SHARE,
     "max_features": allowed.SHARE,
-    "l2_regularization": allowed.NOT_NEGATIVE,
+    "rows_per_threshold": allowed.POSITIVE | allowed.NONE,
+    "method": allowed.one_of("gradient", "newton"),
+    "leaf_fit": allowed.one_of("exact", "newton"),
+    "n_models": allowed.whole(1, 1000),
+    "derived_features": allowed.some_of(*DERIVED_KINDS),
+    "n_estimators": allowed.whole(1),
+    "early_stopping": allowed.FLAG,
 }
+_RULES = allowed.COMMON | {name: rule | allowed.AUTO for name, rule in _RECIPE_RULES.items()}
 
 
 class _GradientBooster(Booster):
     def _train(self, start: Model, training: TrainingSet, validation: TrainingSet | None) -> Model:
-        is_auto = self.n_estimators == "auto"
-        stops = is_auto if self.early_stopping == "auto" else self.early_stopping
-        problem, patience = self._pose(start, training, validation, stops, self.max_bins)
-        tree = TreeSettings(
-            max_leaf_nodes=self.max_leaf_nodes,
-            max_depth=self.max_depth,
-            min_samples_leaf=self.min_samples_leaf,
-            l2_regularization=self.l2_regularization,
-            max_features=self.max_features,
+        names = [*_RECIPE_RULES, "vector_leaves", "clip_targets"]
+        given = {name: getattr(self, name, "auto") for name in names}
+        given = {name: value for name, value in given.items() if not allowed.AUTO.accepts(value)}
+        if "derived_features" in given:
+            given["derived_features"] = tuple(given["derived_features"] or ())
+        if given.get("vector_leaves") and self.leaf_fit == "exact":
+            raise ValueError(
+                "vector_leaves=True takes Newton steps, so leaf_fit cannot be 'exact'."
+            )
+        options = {
+            name: getattr(self, name) for name in ("alpha", "quantile") if hasattr(self, name)
+        }
+        staging = Staging(
+            training, validation, partial(make_loss, self.loss, **options), start.seed, self._team
         )
-        settings = GradientSettings(
-            tree, self.learning_rate, float(self.subsample), self.method, self.leaf_fit
+        return train(staging, start, self.loss, given, self._schedule, self.verbose)
+
+    def _suits(self, model: Model) -> bool:
+        rules = _RECIPE_RULES | dict.fromkeys(["vector_leaves", "clip_targets"], allowed.FLAG)
+        rules |= {
+            "method": _RULES["method"],
+            "leaf_fit": _RULES["leaf_fit"],
+            "refit_rounds": allowed.whole(1),
+        }
+        is_sound = all(
+            name in rules and rules[name].accepts(value) for name, value in model.chosen.items()
         )
-        loss = make_loss(
-            self.loss, problem, getattr(self, "alpha", 0.9), getattr(self, "quantile", 0.5)
-        )
-        n_rounds = (5000 if patience else 100) if is_auto else self.n_estimators
-        schedule = self._schedule(start, n_rounds, patience)
-        return fit_model(GradientBoosting(problem, loss, settings), start, schedule)
+        return is_sound and super()._suits(model)
+
+    @property
+    def chosen_parameters_(self) -> dict[str, Any]:
+        """What the parameters came to, "auto" ones included. Passing them back skips the search."""
+        chosen = {name: value for name, value in self._model.chosen.items() if name in self._rules}
+        return {"n_estimators": self.n_estimators_} | chosen
 
 
 @loadable
@@ -55,6 +78,7 @@ class GradientBoostingRegressor(BoostedRegressor, _GradientBooster):
         | allowed.CUSTOM_LOSS,
         "alpha": allowed.PROPER_SHARE,
         "quantile": allowed.PROPER_SHARE,
+        "clip_targets": allowed.FLAG | allowed.AUTO,
     }
 
     def __init__(
@@ -63,21 +87,25 @@ class GradientBoostingRegressor(BoostedRegressor, _GradientBooster):
         *,
         alpha: float = 0.9,
         quantile: float = 0.5,
+        clip_targets: bool | str = "auto",
         n_estimators: int | str = "auto",
-        learning_rate: float = 0.1,
-        max_leaf_nodes: int | None = 31,
+        learning_rate: float | str = "auto",
+        max_leaf_nodes: int | str | None = "auto",
         max_depth: int | None = None,
-        min_samples_leaf: int = 20,
-        l2_regularization: float = 0.0,
+        min_samples_leaf: int | str = "auto",
+        l2_regularization: float | str = "auto",
         subsample: float = 1.0,
-        max_features: float = 1.0,
+        max_features: float | str = "auto",
+        rows_per_threshold: float | str | None = "auto",
+        n_models: int | str = "auto",
+        derived_features: Any = "auto",
         method: str = "auto",
         leaf_fit: str = "auto",
         max_bins: int = 255,
         categorical_features: Any = "from_dtype",
         early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 20,
+        validation_fraction: float | str = "auto",
+        n_iter_no_change: int | str = "auto",
         warm_start: bool = False,
         checkpoint: Any = None,
         checkpoint_seconds: float = 60.0,
@@ -89,6 +117,7 @@ class GradientBoostingRegressor(BoostedRegressor, _GradientBooster):
         self.loss = loss
         self.alpha = alpha
         self.quantile = quantile
+        self.clip_targets = clip_targets
         self.n_estimators = n_estimators
         self.learning_rate = learning_rate
         self.max_leaf_nodes = max_leaf_nodes
@@ -97,6 +126,9 @@ class GradientBoostingRegressor(BoostedRegressor, _GradientBooster):
         self.l2_regularization = l2_regularization
         self.subsample = subsample
         self.max_features = max_features
+        self.rows_per_threshold = rows_per_threshold
+        self.n_models = n_models
+        self.derived_features = derived_features
         self.method = method
         self.leaf_fit = leaf_fit
         self.max_bins = max_bins
@@ -117,28 +149,35 @@ class GradientBoostingRegressor(BoostedRegressor, _GradientBooster):
 class GradientBoostingClassifier(BoostedClassifier, _GradientBooster):
     """Gradient boosting for two or more classes."""
 
-    _rules = _RULES | {"loss": allowed.one_of("log_loss", "exponential") | allowed.CUSTOM_LOSS}
+    _rules = _RULES | {
+        "loss": allowed.one_of("log_loss", "exponential") | allowed.CUSTOM_LOSS,
+        "vector_leaves": allowed.FLAG | allowed.AUTO,
+    }
 
     def __init__(
         self,
         loss: Any = "log_loss",
         *,
         class_weight: Any = None,
+        vector_leaves: bool | str = "auto",
         n_estimators: int | str = "auto",
-        learning_rate: float = 0.1,
-        max_leaf_nodes: int | None = 31,
+        learning_rate: float | str = "auto",
+        max_leaf_nodes: int | str | None = "auto",
         max_depth: int | None = None,
-        min_samples_leaf: int = 20,
-        l2_regularization: float = 0.0,
+        min_samples_leaf: int | str = "auto",
+        l2_regularization: float | str = "auto",
         subsample: float = 1.0,
-        max_features: float = 1.0,
+        max_features: float | str = "auto",
+        rows_per_threshold: float | str | None = "auto",
+        n_models: int | str = "auto",
+        derived_features: Any = "auto",
         method: str = "auto",
         leaf_fit: str = "auto",
         max_bins: int = 255,
         categorical_features: Any = "from_dtype",
         early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 20,
+        validation_fraction: float | str = "auto",
+        n_iter_no_change: int | str = "auto",
         warm_start: bool = False,
         checkpoint: Any = None,
         checkpoint_seconds: float = 60.0,
@@ -149,6 +188,7 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBooster):
     ) -> None:
         self.loss = loss
         self.class_weight = class_weight
+        self.vector_leaves = vector_leaves
         self.n_estimators = n_estimators
         self.learning_rate = learning_rate
         self.max_leaf_nodes = max_leaf_nodes
@@ -157,6 +197,9 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBooster):
         self.l2_regularization = l2_regularization
         self.subsample = subsample
         self.max_features = max_features
+        self.rows_per_threshold = rows_per_threshold
+        self.n_models = n_models
+        self.derived_features = derived_features
         self.method = method
         self.leaf_fit = leaf_fit
         self.max_bins = max_bins

@@ -29,6 +29,14 @@ def one_of(*names: str) -> Allowed:
     return Allowed(" or ".join(map(repr, names)), lambda v: isinstance(v, str) and v in names)
 
 
+def some_of(*names: str) -> Allowed:
+    choice = one_of(*names)
+    return NONE | Allowed(
+        f"a list of any of {', '.join(map(repr, names))}",
+        lambda v: isinstance(v, list | tuple | set) and all(map(choice.accepts, v)),
+    )
+
+
 def _is(value: Any, kind: type) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 

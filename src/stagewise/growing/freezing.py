@@ -97,5 +97,5 @@ def record_weights(nodes: np.ndarray, leaf_sums: np.ndarray, bins: Bins) -> None
         else:
             left, right = nodes[node.left].weight, nodes[node.left + 1].weight
             node.weight = left + right
-            if not bins.has_missing[node.feature] and not bins.is_category[node.feature]:
+            if not bins.has_missing[node.feature]:
                 node.missing_left = left >= right

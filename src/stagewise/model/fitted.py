@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from stagewise.model.derived import Derived
 from stagewise.model.file import Arrays, Header, damaged
 from stagewise.model.forest import LEAF, NODE, Forest
 from stagewise.model.forest_checks import forest_from_arrays, forest_to_arrays
@@ -36,11 +37,17 @@ class Model:
     link_scale: float = 1.0
     history: dict[str, np.ndarray] = field(default_factory=dict)  # an entry for each round tried
     chosen: dict[str, Any] = field(default_factory=dict)  # what each "auto" came to
+    derived: Derived = field(default_factory=Derived)
     foreign: tuple[Any, ...] = ()  # a user's weak learners; the forest then has no trees
 
     @property
     def n_rounds(self) -> int:
         return self.forest.n_rounds + len(self.foreign) // self.forest.trees_per_round
+
+    @property
+    def category_counts(self) -> np.ndarray:
+        """For the features that trees see: the user's columns, then the derived ones."""
+        return _with_derived(self.schema, self.derived)
 
     @property
     def says(self) -> np.ndarray:
@@ -52,8 +59,11 @@ class Model:
         nodes = self.forest.nodes
         is_split = nodes["feature"] != LEAF
         gains = np.bincount(
-            nodes["feature"][is_split], nodes["gain"][is_split], self.schema.n_features
+            nodes["feature"][is_split], nodes["gain"][is_split], len(self.category_counts)
         )
+        gains, derived_gains = np.split(gains.astype(np.float64), [self.schema.n_features])
+        for gain, sources in zip(derived_gains, self.derived.sources(), strict=True):
+            gains[list(sources)] += gain * np.array(list(sources.values()))
         return gains / (gains.sum() or 1.0)
 
     def to_state(self) -> tuple[Header, Arrays]:
@@ -66,7 +76,7 @@ class Model:
             "chosen": encode_value(self.chosen),
         }
         history = {_HISTORY + name: values for name, values in self.history.items()}
-        return header, forest_to_arrays(self.forest) | history
+        return header, forest_to_arrays(self.forest) | self.derived.to_arrays() | history
 
     @classmethod
     def from_state(cls, header: Header, arrays: Arrays) -> Self:
@@ -75,11 +85,13 @@ class Model:
             schema = Schema.from_state(header.get("schema"))
         except ValueError as error:
             raise damaged(str(error).removesuffix(".")) from None
+        derived = Derived.from_arrays(arrays, schema)
         model = cls(
+            derived=derived,
             schema=schema,
             classes=decode_value(header.get("classes")),
             seed=header.get("seed", -1),
-            forest=forest_from_arrays(arrays, schema.category_counts),
+            forest=forest_from_arrays(arrays, _with_derived(schema, derived)),
             link=header.get("link", ""),
             link_scale=header.get("link_scale", math.nan),
             history={
@@ -115,3 +127,7 @@ class Model:
         if self.link == "logistic":
             return n_outputs == 1 and len(self.classes) == 2
         return self.link in ("softmax", "normalised_logistic") and n_outputs == len(self.classes)
+
+
+def _with_derived(schema: Schema, derived: Derived) -> np.ndarray:
+    return np.append(schema.category_counts, np.zeros(derived.n_features, np.int64))

@@ -55,3 +55,61 @@ def class_statistics(
         probability = exp(scores[row] - totals[row])
         hessian = hessian_factor * probability * (1 - probability) if hessian_factor else 1.0
         write_pair(pairs, row, weights[row], (y[row] == output) - probability, hessian)
+
+
+@parallel
+def half_statistics(
+    block: int,
+    thread: int,
+    sweep: Sweep,
+    log_totals: np.ndarray,
+    is_raised: np.ndarray,
+    use_hessian: bool,
+    probabilities: np.ndarray,
+    scratch: np.ndarray,
+    statistics: np.ndarray,
+) -> None:
+    """The statistics for raising some classes' scores together. Also keep every probability."""
+    first, y, weights = block_of(sweep, block)
+    raised, totals, pairs = scratch[thread], log_totals[first:], statistics[2 * first :]
+    for row in range(len(y)):
+        raised[row] = 0.0
+    for output in range(len(is_raised)):
+        scores, kept, share = (
+            sweep.scores[output][first:],
+            probabilities[output][first:],
+            is_raised[output],
+        )
+        for row in range(len(y)):
+            probability = exp(scores[row] - totals[row])
+            kept[row], raised[row] = probability, raised[row] + share * probability
+    for row in range(len(y)):
+        hessian = abs(raised[row] * (1 - raised[row])) if use_hessian else 1.0
+        write_pair(pairs, row, weights[row], is_raised[np.uint32(y[row])] - raised[row], hessian)
+
+
+@parallel
+def sum_class(
+    output: int,
+    thread: int,
+    sweep: Sweep,
+    probabilities: np.ndarray,
+    leaf_of_row: np.ndarray,
+    in_bag: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Add up one class's pseudo-residuals and hessians in each leaf."""
+    own, y, weights = sums[output], sweep.y, sweep.weights
+    for row in range(probabilities.shape[1]):
+        weight = (weights[row] if len(weights) else 1.0) * (in_bag[row] if len(in_bag) else True)
+        leaf, probability = np.uint32(leaf_of_row[row]), np.float64(probabilities[output, row])
+        own[leaf, 0] += weight * ((y[row] == output) - probability)
+        own[leaf, 1] += weight * probability * (1 - probability)
+
+
+@parallel
+def add_to_class(
+    output: int, thread: int, scores: np.ndarray, leaf_of_row: np.ndarray, values: np.ndarray
+) -> None:
+    for row in range(len(leaf_of_row)):
+        scores[output, row] += values[output, np.uint32(leaf_of_row[row])]

@@ -41,8 +41,8 @@ class Multinomial(Loss):
         super().__init__(problem)
         self.n_outputs = problem.n_classes
         # Friedman's (K - 1) / K on Newton steps: all classes move at once, and would overshoot.
-        self._hessian_factor = self.n_outputs / max(self.n_outputs - 1, 1)
-        self._log_totals = np.empty(problem.n_rows)
+        self.hessian_factor = self.n_outputs / max(self.n_outputs - 1, 1)
+        self.log_totals = np.empty(problem.n_rows)
         self._scratch = np.empty((self.team.size, BLOCK))
 
     def baseline(self) -> np.ndarray:
@@ -50,23 +50,23 @@ class Multinomial(Loss):
         return log_shares - log_shares.mean()
 
     def total(self, sweep: Sweep) -> float:
-        multinomial.normalise(self.team, len(sweep.losses), sweep, self._log_totals, self._scratch)
+        multinomial.normalise(self.team, len(sweep.losses), sweep, self.log_totals, self._scratch)
         return sum(sweep.losses.tolist())
 
     def write_pseudo_residuals(self, output: int) -> None:
-        sweep, factor = self.training, self._hessian_factor * self.use_hessian
+        sweep, factor = self.training, self.hessian_factor * self.use_hessian
         multinomial.class_statistics(
-            self.team, len(sweep.losses), sweep, self._log_totals, output, factor, self.statistics
+            self.team, len(sweep.losses), sweep, self.log_totals, output, factor, self.statistics
         )
 
     def targets_and_scores(self, output: int) -> tuple[np.ndarray, np.ndarray]:
-        log_probability = np.minimum(self.scores[output] - self._log_totals, -1e-16)
+        log_probability = np.minimum(self.scores[output] - self.log_totals, -1e-16)
         log_odds = log_probability - np.log(-np.expm1(log_probability))
         return (self.problem.y == output).astype(np.int32), log_odds
 
     def newton_sums(self, leaves: Leaves) -> Any:
         residuals, hessians = super().newton_sums(leaves)
-        return residuals, hessians * self._hessian_factor
+        return residuals, hessians * self.hessian_factor
 
 
 def _log_class_shares(problem: Problem) -> np.ndarray:

@@ -131,15 +131,19 @@ def _code_values(
 ) -> None:
     """Count the edges below each value: sixteen pivots find its stretch, sixteen edges its bin."""
     n_bins, edges = bins.n_bins[feature], bins.edges[bins.first_edge[feature] :]
+    has_missing = False
     if bins.is_category[feature]:
         for row in range(len(values)):
             code = values[row] if values[row] >= 0 else n_bins
             codes[row] = np.int32(code if code < n_bins else n_bins)
+            has_missing |= code >= n_bins
+        if has_missing:
+            bins.has_missing[feature] = True
         return
     stretch = (n_bins + FANOUT - 1) // FANOUT
     for pivot in range(FANOUT):
         pivots[pivot] = edges[min((pivot + 1) * stretch, n_bins) - 1]
-    pivot_lanes, has_missing = simd.load(pivots, 0, FANOUT), False
+    pivot_lanes = simd.load(pivots, 0, FANOUT)
     for row in range(len(values)):
         value = values[row]
         first, size = simd.count_true(pivot_lanes < value) * stretch, stretch

@@ -1,0 +1,1 @@
+"""Gradient boosting from recipe to model, choosing from the data what the user left open."""

@@ -1,0 +1,85 @@
+"""Choosing among a few recipes by quick, coarse fits, one change at a time."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stagewise.boosting.automatic.recipe import COMPONENTS, PAIRS, Recipe
+from stagewise.boosting.automatic.staging import Staging
+from stagewise.boosting.fitting import Schedule, fit_model
+
+_RATE, _PATIENCE, _MOST_ROUNDS, _TOLERANCE = 0.3, 8, 400, 2e-3
+_ENOUGH_VALIDATION_ROWS = 3_000
+_SMALL_TABLE = 10_000
+_ROUNDS_TO_AIM_FOR, _LOWEST_RATE, _HIGHEST_RATE = 250, 0.05, 0.12
+
+
+class Auditions:
+    """Holds the best recipe so far. Only the settings named in `is_open` may change."""
+
+    def __init__(
+        self, staging: Staging, recipe: Recipe, is_open: Collection[str], verbose: int | None
+    ) -> None:
+        self.staging, self.best, self.is_open = staging, recipe, is_open
+        self.schedule = Schedule(_MOST_ROUNDS, _PATIENCE, verbose, tolerance=_TOLERANCE)
+        self.held_out: list[np.ndarray | None] = []
+        self.n_rows = 0
+        for rows in staging.held_out(recipe, stops=True):
+            if self.n_rows < _ENOUGH_VALIDATION_ROWS:
+                self.held_out.append(rows)
+                self.n_rows += (
+                    len(staging.validation.y) if staging.validation else int(np.sum(rows))
+                )
+        self.loss, self.n_rounds = self._try(recipe)
+
+    def challenge(self, handicap: float = 0.3, **changes: Any) -> bool:
+        """Adopt the changes if they win by more than chance would, and say whether they did."""
+        if not changes.keys() <= set(self.is_open):
+            return False
+        recipe = replace(self.best, **changes)
+        loss, n_rounds = self._try(recipe)
+        wins = loss < self.loss - abs(self.loss) * handicap / math.sqrt(self.n_rows)
+        if wins:
+            self.best, self.loss, self.n_rounds = recipe, loss, n_rounds
+        return wins
+
+    def _try(self, recipe: Recipe) -> tuple[float, int]:
+        recipe = replace(recipe, learning_rate=_RATE)
+        start = self.staging.blank_model(recipe)
+        model = fit_model(
+            self.staging.algorithm(recipe, start, self.held_out), start, self.schedule
+        )
+        return model.history["validation_loss"][model.n_rounds - 1], model.n_rounds
+
+
+def choose_recipe(
+    staging: Staging, recipe: Recipe, is_open: Collection[str], verbose: int | None
+) -> Recipe:
+    if not {"learning_rate", "max_leaf_nodes", "rows_per_threshold", "derived_features"} & set(
+        is_open
+    ):
+        return recipe
+    auditions, n_rows = Auditions(staging, recipe, is_open, verbose), len(staging.training.y)
+    auditions.challenge(rows_per_threshold=None)
+
+    leaves = recipe.max_leaf_nodes or 0
+    fills_more_leaves = n_rows > 4 * leaves * recipe.min_samples_leaf
+    if not (fills_more_leaves and leaves < 128 and auditions.challenge(max_leaf_nodes=4 * leaves)):
+        auditions.challenge(max_leaf_nodes=leaves // 3)
+
+    if np.count_nonzero(staging.training.schema.category_counts == 0) > 1:
+        kinds = auditions.best.derived_features
+        if n_rows < _SMALL_TABLE:
+            # They make the members differ more, a gain that no single member's loss shows.
+            handicap = -1.2 if recipe.n_models > 1 else 0.3
+            auditions.challenge(handicap, derived_features=(*kinds, COMPONENTS))
+        else:
+            auditions.challenge(derived_features=(*kinds, PAIRS))
+
+    if "learning_rate" not in is_open:
+        return auditions.best
+    rate = min(max(_RATE * auditions.n_rounds / _ROUNDS_TO_AIM_FOR, _LOWEST_RATE), _HIGHEST_RATE)
+    return replace(auditions.best, learning_rate=round(rate, 3))

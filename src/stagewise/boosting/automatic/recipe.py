@@ -1,0 +1,89 @@
+"""The settings of one gradient boosting fit, and what "auto" starts from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from stagewise.backends.draft import TreeSettings
+from stagewise.boosting.gradient import GradientSettings
+from stagewise.data.training import TrainingSet
+from stagewise.model.table import SparseTable
+
+CALENDAR, STATISTICS, COMPONENTS, PAIRS = DERIVED_KINDS = (
+    "calendar",
+    "category_statistics",
+    "components",
+    "pairs",
+)
+FEWEST_ROWS_TO_VALIDATE = 20
+_MOST_ROWS_FOR_FOLDS, _MOST_CELLS_FOR_FOLDS, _MOST_CLASSES_FOR_FOLDS = 100_000, 2e7, 50
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Named as the estimators' parameters. The defaults go with a whole number of rounds."""
+
+    learning_rate: float = 0.1
+    max_leaf_nodes: int | None = 31
+    max_depth: int | None = None
+    min_samples_leaf: int = 20
+    l2_regularization: float = 0.0
+    subsample: float = 1.0
+    max_features: float = 1.0
+    rows_per_threshold: float | None = None
+    method: str = "auto"
+    leaf_fit: str = "auto"
+    max_bins: int = 255
+    vector_leaves: bool = False
+    n_models: int = 1
+    derived_features: tuple[str, ...] = ()
+    clip_targets: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 20
+
+    @property
+    def settings(self) -> GradientSettings:
+        tree = TreeSettings(
+            max_leaf_nodes=self.max_leaf_nodes,
+            max_depth=self.max_depth,
+            min_samples_leaf=self.min_samples_leaf,
+            l2_regularization=self.l2_regularization,
+            max_features=self.max_features,
+            rows_per_threshold=self.rows_per_threshold,
+        )
+        return GradientSettings(
+            tree, self.learning_rate, float(self.subsample), self.method, self.leaf_fit
+        )
+
+
+def first_guess(
+    training: TrainingSet, loss: Any, given: dict[str, Any], has_validation: bool
+) -> dict[str, Any]:
+    """Where the search for a recipe starts, from the table's shape alone."""
+    table, n_classes = training.table, 0 if training.classes is None else len(training.classes)
+    if table.n_rows < FEWEST_ROWS_TO_VALIDATE and not has_validation:
+        return {"min_samples_leaf": 1, "max_leaf_nodes": 8}
+    n_cells = (
+        table.matrix.nnz
+        if isinstance(table, SparseTable)
+        else table.n_rows * training.schema.n_features
+    )
+    affords_folds = (
+        table.n_rows <= _MOST_ROWS_FOR_FOLDS
+        and n_cells <= _MOST_CELLS_FOR_FOLDS
+        and n_classes <= _MOST_CLASSES_FOR_FOLDS
+    )
+    has_vectors = given.get("vector_leaves", n_classes > 2 and given.get("leaf_fit") != "exact")
+    return {
+        "max_leaf_nodes": min(16 * n_classes, 128) if has_vectors and n_classes > 2 else 32,
+        "min_samples_leaf": min(max(table.n_rows // 20, 1), 5),
+        # Only for classes does the penalty matter: there the hessians fall toward zero.
+        "l2_regularization": 0.02 if n_classes > 2 else 0.2 if n_classes else 0.0,
+        "max_features": 0.35,
+        "rows_per_threshold": 1000,
+        "vector_leaves": has_vectors,
+        "n_models": 5
+        if affords_folds and not has_validation and "validation_fraction" not in given
+        else 1,
+        "derived_features": (CALENDAR, STATISTICS),
+        "clip_targets": loss == "squared_error",
+    }

@@ -1,0 +1,165 @@
+"""Setting up the algorithm that a recipe describes: its rows, its features, its members."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from stagewise.backends.cpu.deriving import derive, extended
+from stagewise.boosting.automatic import projections
+from stagewise.boosting.automatic.category_statistics import (
+    MOST_OUTPUTS,
+    CategoryStatistics,
+    columns_to_encode,
+    columns_to_hide,
+)
+from stagewise.boosting.automatic.recipe import CALENDAR, COMPONENTS, PAIRS, STATISTICS, Recipe
+from stagewise.boosting.committee import Committee
+from stagewise.boosting.fitting import Schedule, fit_model
+from stagewise.boosting.gradient import GradientBoosting
+from stagewise.boosting.holdout import deal_folds, hold_out
+from stagewise.boosting.loop import Algorithm
+from stagewise.boosting.losses import Loss
+from stagewise.boosting.losses.classification import Multinomial
+from stagewise.boosting.problem import Problem, pose_problem
+from stagewise.boosting.vector_leaves import VectorLeafBoosting
+from stagewise.data.training import TrainingSet
+from stagewise.model.derived import Derived
+from stagewise.model.fitted import Model
+from stagewise.model.table import DenseTable
+from stagewise.runtime.team import Team
+
+_PROBE = Recipe(learning_rate=0.2, min_samples_leaf=5, l2_regularization=1.0, max_features=0.5)
+_PROBE_ROUNDS = 30
+
+
+@dataclass(frozen=True)
+class Staging:
+    training: TrainingSet
+    validation: TrainingSet | None
+    make_loss: Callable[[Problem], Loss]
+    seed: int
+    team: Team
+
+    def held_out(self, recipe: Recipe, stops: bool) -> list[np.ndarray | None]:
+        """The training rows that each member of the model leaves out."""
+        if self.validation is not None:
+            return [None] * recipe.n_models
+        if recipe.n_models > 1:
+            folds = deal_folds(self.training, recipe.n_models, self.seed)
+            return [folds == fold for fold in range(recipe.n_models)]
+        return [hold_out(self.training, recipe.validation_fraction, self.seed) if stops else None]
+
+    def blank_model(self, recipe: Recipe) -> Model:
+        """A model with the recipe's derived features and no trees."""
+        table, schema, derived = self.training.table, self.training.schema, Derived()
+        kinds, numeric = recipe.derived_features, np.flatnonzero(schema.category_counts == 0)
+        if CALENDAR in kinds:
+            derived = projections.with_calendar(derived, table, schema)
+        if COMPONENTS in kinds:
+            is_wide = len(numeric) > projections.MOST_COLUMNS_FOR_COMPONENTS
+            columns = (
+                self._ranked_numbers[: projections.MOST_COLUMNS_FOR_COMPONENTS]
+                if is_wide
+                else numeric
+            )
+            derived = projections.with_components(derived, table, np.sort(columns))
+        if PAIRS in kinds:
+            derived = projections.with_pairs(derived, table, self._ranked_numbers.tolist())
+        if STATISTICS in kinds and self._statistics:
+            derived = self._statistics.added_to(derived)
+        return Model(schema, self.training.classes, self.seed, derived=derived)
+
+    def algorithm(
+        self, recipe: Recipe, start: Model, held_out: Sequence[np.ndarray | None]
+    ) -> Algorithm:
+        members = []
+        for problem in self._problems(recipe, start, held_out):
+            loss = self.make_loss(problem)
+            if recipe.vector_leaves and isinstance(loss, Multinomial):
+                members.append(VectorLeafBoosting(problem, loss, recipe.settings))
+            else:
+                members.append(GradientBoosting(problem, loss, recipe.settings))
+        return Committee(members) if len(members) > 1 else members[0]
+
+    def _problems(
+        self, recipe: Recipe, start: Model, held_out: Sequence[np.ndarray | None]
+    ) -> list[Problem]:
+        problems = [
+            pose_problem(self.training, self.validation, rows, recipe.max_bins, self.team)
+            for rows in held_out
+        ]
+        derived, tables = start.derived, list(problems[0].tables)
+        features = [
+            derive(table, derived, start.schema, self.team)
+            for table in tables
+            if derived.n_features
+        ]
+        if STATISTICS in recipe.derived_features and isinstance(tables[0], DenseTable):
+            tables[0] = _without(
+                tables[0], columns_to_hide(tables[0].n_rows, start.schema.category_counts)
+            )
+        # A warm start on other rows has nothing to leak, and keeps to the stored lookups.
+        would_leak = (
+            derived.n_looked_up
+            and self._statistics
+            and np.array_equal(self._lookup_values, derived.values)
+        )
+        for number, rows in enumerate(held_out):
+            if would_leak and self._statistics:
+                features[0] = features[0].copy()
+                is_training = np.ones(tables[0].n_rows, bool) if rows is None else ~rows
+                self._statistics.encode(
+                    is_training, self.seed + number, features[0][-derived.n_looked_up :]
+                )
+            own = list(map(extended, tables, features)) or tables
+            problems[number] = replace(
+                problems[number], tables=own, category_counts=start.category_counts
+            )
+        return problems
+
+    @cached_property
+    def _statistics(self) -> CategoryStatistics | None:
+        """Of the pseudo-residuals at the best constant, which suit any loss."""
+        table, counts = self.training.table, self.training.schema.category_counts
+        if not (len(columns_to_encode(counts)) and isinstance(table, DenseTable)):
+            return None
+        problem = pose_problem(self.training, None, None, 2, self.team)
+        loss, pairs, statistics = (
+            self.make_loss(problem),
+            np.empty((table.n_rows, 2), np.float32),
+            [],
+        )
+        baseline = loss.baseline()
+        loss.attach(np.repeat(baseline[:, None], table.n_rows, axis=1), pairs, use_hessian=False)
+        loss.evaluate()
+        for output in np.argsort(-baseline, kind="stable")[:MOST_OUTPUTS].tolist():
+            loss.write_pseudo_residuals(output)
+            statistics.append(pairs.copy())
+        return CategoryStatistics(table, counts, np.array(statistics))
+
+    @cached_property
+    def _lookup_values(self) -> np.ndarray:
+        return (self._statistics.added_to(Derived()) if self._statistics else Derived()).values
+
+    @cached_property
+    def _ranked_numbers(self) -> np.ndarray:
+        """The numeric columns, by their importance to a quick model."""
+        probe = replace(_PROBE, vector_leaves=True)
+        start = self.blank_model(probe)
+        model = fit_model(
+            self.algorithm(probe, start, [None]), start, Schedule(_PROBE_ROUNDS, None)
+        )
+        ranked = np.argsort(-model.feature_importances(), kind="stable")
+        return ranked[self.training.schema.category_counts[ranked] == 0]
+
+
+def _without(table: DenseTable, hidden: np.ndarray) -> DenseTable:
+    """The table with these columns of categories all missing."""
+    if not len(hidden):
+        return table
+    columns = list(table.columns)
+    for column in hidden:
+        columns[column] = np.broadcast_to(np.int8(-1), table.n_rows)
+    return DenseTable(columns, table.n_rows)

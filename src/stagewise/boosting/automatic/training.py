@@ -1,0 +1,87 @@
+"""One gradient boosting fit: settle the recipe, find the rounds, leave the model."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from stagewise.boosting.automatic.auditions import choose_recipe
+from stagewise.boosting.automatic.recipe import FEWEST_ROWS_TO_VALIDATE, Recipe, first_guess
+from stagewise.boosting.automatic.staging import Staging
+from stagewise.boosting.fitting import Schedule, fit_model
+from stagewise.model.fitted import Model
+
+_PLAIN_ROUNDS, _MOST_ROUNDS, _MOST_LEAF_VALUES = 100, 5_000, 2**27
+_TOLERANCE = 3e-4
+_FAR_OUT = 1_000  # times the range of the other targets
+
+
+def train(
+    staging: Staging,
+    previous: Model,
+    loss: Any,
+    given: dict[str, Any],
+    schedule_for: Callable[[Model, int, int | None], Schedule],
+    verbose: int | None,
+) -> Model:
+    """`given` has the parameters that are not "auto". `previous` has trees on a warm start."""
+    given = dict(given)
+    n_rounds, stops = given.pop("n_estimators", None), given.pop("early_stopping", None)
+    is_automatic = n_rounds is None and stops is not False
+    has_validation = staging.validation is not None
+    can_validate = has_validation or len(staging.training.y) >= FEWEST_ROWS_TO_VALIDATE
+
+    guess = first_guess(staging.training, loss, given, has_validation) if is_automatic else {}
+    earlier = {name: value for name, value in previous.chosen.items() if hasattr(Recipe, name)}
+    recipe = Recipe(**guess | earlier | given)
+    if recipe.clip_targets:
+        staging = replace(
+            staging, training=replace(staging.training, y=_clip_far_out(staging.training.y))
+        )
+    if is_automatic and can_validate and not previous.n_rounds:
+        is_open = asdict(recipe).keys() - given.keys()
+        recipe = choose_recipe(staging, recipe, is_open, None if verbose else verbose)
+        if "n_iter_no_change" in is_open:
+            recipe = replace(
+                recipe, n_iter_no_change=min(max(round(2 / recipe.learning_rate), 20), 200)
+            )
+    start = previous if previous.n_rounds else staging.blank_model(recipe)
+
+    def fit(start: Model, n_rounds: int, stops: bool, **chosen: Any) -> Model:
+        held_out = staging.held_out(recipe, stops)
+        stops = stops and (
+            has_validation or all(rows is not None and rows.any() for rows in held_out)
+        )
+        schedule = schedule_for(start, n_rounds, recipe.n_iter_no_change if stops else None)
+        schedule = replace(schedule, tolerance=_TOLERANCE if is_automatic else 0.0)
+        start = replace(start, chosen=asdict(recipe) | chosen)
+        return fit_model(staging.algorithm(recipe, start, held_out), start, schedule)
+
+    if not (is_automatic and can_validate):
+        return fit(start, n_rounds or max(_PLAIN_ROUNDS, start.n_rounds), bool(stops))
+    if refit_rounds := previous.chosen.get("refit_rounds"):  # a warm start that had got that far
+        return fit(start, refit_rounds, False, refit_rounds=refit_rounds)
+    model = fit(start, max(_most_rounds(recipe, start), start.n_rounds), True)
+    if has_validation or recipe.n_models > 1:
+        return model
+    refit = fit(staging.blank_model(recipe), model.n_rounds, False, refit_rounds=model.n_rounds)
+    return replace(refit, history=model.history)
+
+
+def _most_rounds(recipe: Recipe, start: Model) -> int:
+    """Fewer when many classes would make the model too large to hold."""
+    n_outputs = 1 if start.classes is None else len(start.classes)
+    values_per_round = 2 * (recipe.max_leaf_nodes or 128) * n_outputs * recipe.n_models
+    return min(max(_MOST_LEAF_VALUES // values_per_round, _PLAIN_ROUNDS), _MOST_ROUNDS)
+
+
+def _clip_far_out(y: np.ndarray) -> np.ndarray:
+    """Pull in the few targets, if any, that are so far out that they would drown all the others."""
+    ordered, few = np.sort(y), min(max(len(y) // 1000, 1), 10)
+    if len(y) < FEWEST_ROWS_TO_VALIDATE or ordered[len(y) // 10] == ordered[-1 - len(y) // 10]:
+        return y  # where nearly all are equal, the exceptions are what there is to learn
+    with np.errstate(over="ignore"):
+        reach = _FAR_OUT * (ordered[-1 - few] - ordered[few])
+        near = ordered[(ordered >= ordered[few] - reach) & (ordered <= ordered[-1 - few] + reach)]
+    return y.clip(near[0], near[-1])
