@@ -15,6 +15,7 @@ _DECISIVE_LOG_ODDS = 10.0
 
 class DiscreteAdaBoost(Voting):
     is_one_against_all = False
+    is_decided: bool
 
     def next_stage(self, key: int) -> Stage | None:
         if self.is_decided:

@@ -23,7 +23,6 @@ LOSSES = {
     "square": resampling.SQUARE,
     "exponential": resampling.EXPONENTIAL,
 }
-MOST_DRAWS = 10  # in one round
 LARGEST_MISS, DRAWS = "largest_residual", "draws"  # in the history, so that a fit can be replayed
 _ROUNDING = 1e-12  # of a leaf's mean, as a share of the targets' range
 
@@ -33,10 +32,16 @@ class AdaBoostR2:
     trees_per_round, link, link_scale = 1, MEDIAN, 1.0
 
     def __init__(
-        self, problem: Problem, learner: WeakLearner, rate: float, past: Model, loss: str
+        self,
+        problem: Problem,
+        learner: WeakLearner,
+        rate: float,
+        past: Model,
+        loss: str,
+        max_draws: int,
     ) -> None:
         self.problem, self.learner, self.rate, self.past = problem, learner, rate, past
-        self.rows = Reweighting(problem, loss)
+        self.rows, self.max_draws = Reweighting(problem, loss), max_draws
         self.says: list[float] = []
         self.last_error = 0.0
         self._held_predictions: list[np.ndarray] = []
@@ -45,7 +50,7 @@ class AdaBoostR2:
     def next_stage(self, key: int) -> Stage | None:
         if self.says and not 0 < self.last_error < 0.5:
             return None
-        for draw in range(MOST_DRAWS):
+        for draw in range(self.max_draws):
             h = self.learner.regress_on_draw(self.rows.resample(key, draw), derive_key(key, ~draw))
             largest = self.rows.measure(h.leaves, h.answers)
             losses = self.rows.losses(largest)

@@ -8,7 +8,7 @@ import numpy as np
 from stagewise.boosting.holdout import hold_out
 from stagewise.boosting.learners import WeakLearner
 from stagewise.boosting.problem import Problem, pose_problem
-from stagewise.boosting.r2 import DRAWS, LARGEST_MISS, LOSSES, MOST_DRAWS, AdaBoostR2, Reweighting
+from stagewise.boosting.r2 import DRAWS, LARGEST_MISS, LOSSES, AdaBoostR2, Reweighting
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.adaboost import AdaBooster
 from stagewise.estimators.persistence import loadable
@@ -28,13 +28,15 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         By default, the built-in trees.
     loss : "linear", "square" or "exponential"
         How a row's residual, as a share of the largest, becomes its loss.
+    max_draws : whole number
+        How many resamples a round may try for a mean loss below 0.5 before the fit ends.
     max_depth : whole number, None or "auto"
         "auto" is 3, unless `max_leaf_nodes` is set.
     max_bins : whole number or "auto"
         "auto" tries every threshold on small tables, and 255 bins on large ones.
     """
 
-    _rules = RULES | {"loss": allowed.one_of(*LOSSES)}
+    _rules = RULES | {"loss": allowed.one_of(*LOSSES), "max_draws": allowed.whole(1)}
     _default_depth = 3
     _recorded = (ERROR, SAY, LARGEST_MISS, DRAWS)
 
@@ -45,6 +47,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         n_estimators: int = 50,
         learning_rate: float = 1.0,
         loss: str = "linear",
+        max_draws: int = 2,
         max_depth: int | str | None = "auto",
         max_leaf_nodes: int | None = None,
         min_samples_leaf: int = 1,
@@ -105,7 +108,8 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         return Reweighting(problem, self.loss), places[~held_out]
 
     def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> AdaBoostR2:
-        return AdaBoostR2(problem, learner, float(self.learning_rate), past, self.loss)
+        rate = float(self.learning_rate)
+        return AdaBoostR2(problem, learner, rate, past, self.loss, self.max_draws)
 
     def _tree_size(self) -> dict[str, Any] | None:
         # A scikit-learn tree counts a row each time it is drawn, and ours counts it once.
@@ -117,9 +121,9 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         if algorithm.last_error >= 0.5:
             self._warn(
                 f"AdaBoost.R2 ended after {len(algorithm.says)} of {self.n_estimators} rounds: "
-                f"{MOST_DRAWS} resamples in a row gave a weighted mean loss of 0.5 or more "
+                f"all max_draws={self.max_draws} resamples had a weighted loss of 0.5 or more "
                 f"(the last {algorithm.last_error:.3f}). Deeper trees, a lower learning_rate or "
-                "loss='exponential' may go further."
+                "more draws may go further."
             )
 
     def _suits(self, model: Model) -> bool:

@@ -49,7 +49,9 @@ class WeakLearnerBooster(Booster):
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store the `locals()` of a constructor."""
-        vars(self).update({n: v for n, v in arguments.items() if n not in ("self", "__class__")})
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> Any:
         raise NotImplementedError
