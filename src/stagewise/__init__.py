@@ -1,12 +1,12 @@
 """Boosting as forward stagewise additive modelling."""
 
-from stagewise.estimators.adaboost import AdaBoostClassifier
-from stagewise.estimators.gradient import GradientBoostingClassifier, GradientBoostingRegressor
-from stagewise.estimators.logitboost import LogitBoostClassifier
-from stagewise.estimators.persistence import load
-from stagewise.estimators.r2 import AdaBoostRegressor
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
+if TYPE_CHECKING:
+    from stagewise.estimators.public import *  # noqa: F403
+
+__all__ = [  # noqa: F405
     "AdaBoostClassifier",
     "AdaBoostRegressor",
     "GradientBoostingClassifier",
@@ -14,3 +14,14 @@ __all__ = [
     "LogitBoostClassifier",
     "load",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `stagewise --help` need not wait for scikit-learn and Numba.
+    if name not in __all__:
+        raise AttributeError(f"module 'stagewise' has no attribute {name!r}")
+    return getattr(importlib.import_module("stagewise.estimators.public"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -239,4 +239,4 @@ def test_help_does_not_load_the_table_reader():
     command = [sys.executable, "-X", "importtime", "-m", "stagewise", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "predict" in result.stdout
-    assert not re.search(r"\| +duckdb$", result.stderr, re.MULTILINE)
+    assert not re.search(r"\| +(duckdb|numba|pyarrow|sklearn)$", result.stderr, re.MULTILINE)

@@ -15,7 +15,6 @@ from sklearn.preprocessing import StandardScaler
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor, load
 from stagewise.boosting import progress
-from stagewise.boosting.gradient import GradientBoosting
 
 X, Y = regression_sample(500, noise=1.0)
 X_NEW, Y_NEW = regression_sample(300, seed=1, noise=1.0)
@@ -152,15 +151,15 @@ def test_a_warm_start_cannot_take_rounds_away():
 @every_case
 def test_a_killed_fit_resumes_from_its_checkpoint(case, ending, tmp_path, monkeypatch):
     whole, y = make(case, **ending, **RANDOM)
-    next_stage, rounds = GradientBoosting.next_stage, iter(range(6))
+    save = type(whole).save
 
-    def die_in_round_seven(*arguments):
-        if next(rounds, None) is None:
+    def die_after_round_six(model, path):
+        save(model, path)
+        if model.n_estimators_ == 6:
             raise SystemExit
-        return next_stage(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(GradientBoosting, "next_stage", die_in_round_seven)
+        patch.setattr(type(whole), "save", die_after_round_six)
         clone(whole).set_params(checkpoint=tmp_path / "model", checkpoint_seconds=0).fit(MIXED, y)
     resumed = load(tmp_path / "model")
     assert resumed.n_estimators_ == 6

@@ -58,3 +58,9 @@ class TreeSettings:
     l2_regularization: float = 0.0
     max_features: float = 1.0  # the share of the features that each node may choose from
     rows_per_threshold: float | None = None  # a node tries random thresholds, one for so many rows
+    l1_regularization: float = 0.0
+    min_split_gain: float = 0.0
+    min_weight_fraction_leaf: float = 0.0
+    monotonic: tuple[int, ...] = ()  # -1, 0 or +1 for each feature; missing entries are 0
+    interactions: tuple[tuple[int, ...], ...] = ()  # a path may use the features of one group only
+    max_features_per_path: int | None = None  # different ones; 2 allows only pairwise interactions

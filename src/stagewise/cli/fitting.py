@@ -54,14 +54,9 @@ def fit_table(
     task, reason = required or guess_task(target, labels)
     y = target_values(target, labels, task)
     say(f"Task: {task}, " + (f"from {reason}." if required else f"as {reason}; --task overrides."))
-    trial = report_holdout(recipe, task, X, y, holdout) if holdout else None
-    model = recipe.estimator(task)
-    if model.n_estimators == "auto":
-        # Choosing the rounds keeps some rows from the trees, so a trial fit does it.
-        if trial is None:
-            trial = recipe.estimator(task).fit(X, y)
-        model.set_params(n_estimators=max(trial.n_estimators_, 1))
-    model.fit(X, y)
+    if holdout:
+        report_holdout(recipe, task, X, y, holdout)
+    model = recipe.estimator(task).fit(X, y)
     model.metadata_["conventions"] = conventions
     model.save(model_path)
     say(f"Saved {model_path}: {model.n_estimators_:,} rounds on all {len(y):,} rows.")

@@ -14,8 +14,8 @@ MIN_HELD_ROWS = 2
 Scores = dict[str, tuple[float, float]]  # for each measure, the model's and the constant's
 
 
-def report_holdout(recipe: Recipe, task: Task, X: pa.Table, y: np.ndarray, share: float) -> Any:
-    """Fit on the other rows, print the scores, and return that model, if there are enough rows."""
+def report_holdout(recipe: Recipe, task: Task, X: pa.Table, y: np.ndarray, share: float) -> None:
+    """Fit on the other rows and print the scores, if there are enough rows."""
     classify = task is Task.CLASSIFICATION
     strata = (
         pa.array(y).dictionary_encode().indices.to_numpy() if classify else np.zeros(len(y), int)
@@ -23,13 +23,12 @@ def report_holdout(recipe: Recipe, task: Task, X: pa.Table, y: np.ndarray, share
     held = held_out_rows(strata, share, recipe.parameters["random_state"])
     if held.sum() < MIN_HELD_ROWS:
         say("Too few rows to hold any out for a score.")
-        return None
+        return
     model = recipe.estimator(task).fit(X.filter(~held), y[~held])
     score = _classification_scores if classify else _regression_scores
     say(f"{f'On {held.sum():,} held-out rows':<28}{'model':>12}{'constant':>12}")
     for name, (ours, constant) in score(model, X.filter(held), y[held], y[~held]).items():
         say(f"  {name:<26}{ours:>12.5g}{constant:>12.5g}")
-    return model
 
 
 def held_out_rows(strata: np.ndarray, share: float, seed: int) -> np.ndarray:

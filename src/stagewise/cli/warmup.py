@@ -46,6 +46,11 @@ def compile_kernels() -> None:
     huge = {"n_estimators": 1, "max_leaf_nodes": HUGE_TREE, "max_bins": 4096, "min_samples_leaf": 1}
     X = random.normal(size=(HUGE_TREE, 3))
     _exercise(Recipe(Algorithm.GRADIENT, huge).estimator(Task.REGRESSION), X, X.sum(axis=1))
+    # An automatic fit has kernels of its own: vector leaves, and derived features.
+    X = pa.table({"a": numbers[:, 0], "b": numbers[:, 1], "c": (20 * signal).round().astype(str)})
+    for task, (*_, y) in targets.items():
+        derived = {"derived_features": ["components", "category_statistics"]}
+        _exercise(Recipe(Algorithm.GRADIENT, derived).estimator(task), X, y)
     say(f"The kernels are compiled ({time.perf_counter() - started:.1f} s).")
 
 

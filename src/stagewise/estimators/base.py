@@ -16,6 +16,7 @@ from stagewise.boosting.problem import Problem, pose_problem
 from stagewise.data.tables import read_row, read_table
 from stagewise.data.training import TrainingSet, read_labelled_set, read_training_set
 from stagewise.estimators import persistence
+from stagewise.estimators.explaining import Explaining
 from stagewise.estimators.parameters import Allowed, check_parameters
 from stagewise.model.fitted import MEDIAN, Model
 from stagewise.model.schema import Schema
@@ -23,7 +24,7 @@ from stagewise.model.table import DenseTable, Table
 from stagewise.runtime.team import Team, team_of
 
 
-class Booster(BaseEstimator):
+class Booster(Explaining, BaseEstimator):
     _rules: ClassVar[dict[str, Allowed]]
     # The class's values stand until a fit sets the instance's.
     _fitted: Model | None = None

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.boosting.automatic.recipe import COMPONENTS, PAIRS, Recipe
+from stagewise.boosting.automatic.category_statistics import columns_to_encode
+from stagewise.boosting.automatic.recipe import CALENDAR, COMPONENTS, PAIRS, Recipe
 from stagewise.boosting.automatic.staging import Staging
 from stagewise.boosting.fitting import Schedule, fit_model
 
@@ -63,6 +64,9 @@ def choose_recipe(
     ):
         return recipe
     auditions, n_rows = Auditions(staging, recipe, is_open, verbose), len(staging.training.y)
+    counts = staging.training.schema.category_counts
+    if len(columns_to_encode(counts)):
+        auditions.challenge(derived_features=(CALENDAR,))
     auditions.challenge(rows_per_threshold=None)
 
     leaves = recipe.max_leaf_nodes or 0
@@ -70,7 +74,7 @@ def choose_recipe(
     if not (fills_more_leaves and leaves < 128 and auditions.challenge(max_leaf_nodes=4 * leaves)):
         auditions.challenge(max_leaf_nodes=leaves // 3)
 
-    if np.count_nonzero(staging.training.schema.category_counts == 0) > 1:
+    if np.count_nonzero(counts == 0) > 1:
         kinds = auditions.best.derived_features
         if n_rows < _SMALL_TABLE:
             # They make the members differ more, a gain that no single member's loss shows.

@@ -18,6 +18,7 @@ _MANY_CATEGORIES = 64
 _ROWS_TO_SPLIT_ON = 200  # for each category; with fewer, splitting on sets of them overfits
 _MOST_FEATURES = 90  # beyond which no pairs are added
 _N_ORDERS = 4
+_LEAST_Z_SCORE = 2.0
 _PRIOR_WEIGHT = 2.0
 MOST_OUTPUTS = 8
 
@@ -41,13 +42,15 @@ class CategoryStatistics:
         n_pairs = max(_MOST_FEATURES // (len(statistics) + 1) - len(columns), 0)
         by_size = sorted(columns, key=lambda column: category_counts[column])
         pairs = itertools.islice(itertools.combinations(by_size, 2), n_pairs)
+        order = np.random.default_rng(0).permutation(table.n_rows)
         self.grouped, self.keys, self.groups = [], [], []
         for pair in [*((column, NO_COLUMN) for column in columns), *pairs]:
             keys, groups = np.unique(group_keys(table, *pair), return_inverse=True)
-            if len(keys) < 0.95 * table.n_rows:  # or it is an id, with nothing to remember
+            groups = groups.astype(np.int32)
+            if self._tells_something(groups, order):
                 self.grouped.append(pair)
                 self.keys.append(keys)
-                self.groups.append(groups.astype(np.int32))
+                self.groups.append(groups)
 
     def added_to(self, derived: Derived) -> Derived:
         """With lookups learned from all the rows."""
@@ -73,6 +76,12 @@ class CategoryStatistics:
             own = features[number * width : (number + 1) * width]
             own[:-1] = np.where(is_training, ordered, values[groups, :-1].T)
             own[-1] = (values[groups, -1] - is_training) * count_scale
+
+    def _tells_something(self, groups: np.ndarray, order: np.ndarray) -> bool:
+        """Whether earlier rows of a group predict later ones beyond chance. An id's do not."""
+        products = self._learn(groups, [order])[1] * self.statistics[..., 0]
+        noise = np.sqrt((products**2).sum(axis=1))
+        return bool((products.sum(axis=1) > _LEAST_Z_SCORE * noise).any())
 
     def _learn(self, groups: np.ndarray, orders: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Each group's means and count, and each row's running means."""
