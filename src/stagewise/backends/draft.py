@@ -13,6 +13,7 @@ DRAFT_NODE = np.dtype(
     [
         ("gain", "f8"),  # of its best split; 0 if it has none or was not searched
         ("key", "i8"),  # seeds its random draws
+        ("parent", "i4"),
         ("feature", "i4"),
         ("last_left_bin", "i4"),
         ("missing_left", "i4"),  # 1 or 0
@@ -64,3 +65,12 @@ class TreeSettings:
     monotonic: tuple[int, ...] = ()  # -1, 0 or +1 for each feature; missing entries are 0
     interactions: tuple[tuple[int, ...], ...] = ()  # a path may use the features of one group only
     max_features_per_path: int | None = None  # different ones; 2 allows only pairwise interactions
+
+    @property
+    def restricts_features(self) -> bool:
+        return self.max_features < 1 or bool(self.interactions or self.max_features_per_path)
+
+    def directions(self, n_features: int) -> np.ndarray:
+        directions = np.zeros(n_features, np.int8)
+        directions[: len(self.monotonic)] = self.monotonic
+        return directions

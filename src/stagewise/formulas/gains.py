@@ -22,3 +22,20 @@ def imbalance(left_sum: Any, right_sum: Any, left_share: Any, right_share: Any) 
 def splitting_penalty(total: float, weight: float, l2: float) -> float:
     """What the gain loses because two leaves each pay the L2 penalty that one paid before."""
     return total * total * l2 / ((weight + l2) * (weight + 2 * l2))
+
+
+@inlined
+def absorbed(total: Any, l1: float) -> Any:
+    """The part of a leaf's sum that the L1 penalty takes away."""
+    return min(max(total, -l1), l1)
+
+
+@inlined
+def penalised_imbalance(
+    left_sum: Any, right_sum: Any, left_share: Any, right_share: Any, l1: float
+) -> Any:
+    """`imbalance / (p·q)` for sums that L1 has shrunk, which no longer add up to their parent's."""
+    left, right = left_sum - absorbed(left_sum, l1), right_sum - absorbed(right_sum, l1)
+    excess = absorbed(left_sum + right_sum, l1) - absorbed(left_sum, l1) - absorbed(right_sum, l1)
+    between = imbalance(left, right, left_share, right_share) / (left_share * right_share)
+    return between + excess * (2 * (left + right) - excess)

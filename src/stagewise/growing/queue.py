@@ -28,7 +28,7 @@ class Queue(Struct):
 def plant_root(queue: Queue, draft: Draft, key: int) -> None:
     queue.size, queue.splits_left = 0, queue.max_splits
     draft.n_nodes = draft.batch_size = 0
-    _add_node(draft, key, queue.max_depth)
+    _add_node(draft, np.int64(0), key, queue.max_depth)
 
 
 @subroutine
@@ -53,16 +53,17 @@ def choose_batch(queue: Queue, draft: Draft) -> int:
             draft.batch_size += 1
             for side in range(2):
                 levels_left = node.levels_left - 1 if queue.splits_left > 1 else 0
-                _add_node(draft, mix(node.key, side), levels_left)
+                _add_node(draft, number, mix(node.key, side), levels_left)
     for position in range(0 if queue.splits_all else n_seen):
         _push(queue, draft, queue.seen[position])
     return draft.batch_size
 
 
 @subroutine
-def _add_node(draft: Draft, key: int, levels_left: int) -> None:
+def _add_node(draft: Draft, parent: int, key: int, levels_left: int) -> None:
     node = draft.nodes[draft.n_nodes]
     node.key, node.levels_left, node.gain, node.left, node.is_split = key, levels_left, 0.0, 0, 0
+    node.parent = parent
     draft.n_nodes += 1
 
 

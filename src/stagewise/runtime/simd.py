@@ -14,6 +14,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from stagewise.runtime.instructions import element_pointer
 
+Lanes = Any  # a vector, in annotations
 _INT32 = ir.IntType(32)
 
 

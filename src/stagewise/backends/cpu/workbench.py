@@ -17,7 +17,7 @@ from stagewise.runtime.team import Team
 
 NO_WEIGHTS = np.empty(0)
 _MOST_PARTIAL_SUMS = 2**18
-_LARGEST_L2 = 1e15
+_LARGEST_PENALTY = 1e15
 
 
 class Workbench:
@@ -37,8 +37,7 @@ class Workbench:
         self.team, self.settings, self.bins = team, settings, table.bins
         self._rows = partition.new_rows(table, n_train, 0, team.size)
         scan = new_scan(self._rows, settings, len(weights) > 0, team.size)
-        max_leaves = settings.max_leaf_nodes or table.n_rows
-        self.plan = new_plan(self._rows, scan, max_leaves, settings.max_features, team.size)
+        self.plan = new_plan(self._rows, scan, settings, team.size)
         self._lists = new_lists(table, scan, team) if len(table.listed) else None
         self.needs_python = self._lists is not None  # to finish each search
         self._weights = weights
@@ -97,5 +96,6 @@ def search_new_nodes(plan: Plan, draft: Draft, team: Team) -> None:
     else:
         partition.gather_in_root(team, len(rows.order), (rows,))
         rescale(scan.channels, rows.mass)
-        scan.l2 = min(scan.l2_regularization * scan.channels.weight_scale, _LARGEST_L2)
+        scan.l1 = min(scan.l1_regularization * scan.channels.residual_scale, _LARGEST_PENALTY)
+        scan.l2 = min(scan.l2_regularization * scan.channels.weight_scale, _LARGEST_PENALTY)
     search_tile(team, plan_search(plan, draft), (plan, draft))

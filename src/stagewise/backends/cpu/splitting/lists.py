@@ -9,13 +9,13 @@ import numpy as np
 
 from stagewise.backends.cpu.binning.layout import LANES, BinnedTable
 from stagewise.backends.cpu.partition import IN_BAG, Rows, span
+from stagewise.backends.cpu.splitting.cuts import scan_ordered
 from stagewise.backends.cpu.splitting.histograms import Channels, add_row, rounded, scales_of
 from stagewise.backends.cpu.splitting.planning import Plan
 from stagewise.backends.cpu.splitting.scan import (
     SEATS,
     Scan,
     is_allowed,
-    scan_ordered,
 )
 from stagewise.backends.draft import Draft
 from stagewise.runtime import simd

@@ -1,14 +1,12 @@
 """Before a search, which histograms to build and who builds them; after it, who won."""
 
-import math
-
 import numpy as np
 
 from stagewise.backends.cpu.partition import Rows, count_in_bag
+from stagewise.backends.cpu.splitting.eligibility import Eligibility, mark_eligible, new_eligibility
 from stagewise.backends.cpu.splitting.histograms import Scratch, new_scratch
 from stagewise.backends.cpu.splitting.scan import SEATS, Scan, beats
-from stagewise.backends.draft import Draft
-from stagewise.formulas.draws import uniform
+from stagewise.backends.draft import Draft, TreeSettings
 from stagewise.runtime.compiling import subroutine
 from stagewise.runtime.structs import Struct, aligned_empty
 
@@ -30,6 +28,7 @@ class Plan(Struct):
     rows: Rows
     scan: Scan
     scratch: Scratch
+    eligibility: Eligibility
     jobs: np.ndarray  # JOB
     seated: np.ndarray  # the node in each seat
     store: np.ndarray  # histograms of nodes that may yet be split
@@ -37,16 +36,18 @@ class Plan(Struct):
     partials: np.ndarray  # histograms of pieces
     unfinished: np.ndarray  # at a tile's first partial, how many of its pieces are still out
     n_threads: int
-    features_per_node: int
     n_jobs: int = 0
     n_seats: int = 0
     n_free: int = 0
 
 
-def new_plan(rows: Rows, scan: Scan, max_leaves: int, max_features: float, n_threads: int) -> Plan:
+def new_plan(rows: Rows, scan: Scan, settings: TreeSettings, n_threads: int) -> Plan:
     table, n_channels = rows.table, scan.channels.count
     n_bins, tile_bins = table.columns["n_bins"].sum(), table.tiles["n_bins"].max(initial=0)
-    n_stored = min(2 * max_leaves, _STORE_BYTES // (4 * n_channels * n_bins + 1024))
+    n_stored = min(
+        2 * (settings.max_leaf_nodes or table.n_rows),
+        _STORE_BYTES // (4 * n_channels * n_bins + 1024),
+    )
     n_partials = 2 * _TASKS_PER_THREAD * n_threads if len(rows.order) > 1 else 0
     return Plan(
         rows=rows,
@@ -59,7 +60,7 @@ def new_plan(rows: Rows, scan: Scan, max_leaves: int, max_features: float, n_thr
         partials=aligned_empty((n_partials + n_threads, n_channels, tile_bins + 16), np.int32),
         unfinished=np.empty(n_partials, np.int64),
         n_threads=n_threads,
-        features_per_node=max(1, math.ceil(max_features * len(table.features) - 1e-9)),
+        eligibility=new_eligibility(settings, len(table.features)),
     )
 
 
@@ -102,12 +103,8 @@ def _seat(plan: Plan, draft: Draft, number: int) -> int:
     scan.keys[seat], scan.counts[seat] = node.key, node.count
     for thread in range(plan.n_threads):
         scan.best[thread, seat].score = 0
-    n_features, wanted = scan.allowed.shape[1], plan.features_per_node
-    for feature in range(n_features):  # selection sampling
-        scan.allowed[seat, feature] = (
-            uniform(node.key, feature + 2) * (n_features - feature) < wanted
-        )
-        wanted -= scan.allowed[seat, feature]
+    if scan.allowed.shape[1]:
+        mark_eligible(plan.eligibility, draft, number, scan.allowed[seat])
     return seat
 
 
@@ -161,7 +158,7 @@ def record_best_splits(plan: Plan, draft: Draft) -> None:
             if beats(rival.score, rival.feature, scan.best[winner, seat]):
                 winner = thread
         node, best = draft.nodes[number], scan.best[winner, seat]
-        if best.score > 0 and best.gain > 0:
+        if best.score > 0 and best.gain > scan.min_gain:
             node.gain, node.feature = best.gain, best.feature
             node.last_left_bin, node.missing_left = best.last_left_bin, best.missing_left
             for word in range(draft.category_sets.shape[1]):

@@ -3,13 +3,13 @@
 import numpy as np
 
 from stagewise.backends.cpu.binning.layout import BinnedTable
+from stagewise.backends.cpu.splitting.categories import scan_categories
+from stagewise.backends.cpu.splitting.cuts import scan_ordered
 from stagewise.backends.cpu.splitting.histograms import build_histogram, combine
 from stagewise.backends.cpu.splitting.planning import NONE, Plan
 from stagewise.backends.cpu.splitting.scan import (
     Scan,
     is_allowed,
-    scan_categories,
-    scan_ordered,
 )
 from stagewise.backends.draft import Draft
 from stagewise.runtime.compiling import subroutine

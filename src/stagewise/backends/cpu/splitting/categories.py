@@ -1,0 +1,63 @@
+"""Splits on sets of categories: put them in order, then cut that order."""
+
+import numpy as np
+
+from stagewise.backends.cpu.sorting import merge_sort
+from stagewise.backends.cpu.splitting.cuts import scan_ordered
+from stagewise.backends.cpu.splitting.scan import Scan
+from stagewise.runtime.compiling import subroutine
+from stagewise.runtime.instructions import reinterpret
+
+_CATEGORY_PRIOR_ROWS = 10.0
+
+
+@subroutine
+def scan_categories(
+    scan: Scan, thread: int, seat: int, feature: int, histogram: np.ndarray, first: int
+) -> None:
+    """Sort the categories by mean residual, or by each class's share in turn, and cut that order."""
+    n_bins, rearranged = scan.bins.n_bins[feature], scan.rearranged[thread]
+    keys = scan.sort_keys[thread, 0]
+    for ordering in range(scan.channels.weight + 1, len(histogram)):
+        size = _sort_categories(scan, thread, histogram, first, n_bins, ordering)
+        for channel in range(len(histogram)):
+            rest = 0
+            for code in range(n_bins + 1):
+                rest += histogram[channel, np.uint64(first + code)]
+            for position in range(size):
+                rearranged[channel, position] = histogram[
+                    channel, first + (keys[position] & 0xFFFF)
+                ]
+                rest -= rearranged[channel, position]
+            rearranged[channel, size] = rest
+        last_left = scan_ordered(scan, thread, seat, feature, rearranged, 0, size, scan.every_bin)
+        if last_left >= 0:
+            words, missing_left = scan.best_sets[thread, seat], scan.best[thread, seat].missing_left
+            for word in range(len(words)):
+                words[word] = 255 * missing_left
+            for position in range(size):
+                if (position <= last_left) != missing_left:
+                    words[(keys[position] & 0xFFFF) >> 3] ^= 1 << (keys[position] & 7)
+
+
+@subroutine
+def _sort_categories(
+    scan: Scan, thread: int, histogram: np.ndarray, first: int, n_bins: int, channel: int
+) -> int:
+    """Sort the keys of the categories with enough rows. A key ends in its 16-bit code."""
+    counts, weights = histogram[0][first:], histogram[scan.channels.weight][first:]
+    sums, keys = histogram[channel][first:], scan.sort_keys[thread, 0]
+    total_count, total_weight, total = 0, 0, 0
+    for code in range(n_bins + 1):
+        total_count, total_weight = total_count + counts[code], total_weight + weights[code]
+        total += sums[code]
+    # Each mean is shrunk toward the node's, so that rare categories do not take the extremes.
+    mean = total / total_weight
+    prior = min(_CATEGORY_PRIOR_ROWS, scan.min_count - 1) * total_weight / total_count
+    size = 0
+    for code in range(n_bins):
+        bits = reinterpret((sums[code] - mean * weights[code]) / (weights[code] + prior), np.int64)
+        keys[size] = (bits ^ (bits >> 63 & 0x7FFFFFFFFFFFFFFF)) >> 16 << 16 | code
+        size += counts[code] >= scan.min_category_count
+    merge_sort(keys, scan.sort_keys[thread, 1], size)
+    return size

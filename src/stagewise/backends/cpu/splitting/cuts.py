@@ -1,0 +1,178 @@
+"""From one feature's histogram to its best cut, sixteen cuts at a time."""
+
+import numpy as np
+
+from stagewise.backends.cpu.binning.layout import LANES
+from stagewise.backends.cpu.splitting.scan import Scan, beats
+from stagewise.formulas.draws import mix
+from stagewise.formulas.gains import absorbed, imbalance, penalised_imbalance, splitting_penalty
+from stagewise.runtime import simd
+from stagewise.runtime.compiling import inlined, subroutine
+from stagewise.runtime.simd import Lanes
+
+_LEAST_THRESHOLDS = 1.5  # that a node draws for a feature, on average
+_ROUNDING_NOISE = 1e-13  # of the gain, relative to the node's own score
+_LEAST_SCORE = 1e-20
+
+
+@subroutine
+def scan_ordered(
+    scan: Scan,
+    thread: int,
+    seat: int,
+    feature: int,
+    histogram: np.ndarray,
+    first: int,
+    size: int,
+    bin_at: np.ndarray,
+) -> int:
+    """Try every cut of `size` bins from `first` on, with the missing bin that follows them.
+
+    If one beats the seat's best split, record it and return the last position on its left.
+    Otherwise return -1. `bin_at` maps positions to the feature's bins, and may repeat one.
+    """
+    running = scan.running[thread]
+    for channel in range(len(running)):
+        carried = simd.splat(np.int32(0), LANES)
+        for start in range(0, size + 1, LANES):
+            sums = simd.running_sum(simd.load(histogram, (channel, first + start), LANES))
+            simd.store(running, (channel, start), sums + carried)
+            carried += simd.repeat_last(sums)
+    has_missing, best, chosen = histogram[0, first + size] > 0, scan.best[thread, seat], -1
+    n_cuts = min(scan.bins.n_bins[feature] - 1, scan.counts[seat] - 2 * scan.min_count + 1)
+    n_drawn = _LEAST_THRESHOLDS + scan.counts[seat] / scan.rows_per_threshold
+    lottery = mix(scan.keys[seat], -1 - feature), n_drawn / n_cuts
+    for missing_left in range(1 + has_missing):
+        score, position = _best_cut(
+            scan, running, size, missing_left, bin_at, lottery, scan.directions[feature]
+        )
+        if score > 0 and beats(score, feature, best):
+            chosen = position
+            best.score, best.feature, best.gain = score, feature, _gain(scan, running, size, score)
+            best.last_left_bin = _middle_of_gap(
+                running, position, size, bin_at, scan.bins.n_bins[feature]
+            )
+            sums = running[scan.heavier_channel]
+            left_is_heavier = sums[position] >= sums[size] - sums[position]
+            best.missing_left = missing_left if has_missing else left_is_heavier
+    return chosen
+
+
+@inlined
+def _best_cut(
+    scan: Scan,
+    running: np.ndarray,
+    size: int,
+    missing_left: int,
+    bin_at: np.ndarray,
+    lottery: tuple[int, float],
+    direction: int,
+) -> tuple[float, int]:
+    weight_channel, min_count, min_weight = scan.channels.weight, scan.min_count, scan.min_weight
+    l1, l2, by_error = np.float32(scan.l1), np.float32(scan.l2), scan.by_error
+    per_weight = np.float32(1 / (running[weight_channel, np.uint64(size)] + 2 * scan.l2))
+    # Under Gini an impure node is split even for no gain, or a perfect XOR would have no tree.
+    least_score = np.float32(_LEAST_SCORE if scan.channels.by_class else 0)
+    best_scores, best_positions = simd.splat(np.float32(0), LANES), simd.lane_numbers(LANES)
+    for start in range(0, size, LANES):
+        left, right = _sides(running, weight_channel, start, size, missing_left)
+        is_valid = min(left, right) >= min_weight
+        left_share = (simd.convert(left, np.float32) + l2) * per_weight
+        right_share = (simd.convert(right, np.float32) + l2) * per_weight
+        if by_error:
+            scores = _fall_in_error(running, weight_channel + 1, start, size, missing_left)
+        elif l1 or direction:
+            sums = _sides(running, weight_channel + 1, start, size, missing_left)
+            scores = _restrained_scores(sums, left_share, right_share, l1, direction)
+        else:
+            scores = simd.splat(least_score, LANES)
+            for channel in range(weight_channel + 1, len(running)):
+                left, right = _sides(running, channel, start, size, missing_left)
+                left_sum = simd.convert(left, np.float32)
+                scores += imbalance(
+                    left_sum, simd.convert(right, np.float32), left_share, right_share
+                )
+            scores /= left_share * right_share
+        left, right = _sides(running, 0, start, size, missing_left)
+        positions = simd.lane_numbers(LANES) + start
+        is_valid &= (min(left, right) >= min_count) & (simd.load(running, (0, start), LANES) > 0)
+        is_valid &= simd.load(bin_at, start, LANES) != simd.load(bin_at, start + 1, LANES)
+        if lottery[1] < 1:
+            is_valid &= _is_drawn(left, lottery[0], lottery[1])
+        is_better = is_valid & (positions < size) & (scores > best_scores)
+        best_scores = simd.where(is_better, scores, best_scores)
+        best_positions = simd.where(is_better, positions, best_positions)
+    score = simd.lane_max(best_scores)
+    return score, simd.lane_min(simd.where(best_scores == score, best_positions, size))
+
+
+@inlined
+def _restrained_scores(
+    sums: tuple[Lanes, Lanes], left_share: Lanes, right_share: Lanes, l1: float, direction: int
+) -> Lanes:
+    """Scores under an L1 penalty, and zero for cuts whose sides would step the wrong way."""
+    left, right = simd.convert(sums[0], np.float32), simd.convert(sums[1], np.float32)
+    scores = penalised_imbalance(left, right, left_share, right_share, l1)
+    rise = (right - absorbed(right, l1)) * left_share - (left - absorbed(left, l1)) * right_share
+    return simd.where(rise * direction >= 0, scores, 0)
+
+
+@inlined
+def _is_drawn(left_counts: Lanes, key: int, chance: float) -> Lanes:
+    """Cuts are drawn by their left count, which does not depend on how the feature is stored."""
+    bits = (left_counts + key) * 0x2C1B3C6D
+    bits = (bits ^ (bits >> 15)) * 0x297A2D39
+    return (bits >> 8) & 0xFFFFFF < np.int32(chance * 0x1000000)
+
+
+@inlined
+def _sides(
+    running: np.ndarray, channel: int, start: int, size: int, missing_left: int
+) -> tuple[Lanes, Lanes]:
+    """One channel's sums on the left and right of `LANES` cuts."""
+    total = running[np.uint64(channel), np.uint64(size)]
+    left = simd.load(running, (channel, start), LANES)
+    if missing_left:
+        left += total - running[np.uint64(channel), np.uint64(size - 1)]
+    return left, total - left
+
+
+@inlined
+def _fall_in_error(
+    running: np.ndarray, first_class: int, start: int, size: int, missing_left: int
+) -> Lanes:
+    most_left = most_right = most_overall = simd.splat(np.int32(0), LANES)
+    for channel in range(first_class, len(running)):
+        left, right = _sides(running, channel, start, size, missing_left)
+        most_left, most_right = max(most_left, left), max(most_right, right)
+        most_overall = max(most_overall, left + right)
+    return simd.convert(most_left + most_right - most_overall, np.float32)
+
+
+@subroutine
+def _gain(scan: Scan, running: np.ndarray, size: int, score: float) -> float:
+    """A score in the units of the rows' statistics, less the L2 penalty."""
+    channels = scan.channels
+    if scan.by_error:
+        return score / channels.weight_scale
+    weight = running[channels.weight, size]
+    gain = score / (weight + 2 * scan.l2)
+    for channel in range(channels.weight + 1, len(running)):
+        total = np.float64(running[channel, size])
+        if channels.by_class and total == weight:  # a pure node
+            return 0.0
+        noise = 0.0 if channels.by_class else _ROUNDING_NOISE * total * total / weight
+        gain -= splitting_penalty(total - absorbed(total, scan.l1), weight, scan.l2) + noise
+    scale = channels.weight_scale if channels.by_class else channels.residual_scale
+    return gain * (channels.weight_scale / scale) / scale
+
+
+@inlined
+def _middle_of_gap(
+    running: np.ndarray, position: int, size: int, bin_at: np.ndarray, n_bins: int
+) -> int:
+    """Cut midway through the empty bins after `position`, or past all bins if all are empty."""
+    for following in range(position + 1, size):
+        if running[0, following] > running[0, position]:
+            return (bin_at[position] + bin_at[following] - 1) >> 1
+    return n_bins - 1

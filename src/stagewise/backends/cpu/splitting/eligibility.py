@@ -1,0 +1,70 @@
+"""Which features a node may split on: those its path may interact with, then a random share."""
+
+import numpy as np
+
+from stagewise.backends.draft import Draft, TreeSettings
+from stagewise.formulas.draws import uniform
+from stagewise.runtime.compiling import subroutine
+from stagewise.runtime.structs import Struct
+
+
+class Eligibility(Struct):
+    groups: np.ndarray  # group, feature; with none, all features may interact
+    path: np.ndarray  # the different features above a node
+    max_per_path: int
+    share: float
+
+
+def new_eligibility(settings: TreeSettings, n_features: int) -> Eligibility:
+    groups = np.zeros((len(settings.interactions), n_features), bool)
+    for flags, features in zip(groups, settings.interactions, strict=True):
+        flags[list(features)] = True
+    return Eligibility(
+        groups=groups,
+        path=np.empty(n_features, np.int64),
+        max_per_path=settings.max_features_per_path or n_features,
+        share=settings.max_features,
+    )
+
+
+@subroutine
+def mark_eligible(rules: Eligibility, draft: Draft, number: int, allowed: np.ndarray) -> None:
+    n_features, path = len(allowed), rules.path
+    n_above = _trace_path(draft, number, path)
+    has_room = n_above < rules.max_per_path
+    for feature in range(n_features):
+        allowed[feature] = has_room and not len(rules.groups)
+    for group in range(len(rules.groups) if has_room else 0):
+        members, holds_path = rules.groups[group], True
+        for position in range(n_above):
+            holds_path &= members[path[position]]
+        for feature in range(n_features if holds_path else 0):
+            allowed[feature] |= members[feature]
+    for position in range(n_above):
+        allowed[path[position]] = True
+    _keep_share(allowed, rules.share, draft.nodes[number].key)
+
+
+@subroutine
+def _trace_path(draft: Draft, number: int, path: np.ndarray) -> int:
+    size = 0
+    while number:
+        number = draft.nodes[number].parent
+        feature, position = draft.nodes[number].feature, 0
+        while position < size and path[position] != feature:
+            position += 1
+        path[position], size = feature, max(size, position + 1)
+    return size
+
+
+@subroutine
+def _keep_share(allowed: np.ndarray, share: float, key: int) -> None:
+    """Selection sampling, which keeps an exact number: the share, rounded up."""
+    remaining = 0
+    for feature in range(len(allowed)):
+        remaining += allowed[feature]
+    wanted = max(1, np.int64(share * remaining + (1 - 1e-9)))
+    for feature in range(len(allowed)):
+        if allowed[feature]:
+            allowed[feature] = uniform(key, feature + 2) * remaining < wanted
+            wanted, remaining = wanted - allowed[feature], remaining - 1
