@@ -1,5 +1,98 @@
 """The methods that explain a fitted model, or hand it to other tools."""
 
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stagewise.data.tables import read_table
+from stagewise.data.training import read_labelled_set
+from stagewise.model.fitted import MEDIAN, Model
+
+if TYPE_CHECKING:
+    from stagewise.explain.scoring import Scorer
+
 
 class Explaining:
-    pass
+    if TYPE_CHECKING:
+        _predictor: Any
+
+        @property
+        def _model(self) -> Model: ...
+        @property
+        def _team(self) -> Any: ...
+        def _read(self, X: Any) -> Any: ...
+
+    def predict_contributions(self, X: Any) -> np.ndarray:
+        """Each column's exact TreeSHAP value for each row, then the base value.
+
+        They add up to the raw score. The shape is (rows, columns + 1), or with several scores
+        (rows, scores, columns + 1). See docs/explaining.md.
+        """
+        from stagewise.explain.contributions import contributions
+
+        return contributions(self._sum_of_trees("predict_contributions"), self._read(X), self._team)
+
+    def partial_dependence(
+        self, X: Any, column: Any, grid: Any = None, *, max_rows: int | None = 2000
+    ) -> tuple[Any, np.ndarray]:
+        """The mean raw score of the rows of X, with a column set to each value of a grid.
+
+        Parameters
+        ----------
+        X : the rows to average over
+        column : a name or position, or a pair of them
+        grid : the values to try, or a pair of such lists, optional
+            By default up to 50 quantiles, or the 50 commonest categories; 20 each for a pair.
+        max_rows : whole number or None
+            A larger X is sampled down to this many rows, always the same ones.
+
+        Returns
+        -------
+        grid : array, or a pair of arrays
+        values : array with an axis for each column, and a last one if there are several scores
+        """
+        from stagewise.explain.dependence import partial_dependence
+
+        table = read_table(self._flat(X), self._model.schema, owner=type(self).__name__)
+        return partial_dependence(self._scorer(), table, column, grid, max_rows)
+
+    def suspect_rows(self, X: Any, y: Any) -> np.ndarray:
+        """The positions of all the rows, from the likeliest to have a wrong label to the least."""
+        from stagewise.explain.suspects import suspect_rows
+
+        model, owner = self._model, type(self).__name__
+        rows = read_labelled_set(
+            self._flat(X), y, None, model.schema, model.classes, "", owner=owner
+        )
+        return suspect_rows(self._scorer(), rows.table, rows.y)
+
+    def trees_to_frame(self) -> dict[str, np.ndarray]:
+        """A table with a row for each node, as a dict of columns. See docs/export.md."""
+        from stagewise.export.dump import node_table
+
+        return node_table(self._of_trees("trees_to_frame"))
+
+    def _flat(self, X: Any) -> Any:
+        return X
+
+    def _scorer(self) -> "Scorer":
+        from stagewise.explain.scoring import Scorer
+
+        return Scorer(self._model, self._predictor, self._team)
+
+    def _of_trees(self, method: str) -> Model:
+        if self._model.foreign:
+            learner = type(self._model.foreign[0].learner).__name__
+            raise ValueError(
+                f"{method} reads the built-in trees, but this model's learners are {learner} "
+                "objects. Leave out estimator= to use it."
+            )
+        return self._model
+
+    def _sum_of_trees(self, method: str) -> Model:
+        if self._model.link == MEDIAN:
+            raise ValueError(
+                f"{method} needs a model that is a sum of trees, but AdaBoost.R2 predicts the "
+                "weighted median of its learners, which is not a sum."
+            )
+        return self._of_trees(method)

@@ -1,0 +1,143 @@
+"""Partial dependence: the mean score of a table's rows, with a column set to each value in turn."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from stagewise.backends.cpu.explaining.dependence import mean_scores
+from stagewise.data.cells import encode_cell, is_missing
+from stagewise.data.decoding import decode
+from stagewise.data.sources import listing
+from stagewise.data.vectors import blaming
+from stagewise.explain.scoring import Scorer
+from stagewise.model.schema import Column, Schema
+from stagewise.model.table import DenseTable, SparseTable, Table
+
+_GRID_SIZES = {1: 50, 2: 20}  # by the number of columns
+_TAIL = 0.01  # the share of the rows at each end that a default grid leaves out
+_CELLS_AT_ONCE = 2**22
+
+
+def partial_dependence(
+    scorer: Scorer, table: Table, column: Any, grid: Any, max_rows: int | None
+) -> tuple[Any, np.ndarray]:
+    schema, is_several = scorer.model.schema, isinstance(column, tuple | list)
+    positions = [_position(key, schema) for key in (column if is_several else [column])]
+    if len(positions) not in _GRID_SIZES or len(set(positions)) < len(positions):
+        raise ValueError(f"column must be one column or two different ones, not {column!r}.")
+    given = [None] * len(positions) if grid is None else grid if is_several else [grid]
+    if len(given) != len(positions):
+        raise ValueError("grid must hold a list of values, or None, for each of the columns.")
+    labels, axes = zip(
+        *(
+            _default_axis(_values(table, at), schema.column(at), _GRID_SIZES[len(positions)])
+            if values is None
+            else _given_axis(values, schema.column(at))
+            for at, values in zip(positions, given, strict=True)
+        ),
+        strict=True,
+    )
+    points = [axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")]
+    means = _means(scorer, _sample(table, max_rows), dict(zip(positions, points, strict=True)))
+    means = means.reshape(*map(len, axes), -1)
+    return labels if is_several else labels[0], means[..., 0] if means.shape[-1] == 1 else means
+
+
+def _position(key: Any, schema: Schema) -> int:
+    if isinstance(key, str):
+        names = schema.names or [column.name for column in schema.columns]
+        if key not in names:
+            raise ValueError(f"The model has no column {key!r}. It has {listing(list(names))}.")
+        return names.index(key)
+    if type(key) is bool or not (
+        isinstance(key, int | np.integer) and 0 <= key < schema.n_features
+    ):
+        raise ValueError(
+            f"column must be a name, or a position from 0 to {schema.n_features - 1}, not {key!r}."
+        )
+    return int(key)
+
+
+def _values(table: Table, position: int) -> np.ndarray:
+    if isinstance(table, SparseTable):
+        return table.matrix[:, [position]].toarray()[:, 0]
+    return table.columns[position]
+
+
+def _default_axis(values: np.ndarray, column: Column, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Values that the column holds, as the user knows them and as trees see them."""
+    values = values[values >= 0 if column.kind == "category" else np.isfinite(values)]
+    axis, counts = np.unique(values, return_counts=True)
+    if not len(axis):
+        raise ValueError(f"The column {column.name!r} has no known values in X. Give a grid.")
+    if column.kind == "category":
+        axis = axis[np.argsort(-counts, kind="stable")[:size]]
+    elif len(axis) > size:
+        shares = np.linspace(_TAIL, 1 - _TAIL, size)
+        spread = np.unique(np.quantile(values, shares, method="nearest"))
+        # Where one value fills most rows, quantiles of the rows would show little else.
+        axis = spread if len(spread) > size // 4 else np.quantile(axis, shares, method="nearest")
+    return decode(axis, column), axis.astype(np.float64)
+
+
+def _given_axis(values: Any, column: Column) -> tuple[np.ndarray, np.ndarray]:
+    if np.ndim(values) != 1 or not len(values):
+        raise ValueError(f"The grid for {column.name!r} must be a list of values, not {values!r}.")
+    cells = list(values if hasattr(values, "dtype") else np.array(values, object))
+    with blaming(f"The grid for {column.name!r}"):
+        axis = np.array([encode_cell(cell, column) for cell in cells], np.float64)
+    if column.kind != "category":
+        return np.asarray(values), axis
+    if unseen := [cells[at] for at in np.flatnonzero(axis < 0) if not is_missing(cells[at])]:
+        raise ValueError(f"The model knows no {listing(unseen)} in the column {column.name!r}.")
+    return np.array(values, object), axis
+
+
+def _sample(table: Table, max_rows: int | None) -> Table:
+    if max_rows is not None and not (isinstance(max_rows, int | np.integer) and max_rows > 0):
+        raise ValueError(f"max_rows must be a positive whole number or None, not {max_rows!r}.")
+    if max_rows is None or table.n_rows <= max_rows:
+        return table
+    rows = np.random.default_rng(0).choice(table.n_rows, max_rows, replace=False)
+    return _take(table, np.sort(rows), {})
+
+
+def _take(table: Table, rows: np.ndarray, replacements: dict[int, np.ndarray]) -> Table:
+    """Some rows of the table, with the columns at some positions replaced."""
+    if isinstance(table, DenseTable):
+        columns = [
+            replacements[at] if at in replacements else values[rows]
+            for at, values in enumerate(table.columns)
+        ]
+        return DenseTable(columns, len(rows))
+    matrix = table.matrix[rows].tocsc()
+    for at, values in replacements.items():
+        parts = [matrix[:, :at], scipy.sparse.csc_array(values[:, None]), matrix[:, at + 1 :]]
+        matrix = scipy.sparse.hstack(parts, format="csc")
+    return SparseTable(matrix)
+
+
+def _means(scorer: Scorer, table: Table, points: dict[int, np.ndarray]) -> np.ndarray:
+    """Points by outputs."""
+    model, n_points = scorer.model, len(next(iter(points.values())))
+    touched = {
+        feature: sources.keys() <= points.keys()
+        for feature, sources in enumerate(model.derived.sources(), model.schema.n_features)
+        if sources.keys() & points.keys()
+    }
+    mixed = [feature for feature, is_whole in touched.items() if not is_whole]
+    if scorer.sums_trees and not np.isin(mixed, model.forest.nodes["feature"]).any():
+        grid = scorer.features(_take(table, np.zeros(n_points, np.intp), points))
+        replaced = [*points, *touched]
+        return mean_scores(model.forest, scorer.features(table), grid, replaced, scorer.team)
+    # A feature that mixes a replaced column with a row's own has to be worked out for each pair.
+    step, means = max(1, _CELLS_AT_ONCE // (table.n_rows * model.schema.n_features)), []
+    for start in range(0, n_points, step):
+        count = min(step, n_points - start)
+        batch = {
+            at: axis[start : start + count].repeat(table.n_rows) for at, axis in points.items()
+        }
+        scores = scorer.scores(_take(table, np.tile(np.arange(table.n_rows), count), batch))
+        means.append(scores.reshape(count, table.n_rows, -1).mean(axis=1))
+    return np.concatenate(means)

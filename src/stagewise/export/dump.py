@@ -1,0 +1,69 @@
+"""The trees as a table or as JSON, in the user's names and values."""
+
+import numpy as np
+
+from stagewise.data.decoding import decode
+from stagewise.export.nodes import category_bits, tree_numbers
+from stagewise.model.derived import CALENDAR_PARTS, NO_COLUMN
+from stagewise.model.fitted import Model
+from stagewise.model.forest import LEAF
+
+
+def feature_names(model: Model) -> list[str]:
+    """The user's columns, then the derived features."""
+    derived, names = model.derived, [column.name for column in model.schema.columns]
+    made = [f"{CALENDAR_PARTS[part]}({names[at]})" for at, part in derived.calendar.tolist()]
+    made += [f"projection({number})" for number in range(len(derived.directions))]
+    width = derived.values.shape[1]
+    for group in derived.grouped.tolist():
+        listed = ", ".join(names[at] for at in group if at != NO_COLUMN)
+        made += [f"statistic({listed})" + f"[{at}]" * (width > 1) for at in range(width)]
+    return names + made
+
+
+def node_table(model: Model) -> dict[str, np.ndarray]:
+    forest, nodes = model.forest, model.forest.nodes
+    trees, is_leaf = tree_numbers(forest), nodes["feature"] == LEAF
+    roots = forest.tree_starts[trees]
+    depths, level = np.zeros(len(nodes), np.int64), forest.tree_starts[:-1]
+    while len(splits := level[~is_leaf[level]]):
+        level = ((roots[splits] + nodes["left"][splits])[:, None] + [0, 1]).ravel()
+        depths[level] = depths[splits[0]] + 1
+    thresholds, categories = _conditions(model)
+    values = np.where(is_leaf[:, None], forest.values, np.nan)
+    names = [f"value_{at}" for at in range(values.shape[1])] if values.shape[1] > 1 else ["value"]
+    return {
+        "tree": trees,
+        "round": trees // forest.trees_per_round,
+        "node": np.arange(len(nodes)) - roots,
+        "depth": depths,
+        "feature": np.array([*feature_names(model), None], object)[nodes["feature"]],
+        "threshold": thresholds,
+        "categories": categories,
+        "missing_left": (nodes["missing_left"] != 0) & ~is_leaf,
+        "left": np.where(is_leaf, -1, nodes["left"]),
+        "right": np.where(is_leaf, -1, nodes["left"] + 1),
+        "gain": np.where(is_leaf, np.nan, nodes["gain"]),
+        "weight": nodes["weight"].copy(),
+        "output": np.where(is_leaf, nodes["output"], -1),
+        **dict(zip(names, values.T, strict=True)),
+    }
+
+
+def _conditions(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """For each node, the greatest value that goes left, or else the categories that do."""
+    schema, nodes = model.schema, model.forest.nodes
+    is_numeric = (nodes["feature"] != LEAF) & (nodes["set_size"] == 0)
+    thresholds = np.where(is_numeric, nodes["threshold"], np.nan)
+    categories = np.full(len(nodes), None)
+    for position, column in schema.encoded.items():
+        splits = np.flatnonzero(nodes["feature"] == position)
+        if column.kind == "category":
+            known = np.array(column.categories, object)
+            for at in splits:
+                categories[at] = known[category_bits(model.forest, at, len(known))].tolist()
+        elif len(splits):
+            thresholds = thresholds.astype(object)
+            for at, value in zip(splits, decode(nodes["threshold"][splits], column), strict=True):
+                thresholds[at] = value
+    return thresholds, categories
