@@ -65,9 +65,9 @@ class Shape:
         return replace(self, rows=round(self.rows * factor))
 
     def draw(self, seed):
-        """`rows` training rows, and as many test rows within the range 10,000 to 200,000."""
+        """`rows` training rows, and a fifth as many test rows but at least 10,000."""
         rng = np.random.default_rng(seed)
-        n_test = min(max(self.rows, 10_000), 200_000)
+        n_test = max(self.rows // 5, 10_000)
         X, causes = self.features(self.rows + n_test, self.columns, rng)
         y = _draw_target(causes, self.classes, rng)
         return Sample(X[: self.rows], y[: self.rows], X[self.rows :], y[self.rows :])
