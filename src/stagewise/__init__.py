@@ -10,6 +10,7 @@ __all__ = [  # noqa: F405
     "AdaBoostClassifier",
     "AdaBoostRegressor",
     "GradientBoostingClassifier",
+    "GradientBoostingRanker",
     "GradientBoostingRegressor",
     "LogitBoostClassifier",
     "load",

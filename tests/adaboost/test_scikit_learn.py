@@ -42,15 +42,7 @@ def global_random_seed():
     return 42
 
 
-def _expected_failures(estimator):
-    reason = "without min_weight_fraction_leaf, a leaf of only light rows votes for their class"
-    return {"check_class_weight_classifiers": reason}
-
-
-@parametrize_with_checks(
-    [AdaBoostClassifier(), AdaBoostRegressor(), LogitBoostClassifier()],
-    expected_failed_checks=_expected_failures,
-)
+@parametrize_with_checks([AdaBoostClassifier(), AdaBoostRegressor(), LogitBoostClassifier()])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,6 +10,17 @@ from stagewise.boosting.loop import Algorithm, EarlyStopping, Stage, boost
 from stagewise.boosting.progress import progress_bar
 from stagewise.growing.freezing import Tree, assemble, take_apart
 from stagewise.model.fitted import Model
+
+
+class Observer:
+    """Follows the rounds. This one does nothing."""
+
+    def before_round(self) -> None:
+        pass
+
+    def after_round(self, model_so_far: Callable[[], Model]) -> bool:
+        """Whether to end the fit."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,12 @@ class Schedule:
     checkpoint: Callable[[Model], None] | None = None
     checkpoint_seconds: float = 60.0
     tolerance: float = 0.0
+    observer: Observer = field(default_factory=Observer)
+
+
+ScheduleFor = Callable[
+    [Model, int, int | None], Schedule
+]  # from a start, the rounds and the patience
 
 
 def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
@@ -43,23 +60,28 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
             history={n: np.array([s.record.get(n, np.nan) for s in stages]) for n in names},
         )
 
+    def model_so_far() -> Model:
+        return model_after(len(stages))
+
     stopping = EarlyStopping(schedule.patience, schedule.tolerance) if schedule.patience else None
     for stage in stages if stopping else ():
         stopping.observe(stage)
-    algorithm.start(model_after(len(stages)).forest)
+    algorithm.start(model_so_far().forest)
     saved_at = time.monotonic()
     with progress_bar(
         schedule.verbose, len(stages), None if stopping else schedule.n_rounds
     ) as show:
 
-        def after_round() -> None:
+        def after_round() -> bool:
             nonlocal saved_at
             show(stages[-1].record)
             if schedule.checkpoint and time.monotonic() - saved_at >= schedule.checkpoint_seconds:
-                schedule.checkpoint(model_after(len(stages)))
+                schedule.checkpoint(model_so_far())
                 saved_at = time.monotonic()
+            return schedule.observer.after_round(model_so_far)
 
-        boost(algorithm, stages, schedule.n_rounds, start.seed, stopping, after_round)
+        hooks = schedule.observer.before_round, after_round
+        boost(algorithm, stages, schedule.n_rounds, start.seed, stopping, *hooks)
     return model_after(stopping.best_round if stopping else len(stages))
 
 

@@ -11,6 +11,7 @@ from stagewise.boosting.losses import Loss
 from stagewise.boosting.losses.base import Leaves
 from stagewise.boosting.problem import Problem
 from stagewise.formulas.draws import derive_key
+from stagewise.growing.constraints import keep_monotone
 from stagewise.growing.freezing import Tree
 from stagewise.model.forest import Forest
 from stagewise.runtime.compiling import brief_kernel
@@ -39,7 +40,12 @@ class GradientBoosting:
         self.newton_leaves = _is_newton(settings.leaf_fit, loss) or loss.is_quadratic
         has_hessians = self.newton_splits or len(problem.weights) > 0
         criterion = Criterion.NEWTON if has_hessians else Criterion.LEAST_SQUARES
-        self.grower = problem.grower(replace(settings.tree, criterion=criterion))
+        tree, unit = settings.tree, loss.of_output(0).unit
+        l1, least_gain = tree.l1_regularization * unit, tree.min_split_gain * unit * unit
+        self.grower = problem.grower(
+            replace(tree, criterion=criterion, l1_regularization=l1, min_split_gain=least_gain)
+        )
+        self.directions = np.array(tree.monotonic, np.int8)
         self.bench = self.grower.bench
         self.in_bag = np.empty(problem.n_train if settings.subsample < 1 else 0, bool)
         self.bench.use_bag(self.in_bag)
@@ -59,7 +65,10 @@ class GradientBoosting:
     def _add_tree(self, output: int, key: int) -> Tree:
         self.loss.write_pseudo_residuals(output)
         tree, sums = self.grower.grow(derive_key(key, output))
-        tree.values = self._shrunk(self._leaf_steps(output, sums))
+        steps = self._leaf_steps(output, sums)
+        if len(self.directions):
+            keep_monotone(tree.nodes, steps, sums[:, 1].copy(), self.directions)
+        tree.values = self._shrunk(steps)
         self.bench.add_leaf_values(self.scores[output], tree.values * self.n_shares)
         if output:
             tree.nodes["output"] = output
@@ -70,16 +79,17 @@ class GradientBoosting:
 
     def _leaf_steps(self, output: int, sums: np.ndarray) -> np.ndarray:
         """The step of each leaf: one Newton step, or the whole line search."""
-        loss, l2 = self.loss, float(self.settings.tree.l2_regularization)
+        loss, tree = self.loss.of_output(output), self.settings.tree
         if not self.newton_leaves:
-            return loss.exact_steps(self._rows_by_leaf(output), l2)
+            penalties = float(tree.l2_regularization), float(tree.l1_regularization)
+            return loss.exact_steps(self._rows_by_leaf(output), *penalties)
         # The grower has the sums, but a lone leaf's would be little but float32's rounding.
         if (self.newton_splits or loss.is_quadratic) and len(sums) > 1:
             unit = loss.unit
         else:
             sums[:, 0], sums[:, 1] = loss.newton_sums(self._rows_by_leaf(output))
             unit = 1.0
-        return newton_steps(sums, unit, l2, loss.step_limit)
+        return newton_steps(sums, unit, tree, loss.step_limit)
 
     def _rows_by_leaf(self, output: int) -> Leaves:
         columns = list(self.loss.targets_and_scores(output))
@@ -95,16 +105,19 @@ def _is_newton(choice: str, loss: Loss) -> bool:
     return wanted and loss.has_curvature
 
 
-def newton_steps(sums: np.ndarray, unit: float, l2: float, limit: float) -> np.ndarray:
+def newton_steps(sums: np.ndarray, unit: float, tree: TreeSettings, limit: float) -> np.ndarray:
     steps = np.empty(len(sums))
-    _newton_steps(sums, unit, float(l2), limit, steps)
+    _newton_steps(
+        sums, unit, float(tree.l1_regularization), float(tree.l2_regularization), limit, steps
+    )
     return steps
 
 
 @brief_kernel
 def _newton_steps(
-    sums: np.ndarray, unit: float, l2: float, limit: float, steps: np.ndarray
+    sums: np.ndarray, unit: float, l1: float, l2: float, limit: float, steps: np.ndarray
 ) -> None:
     for node in range(len(steps)):
         residuals, hessians = sums[node, 0] / unit, sums[node, 1] + l2
+        residuals -= min(max(residuals, -l1), l1)
         steps[node] = min(max(residuals / hessians, -limit), limit) if hessians > 0 else 0.0

@@ -7,6 +7,8 @@ from stagewise.data.training import TrainingSet
 
 def hold_out(training: TrainingSet, fraction: float, seed: int) -> np.ndarray:
     """Flag that share of the rows, class by class. Every class keeps a row to learn from."""
+    if training.groups is not None:
+        return _hold_out_groups(training, training.groups, fraction, seed)
     order, is_first = _shuffled_by_class(training, seed)
     quota = np.floor(np.arange(len(order) + 1) * fraction + 0.5)
     held_out = np.empty(len(order), bool)
@@ -16,11 +18,55 @@ def hold_out(training: TrainingSet, fraction: float, seed: int) -> np.ndarray:
 
 def deal_folds(training: TrainingSet, n_folds: int, seed: int) -> np.ndarray:
     """Each row's fold, class by class. The only row of a class is in none."""
+    if training.groups is not None:
+        return _deal_groups(training, training.groups, n_folds, seed)
     order, is_first = _shuffled_by_class(training, seed)
     folds = np.empty(len(order), np.int64)
     is_alone = is_first & np.append(is_first[1:], True)
     folds[order] = np.where(is_alone, -1, np.arange(len(order)) % n_folds)
     return folds
+
+
+def count_separable(training: TrainingSet) -> int:
+    """How many rows, or groups of rows, could be held out."""
+    groups = training.groups
+    return len(training.y) if groups is None else len(_free_groups(training, groups))
+
+
+def _hold_out_groups(
+    training: TrainingSet, groups: np.ndarray, fraction: float, seed: int
+) -> np.ndarray:
+    """Whole groups, at least one: the latest if they are times, and else any."""
+    free = _free_groups(training, groups)
+    order = (
+        free[::-1] if training.groups_are_times else np.random.default_rng(seed).permutation(free)
+    )
+    sizes = np.bincount(groups)[order]
+    count = np.count_nonzero(sizes.cumsum() - sizes / 2 < fraction * len(groups))
+    return np.isin(groups, order[: max(count, 1)])
+
+
+def _deal_groups(training: TrainingSet, groups: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
+    """The largest first, so that the folds come out about equal."""
+    free, sizes = (
+        np.random.default_rng(seed).permutation(_free_groups(training, groups)),
+        np.bincount(groups),
+    )
+    if len(free) < n_folds:
+        raise ValueError(
+            f"n_models={n_folds} needs as many groups to hold out, but there are {len(free)}."
+        )
+    folds = np.full(len(sizes), -1)
+    folds[free[np.argsort(-sizes[free], kind="stable")]] = np.arange(len(free)) % n_folds
+    return folds[groups]
+
+
+def _free_groups(training: TrainingSet, groups: np.ndarray) -> np.ndarray:
+    """All but the first group of each class, which stays to be learned from."""
+    classes = np.zeros(len(groups), int) if training.classes is None else training.y
+    firsts = np.full(classes.max() + 1, groups.max())
+    np.minimum.at(firsts, classes, groups)
+    return np.delete(np.arange(groups.max() + 1), firsts)
 
 
 def _shuffled_by_class(training: TrainingSet, seed: int) -> tuple[np.ndarray, np.ndarray]:

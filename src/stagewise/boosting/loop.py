@@ -10,6 +10,8 @@ import numpy as np
 from stagewise.formulas.draws import derive_key
 from stagewise.model.forest import Forest
 
+VALIDATION_SCORE = "validation_score"  # if a round records it, it stands in for the loss
+
 
 @dataclass(slots=True)
 class Stage:
@@ -49,6 +51,8 @@ class EarlyStopping:
     def observe(self, stage: Stage) -> None:
         self.n_rounds += 1
         loss = stage.record.get("validation_loss", math.nan)
+        if VALIDATION_SCORE in stage.record:
+            loss = -stage.record[VALIDATION_SCORE]
         # Rounds from before a warm start may have no validation loss; they are all kept.
         if is_first := not self.best_loss < math.inf:
             self.first_loss = loss
@@ -72,16 +76,17 @@ def boost(
     n_rounds: int,
     seed: int,
     stopping: EarlyStopping | None,
-    after_round: Callable[[], None],
+    before_round: Callable[[], None],
+    after_round: Callable[[], bool],
 ) -> None:
-    """Append to `stages` until there are `n_rounds`, or the algorithm or `stopping` says to end."""
+    """Append to `stages` until there are `n_rounds`, or another argument says to end."""
     while len(stages) < n_rounds and not (stopping and stopping.is_out_of_patience):
+        before_round()
         stage = algorithm.next_stage(derive_key(seed, len(stages)))
         if stage is None:
             return
         stages.append(stage)
         if stopping:
             stopping.observe(stage)
-        after_round()
-        if stage.is_final:
+        if after_round() or stage.is_final:
             return

@@ -1,7 +1,7 @@
 """The rows of one fit, binned and ready: training rows first, validation rows after them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,8 @@ class Problem:
     n_train: int
     n_classes: int  # 0 in regression
     team: Team
+    offsets: np.ndarray | None = None  # row, score; one column may stand for all the scores
+    groups: np.ndarray | None = None
 
     @property
     def n_rows(self) -> int:
@@ -44,15 +46,28 @@ class Problem:
         """A fresh array, whether or not the rows have weights."""
         return self.weights[start:stop].copy() if len(self.weights) else np.ones(stop - start)
 
+    def of_output(self, output: int) -> "Problem":
+        """The same rows with one of their targets, and its offsets."""
+        y, offsets = self.y if self.y.ndim == 1 else self.y[:, output].copy(), self.offsets
+        if offsets is not None and offsets.shape[1] > 1:
+            offsets = offsets[:, output : output + 1]
+        return replace(self, y=y, offsets=offsets)
+
     def grower(self, settings: TreeSettings) -> Grower:
         return Grower(Workbench(self.binned, self.n_train, self.weights, settings, self.team))
 
     def scores_under(self, forest: Forest) -> np.ndarray:
         """Every row's scores, output by output."""
         if not forest.n_trees:
-            return np.repeat(forest.baseline[:, None], self.n_rows, axis=1)
+            return self.constant_scores(forest.baseline)
         predictor = Predictor(forest, self.category_counts)
-        return self.for_each_row(lambda table: predictor.scores(table, self.team))
+        return self._offset(self.for_each_row(lambda table: predictor.scores(table, self.team)))
+
+    def constant_scores(self, baseline: np.ndarray) -> np.ndarray:
+        return self._offset(np.repeat(baseline[:, None], self.n_rows, axis=1))
+
+    def _offset(self, scores: np.ndarray) -> np.ndarray:
+        return scores if self.offsets is None else np.add(scores, self.offsets.T, out=scores)
 
     def for_each_row(self, predict: Callable[[Table], np.ndarray]) -> np.ndarray:
         """What `predict` makes of the tables, with this problem's rows along the last axis."""
@@ -79,7 +94,18 @@ def pose_problem(
         order, n_train = np.argsort(held_out, kind="stable"), n_train - np.count_nonzero(held_out)
         y, weights = y[order], weights[order] if len(weights) else weights
     n_classes = 0 if training.classes is None else len(training.classes)
-    return Problem(tables, order, counts, max_bins, y, weights, int(n_train), n_classes, team)
+    offsets = _in_order([part.offsets for part in parts], order)
+    groups = _in_order([part.groups for part in parts], order)
+    return Problem(
+        tables, order, counts, max_bins, y, weights, int(n_train), n_classes, team, offsets, groups
+    )
+
+
+def _in_order(parts: list[np.ndarray | None], order: np.ndarray | None) -> np.ndarray | None:
+    present = [part for part in parts if part is not None]
+    if len(present) < len(parts):
+        return None
+    return np.concatenate(present)[slice(None) if order is None else order]
 
 
 def _typically_one(part: TrainingSet) -> np.ndarray:

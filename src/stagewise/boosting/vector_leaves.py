@@ -39,9 +39,7 @@ class VectorLeafBoosting(GradientBoosting):
         sums = np.zeros((n_classes, len(tree.nodes), 2))
         multinomial.sum_class(team, n_classes, sweep, probabilities, leaf_of_row, self.in_bag, sums)
         sums[..., 1] *= loss.hessian_factor
-        steps = newton_steps(
-            sums.reshape(-1, 2), 1.0, self.settings.tree.l2_regularization, loss.step_limit
-        )
+        steps = newton_steps(sums.reshape(-1, 2), 1.0, self.settings.tree, loss.step_limit)
         # Rounded to float32, which halves the model file.
         values = self._shrunk(steps).astype(np.float32).astype(np.float64).reshape(n_classes, -1)
         multinomial.add_to_class(team, n_classes, self.scores, leaf_of_row, values * self.n_shares)

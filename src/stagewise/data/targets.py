@@ -79,6 +79,44 @@ def read_numbers(vector: Vector, argument: str) -> np.ndarray:
     return numbers
 
 
+def has_several_columns(values: Any, argument: str) -> bool:
+    shape = _as_column(values, argument)[1]
+    return len(shape) == 2 and shape[1] > 1
+
+
+def read_matrix(values: Any, n_rows: int, argument: str) -> np.ndarray:
+    """Finite numbers as rows by columns, from one column or several."""
+    if not has_several_columns(values, argument):
+        return read_numbers(_open_column(values, n_rows, argument), argument)[:, None]
+    source = open_source(values, argument)
+    if source.n_rows != n_rows:
+        raise ValueError(f"{argument} has {source.n_rows:,} rows, but there are {n_rows:,}.")
+    with blaming(argument):
+        vectors = list(map(source.vector, range(source.n_columns)))
+    return np.column_stack([read_numbers(vector, argument) for vector in vectors])
+
+
+def read_ranks(values: Any, n_rows: int, argument: str, needs_order: bool) -> np.ndarray:
+    """A number for each row that is equal, and ordered, as the rows' values are."""
+    vector = _open_column(values, n_rows, argument)
+    if isinstance(vector, Numbers):
+        if (gaps := vector.gaps()) is not None:
+            raise _missing_value(argument, int(gaps.argmax()))
+        return vector.values
+    distinct, ranks = read_labels(vector, argument)
+    if needs_order and isinstance(distinct[0], str | bytes):
+        raise ValueError(f"{argument} must hold numbers or dates, but holds text.")
+    return ranks
+
+
+def _open_column(values: Any, n_rows: int, argument: str) -> Vector:
+    column, shape = _as_column(values, argument)
+    if shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"{argument}.shape == {shape}, expected {(n_rows,)}: one for each row.")
+    with blaming(argument):
+        return read_vector(column)
+
+
 def _number_table(coded: Coded, argument: str) -> np.ndarray:
     table = np.full(len(coded.values) + 1, np.nan)
     strays = []

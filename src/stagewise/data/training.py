@@ -12,9 +12,11 @@ from stagewise.data.tables import encode_source
 from stagewise.data.targets import (
     check_class_count,
     class_factors,
+    has_several_columns,
     match_labels,
     open_target,
     read_labels,
+    read_matrix,
     read_numbers,
     read_weights,
 )
@@ -30,10 +32,14 @@ class TrainingSet:
 
     schema: Schema
     table: Table
-    y: np.ndarray  # float64 targets, or int32 positions in `classes`
+    y: np.ndarray  # float64 targets, perhaps several to a row, or int32 positions in `classes`
     weights: np.ndarray | None
     classes: np.ndarray | None
-    kept: np.ndarray | None  # which of the given rows these are, unless they are all of them
+    kept: np.ndarray | None = None  # which of the given rows these are, unless they are all
+    n_given: int = 0
+    offsets: np.ndarray | None = None  # row, score; one column may stand for all the scores
+    groups: np.ndarray | None = None  # numbered from 0; validation keeps each group whole
+    groups_are_times: bool = False
 
 
 def read_training_set(
@@ -44,18 +50,18 @@ def read_training_set(
     classify: bool,
     categorical_features: Any = "from_dtype",
     class_weight: Any = None,
+    multi_output: bool = False,
     owner: str = "Stagewise",
 ) -> TrainingSet:
     """Learn the schema and the classes. `owner` names the estimator in errors."""
     source = open_source(X, "X")
-    vector = open_target(y, source.n_rows, "", owner)
     weights = read_weights(sample_weight, source.n_rows, "sample_weight")
     classes = None
     if classify:
-        classes, target = read_labels(vector, "y")
+        classes, target = read_labels(open_target(y, source.n_rows, "", owner), "y")
         weights = _weigh_classes(weights, class_weight, classes, target)
     else:
-        target = read_numbers(vector, "y")
+        target = _read_amounts(y, source.n_rows, "", multi_output, owner)
     target, weights, kept = _drop_weightless(target, weights)
     if classes is not None:
         if kept is not None:
@@ -63,7 +69,7 @@ def read_training_set(
             classes, target = classes[occurs], look_up(target, occurs.cumsum(dtype=np.int32) - 1)
         check_class_count(len(classes), len(target))
     schema, table = _learn_table(source, categorical_features, kept)
-    return TrainingSet(schema, table, target, weights, classes, kept)
+    return TrainingSet(schema, table, target, weights, classes, kept, source.n_rows)
 
 
 def read_labelled_set(
@@ -75,16 +81,16 @@ def read_labelled_set(
     suffix: str = "_val",
     *,
     class_weight: Any = None,
+    multi_output: bool = False,
     owner: str = "Stagewise",
 ) -> TrainingSet:
     """Read rows under an existing schema. Errors name the arguments with `suffix` added."""
     source = open_source(X, f"X{suffix}")
-    vector = open_target(y, source.n_rows, suffix, owner)
     weights = read_weights(sample_weight, source.n_rows, f"sample_weight{suffix}")
     if classes is None:
-        target = read_numbers(vector, f"y{suffix}")
+        target = _read_amounts(y, source.n_rows, suffix, multi_output, owner)
     else:
-        found, codes = read_labels(vector, f"y{suffix}")
+        found, codes = read_labels(open_target(y, source.n_rows, suffix, owner), f"y{suffix}")
         target = look_up(codes, match_labels(found, classes))
         unseen = target < 0 if weights is None else (target < 0) & (weights > 0)
         if unseen.any():
@@ -96,7 +102,13 @@ def read_labelled_set(
         weights = _weigh_classes(weights, class_weight, classes, np.maximum(target, 0))
     target, weights, kept = _drop_weightless(target, weights)
     table = encode_source(source, schema, owner, kept)
-    return TrainingSet(schema, table, target, weights, classes, kept)
+    return TrainingSet(schema, table, target, weights, classes, kept, source.n_rows)
+
+
+def _read_amounts(y: Any, n_rows: int, suffix: str, multi_output: bool, owner: str) -> np.ndarray:
+    if multi_output and has_several_columns(y, f"y{suffix}"):
+        return read_matrix(y, n_rows, f"y{suffix}")
+    return read_numbers(open_target(y, n_rows, suffix, owner), f"y{suffix}")
 
 
 def _weigh_classes(

@@ -102,6 +102,7 @@ class AdaBoostClassifier(ReweightingClassifier, AdaBooster):
         max_depth: int | str | None = "auto",
         max_leaf_nodes: int | None = None,
         min_samples_leaf: int = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_bins: int | str = "auto",
         categorical_features: Any = "from_dtype",
         early_stopping: bool = False,

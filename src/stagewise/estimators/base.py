@@ -1,34 +1,66 @@
 """What all the estimators share: reading the arguments of `fit`, and the fitted attributes."""
 
+import inspect
 import os
+from collections.abc import Iterator
+from functools import partial, update_wrapper
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
+from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 
 from stagewise.backends.cpu.deriving import derive, extended
-from stagewise.backends.cpu.prediction import Predictor
-from stagewise.boosting.fitting import Schedule
+from stagewise.boosting.fitting import Observer, Schedule, ScheduleFor
 from stagewise.boosting.holdout import hold_out
+from stagewise.boosting.links import linked_predictor
 from stagewise.boosting.problem import Problem, pose_problem
+from stagewise.data.companions import check_offset_width
 from stagewise.data.tables import read_row, read_table
-from stagewise.data.training import TrainingSet, read_labelled_set, read_training_set
+from stagewise.data.targets import read_matrix
+from stagewise.data.training import TrainingSet
 from stagewise.estimators import persistence
+from stagewise.estimators.arguments import Rows, read_training, read_validation
+from stagewise.estimators.callbacks import CallbackObserver
 from stagewise.estimators.explaining import Explaining
 from stagewise.estimators.parameters import Allowed, check_parameters
+from stagewise.estimators.peer_names import OUR_NAMES, advice_on
+from stagewise.estimators.scorers import drop_lone_axis
 from stagewise.model.fitted import MEDIAN, Model
 from stagewise.model.schema import Schema
 from stagewise.model.table import DenseTable, Table
 from stagewise.runtime.team import Team, team_of
 
 
-class Booster(Explaining, BaseEstimator):
+class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     _rules: ClassVar[dict[str, Allowed]]
+    _quick_method: ClassVar[str]  # the one that has a fast path for one row, and takes no offset
     # The class's values stand until a fit sets the instance's.
     _fitted: Model | None = None
     _row_shape: tuple[int, int] | None = None  # of an array that can go straight to the trees
+
+    def __new__(cls, *arguments: Any, **parameters: Any) -> Self:
+        if parameters.keys() & OUR_NAMES.keys():
+            cls._refuse_peer_names(parameters, TypeError)
+        return super().__new__(cls)
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Change some parameters."""
+        self._refuse_peer_names(parameters, ValueError)
+        return super().set_params(**parameters)
+
+    @classmethod
+    def _refuse_peer_names(cls, given: dict[str, Any], error: type[Exception]) -> None:
+        if advice := advice_on(given, inspect.signature(cls.__init__).parameters, cls.__name__):
+            raise error(f"{advice} See docs/from-other-libraries.md.")
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store the `locals()` of a constructor."""
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def fit(
         self,
@@ -52,36 +84,33 @@ class Booster(Explaining, BaseEstimator):
         X_val, y_val, sample_weight_val : optional
             Rows for early stopping to watch, in place of a share of the training rows.
         """
+        return self._fit(Rows(X, y, sample_weight), Rows(X_val, y_val, sample_weight_val))
+
+    @with_callbacks
+    def _fit(self, given: Rows, watched: Rows) -> Self:
         check_parameters(self, self._rules)
-        if X_val is None and not (y_val is None and sample_weight_val is None):
-            raise ValueError("y_val and sample_weight_val need X_val.")
-        options = {
-            "class_weight": getattr(self, "class_weight", None),
-            "owner": type(self).__name__,
-        }
-        if self.warm_start and self._fitted:
-            start = self._fitted
-            training = read_labelled_set(
-                X, y, sample_weight, start.schema, start.classes, "", **options
-            )
-        else:
-            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-            options_for_x = {
-                "classify": is_classifier(self),
-                "categorical_features": self.categorical_features,
-            }
-            training = read_training_set(X, y, sample_weight, **options_for_x, **options)
-            start = Model(training.schema, training.classes, seed)
-        validation = None
-        if X_val is not None:
-            validation = read_labelled_set(
-                X_val, y_val, sample_weight_val, start.schema, start.classes, **options
-            )
-        metadata = self.metadata_ if start is self._fitted else {}
-        self._adopt(self._train(start, training, validation), metadata)
+        is_warm = self.warm_start and self._fitted is not None
+        start, training = read_training(self, given, self._model if is_warm else None)
+        validation = read_validation(self, watched, start, training)
+        context = self._init_callback_context(
+            max_subtasks=None if self.n_estimators == "auto" else self.n_estimators
+        )
+        metadata = {} if given.sample_weight is None else {"sample_weight": given.sample_weight}
+        callbacks = CallbackObserver(self, context, X=given.X, y=given.y, metadata=metadata)
+        callbacks.before_fit()
+        schedule_for = partial(self._schedule, callbacks.of_rounds())
+        model = self._train(start, training, validation, schedule_for)
+        self._adopt(model, self.metadata_ if is_warm else {})
+        callbacks.after_fit()
         return self
 
-    def _train(self, start: Model, training: TrainingSet, validation: TrainingSet | None) -> Model:
+    def _train(
+        self,
+        start: Model,
+        training: TrainingSet,
+        validation: TrainingSet | None,
+        schedule_for: ScheduleFor,
+    ) -> Model:
         raise NotImplementedError
 
     def _pose(
@@ -100,19 +129,26 @@ class Booster(Explaining, BaseEstimator):
         can_stop = stops and problem.n_rows > problem.n_train
         return problem, self.n_iter_no_change if can_stop else None
 
-    def _schedule(self, start: Model, n_rounds: int, patience: int | None) -> Schedule:
+    def _schedule(
+        self, observer: Observer, start: Model, n_rounds: int, patience: int | None
+    ) -> Schedule:
         if n_rounds < start.n_rounds:
             raise ValueError(
                 f"With warm_start, n_estimators={n_rounds} must be at least the "
                 f"{start.n_rounds} rounds that the model already has."
             )
         checkpoint = None if self.checkpoint is None else self._save_checkpoint
-        return Schedule(n_rounds, patience, self.verbose, checkpoint, self.checkpoint_seconds)
+        return Schedule(
+            n_rounds, patience, self.verbose, checkpoint, self.checkpoint_seconds, observer=observer
+        )
 
     def _save_checkpoint(self, model: Model) -> None:
+        self._snapshot(model).save(self.checkpoint)
+
+    def _snapshot(self, model: Model) -> Self:
         snapshot = type(self)(**self.get_params(deep=False))
         snapshot._adopt(model, {})
-        snapshot.save(self.checkpoint)
+        return snapshot
 
     def _adopt(self, model: Model, metadata: dict[str, Any]) -> None:
         schema = model.schema
@@ -122,7 +158,10 @@ class Booster(Explaining, BaseEstimator):
         self._row_shape = (
             (1, schema.n_features) if schema.is_plain and not self._has_derived else None
         )
-        self._fitted = model
+        self._fitted, name = model, self._quick_method
+        vars(self).pop(name, None)
+        if model.has_offset:
+            vars(self)[name] = update_wrapper(partial(self._respond), getattr(type(self), name))
 
     def _suits(self, model: Model) -> bool:
         """Whether this kind of estimator could have made a model that comes from a file."""
@@ -132,7 +171,7 @@ class Booster(Explaining, BaseEstimator):
         return dict(self.get_params(deep=False))
 
     def _make_predictor(self, model: Model) -> Any:
-        return Predictor(model.forest, model.category_counts, model.link, model.link_scale)
+        return linked_predictor(model.forest, model.category_counts, model.link, model.link_scale)
 
     @property
     def _model(self) -> Model:
@@ -153,22 +192,55 @@ class Booster(Explaining, BaseEstimator):
     def _derive(self, table: Table) -> np.ndarray:
         return derive(table, self._model.derived, self._model.schema, self._team)
 
-    def _respond(self, X: Any) -> np.ndarray:
+    def _respond(self, X: Any, offset: Any = None) -> np.ndarray:
         """Predicted values or probabilities, by the quickest road for this input."""
-        row = read_row(X, self._model.schema)
+        model = self._model
+        if model.has_offset or offset is not None:
+            return self._shaped(self._predictor.apply_link(self._scores(X, offset)))
+        row = read_row(X, model.schema)
         if row is not None:
             if self._has_derived:
                 row = np.append(row, self._derive(DenseTable(row[:, None], 1)))
             return self._predictor.row_responses(row[None])
-        responses = self._predictor.responses(self._read(X), self._team)
-        return (
-            responses[:, 0]
-            if self._model.link == "identity" and responses.shape[1] == 1
-            else responses
+        return self._shaped(self._predictor.responses(self._read(X), self._team))
+
+    def _shaped(self, responses: np.ndarray) -> np.ndarray:
+        return drop_lone_axis(responses) if self._model.classes is None else responses
+
+    def _scores(self, X: Any, offset: Any) -> np.ndarray:
+        table = self._read(X)
+        offsets, scores = (
+            self._read_offset(offset, table),
+            self._predictor.scores(table, self._team),
         )
+        return scores if offsets is None else scores + offsets
+
+    def _staged_scores(self, X: Any, offset: Any = None) -> Iterator[np.ndarray]:
+        table = self._read(X)
+        offsets = self._read_offset(offset, table)
+        for scores in self._predictor.staged_scores(table, self._team):
+            yield scores if offsets is None else scores + offsets
+
+    def _read_offset(self, offset: Any, table: Table) -> np.ndarray | None:
+        if not self._offset_option(offset):
+            return None
+        model, offsets = self._model, read_matrix(offset, table.n_rows, "offset")
+        check_offset_width(offsets, len(model.forest.baseline), model.classes is not None)
+        return offsets
+
+    def _offset_option(self, offset: Any) -> dict[str, Any]:
+        """The keyword to pass on, once it is known to suit the model."""
+        if self._model.has_offset and offset is None:
+            raise ValueError(
+                "The model was fitted with an offset, so it needs offset= to predict. "
+                "Zeros give the prediction for one unit of exposure."
+            )
+        if offset is not None and not self._model.has_offset:
+            raise ValueError("The model was fitted without an offset, so it cannot take one.")
+        return {} if offset is None else {"offset": offset}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one file, which `stagewise.load` opens. See docs/model-file.md."""
+        """Write the model to one file, which `stagewise.load` opens. See docs/model-file.md."""
         persistence.save(self, path)
 
     @property

@@ -1,84 +1,96 @@
 """`GradientBoostingRegressor` and `GradientBoostingClassifier`."""
 
-from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Self
 
-from stagewise.boosting.automatic.recipe import DERIVED_KINDS, Recipe
-from stagewise.boosting.automatic.staging import Staging
-from stagewise.boosting.automatic.training import train
-from stagewise.boosting.losses import make_loss
-from stagewise.data.training import TrainingSet
+import numpy as np
+from sklearn.utils import Tags
+
+from stagewise.boosting.losses import LOG_LINKED
+from stagewise.data.companions import Companions
 from stagewise.estimators import parameters as allowed
+from stagewise.estimators.arguments import Rows
 from stagewise.estimators.base import Booster
+from stagewise.estimators.gradient_base import (
+    LOSS_PARAMETERS,
+    RULES,
+    SHARED_PARAMETERS,
+    GradientBooster,
+)
 from stagewise.estimators.persistence import loadable
 from stagewise.estimators.predicting import BoostedClassifier, BoostedRegressor
-from stagewise.model.fitted import Model
 
-_RECIPE_RULES = {
-    name: allowed.COMMON[name] for name in Recipe.__dataclass_fields__ if name in allowed.COMMON
-} | {
-    "l2_regularization": allowed.NOT_NEGATIVE,
-    "subsample": allowed.SHARE,
-    "max_features": allowed.SHARE,
-    "rows_per_threshold": allowed.POSITIVE | allowed.NONE,
-    "method": allowed.one_of("gradient", "newton"),
-    "leaf_fit": allowed.one_of("exact", "newton"),
-    "n_models": allowed.whole(1, 1000),
-    "derived_features": allowed.some_of(*DERIVED_KINDS),
-    "n_estimators": allowed.whole(1),
-    "early_stopping": allowed.FLAG,
-}
-_RULES = allowed.COMMON | {name: rule | allowed.AUTO for name, rule in _RECIPE_RULES.items()}
+_RISING_SHARES = allowed.Allowed(
+    "a rising list of them",
+    lambda v: (
+        allowed.COLLECTION.accepts(v)
+        and not isinstance(v, set | frozenset)
+        and len(v) > 0
+        and all(map(allowed.PROPER_SHARE.accepts, v))
+        and bool((np.diff(v) > 0).all())
+    ),
+)
 
 
-class _GradientBooster(Booster):
-    def _train(self, start: Model, training: TrainingSet, validation: TrainingSet | None) -> Model:
-        names = [*_RECIPE_RULES, "vector_leaves", "clip_targets"]
-        given = {name: getattr(self, name, "auto") for name in names}
-        given = {name: value for name, value in given.items() if not allowed.AUTO.accepts(value)}
-        if "derived_features" in given:
-            given["derived_features"] = tuple(given["derived_features"] or ())
-        if given.get("vector_leaves") and self.leaf_fit == "exact":
-            raise ValueError(
-                "vector_leaves=True takes Newton steps, so leaf_fit cannot be 'exact'."
-            )
-        options = {
-            name: getattr(self, name) for name in ("alpha", "quantile") if hasattr(self, name)
-        }
-        staging = Staging(
-            training, validation, partial(make_loss, self.loss, **options), start.seed, self._team
+class _LossBooster(GradientBooster):
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        groups: Any = None,
+        time: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        offset_val: Any = None,
+    ) -> Self:
+        return self._fit(
+            Rows(X, y, sample_weight, Companions(offset, groups, time)),
+            Rows(X_val, y_val, sample_weight_val, Companions(offset_val)),
         )
-        return train(staging, start, self.loss, given, self._schedule, self.verbose)
 
-    def _suits(self, model: Model) -> bool:
-        rules = _RECIPE_RULES | dict.fromkeys(["vector_leaves", "clip_targets"], allowed.FLAG)
-        rules |= {
-            "method": _RULES["method"],
-            "leaf_fit": _RULES["leaf_fit"],
-            "refit_rounds": allowed.whole(1),
-        }
-        is_sound = all(
-            name in rules and rules[name].accepts(value) for name, value in model.chosen.items()
-        )
-        return is_sound and super()._suits(model)
-
-    @property
-    def chosen_parameters_(self) -> dict[str, Any]:
-        """What the parameters came to, "auto" ones included. Passing them back skips the search."""
-        chosen = {name: value for name, value in self._model.chosen.items() if name in self._rules}
-        return {"n_estimators": self.n_estimators_} | chosen
+    fit.__doc__ = (
+        (Booster.fit.__doc__ or "").rstrip(" ")
+        + """\
+        offset, offset_val : one number for each row, or for each row and score, optional
+            Added to the score, as the log of an exposure is. Predicting then needs one too.
+        groups : one label for each row, optional
+            Rows of one group are never divided between training and validation.
+        time : one number or date for each row, optional
+            Validation then uses the latest rows.
+        """
+    )
 
 
 @loadable
-class GradientBoostingRegressor(BoostedRegressor, _GradientBooster):
-    """Gradient boosting for a numeric target."""
+class GradientBoostingRegressor(BoostedRegressor, _LossBooster):
+    __doc__ = f"""Gradient boosting for one or more numeric targets.
 
-    _rules = _RULES | {
-        "loss": allowed.one_of("squared_error", "absolute_error", "huber", "quantile")
+    Parameters
+    ----------
+    loss : a name, or an object with `value`, `gradient` and perhaps `hessian`
+        "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie".
+    alpha : number between 0 and 1
+        The share of the residuals that Huber's loss squares.
+    quantile : number between 0 and 1, or a rising list of them
+        What the quantile loss predicts. A list gives a column for each, and they never cross.
+    tweedie_power : number between 1 and 2
+        The Tweedie loss takes the variance to grow as this power of the mean.
+    clip_targets : bool or "auto"
+        Whether to pull in the few targets that are a thousand ranges away from all the others.
+    {LOSS_PARAMETERS}
+    {SHARED_PARAMETERS}
+    """
+
+    __metadata_request__predict: ClassVar = {"offset": None}
+    _rules = RULES | {
+        "loss": allowed.one_of("squared_error", "absolute_error", "huber", "quantile", *LOG_LINKED)
         | allowed.CUSTOM_LOSS,
         "alpha": allowed.PROPER_SHARE,
-        "quantile": allowed.PROPER_SHARE,
-        "clip_targets": allowed.FLAG | allowed.AUTO,
+        "quantile": allowed.PROPER_SHARE | _RISING_SHARES,
+        "tweedie_power": allowed.between(1, 2),
     }
 
     def __init__(
@@ -86,7 +98,8 @@ class GradientBoostingRegressor(BoostedRegressor, _GradientBooster):
         loss: Any = "squared_error",
         *,
         alpha: float = 0.9,
-        quantile: float = 0.5,
+        quantile: Any = 0.5,
+        tweedie_power: float = 1.5,
         clip_targets: bool | str = "auto",
         n_estimators: int | str = "auto",
         learning_rate: float | str = "auto",
@@ -94,6 +107,10 @@ class GradientBoostingRegressor(BoostedRegressor, _GradientBooster):
         max_depth: int | None = None,
         min_samples_leaf: int | str = "auto",
         l2_regularization: float | str = "auto",
+        l1_regularization: float = 0.0,
+        min_split_gain: float = 0.0,
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
         subsample: float = 1.0,
         max_features: float | str = "auto",
         rows_per_threshold: float | str | None = "auto",
@@ -104,6 +121,7 @@ class GradientBoostingRegressor(BoostedRegressor, _GradientBooster):
         max_bins: int = 255,
         categorical_features: Any = "from_dtype",
         early_stopping: bool | str = "auto",
+        scoring: Any = "loss",
         validation_fraction: float | str = "auto",
         n_iter_no_change: int | str = "auto",
         warm_start: bool = False,
@@ -114,45 +132,32 @@ class GradientBoostingRegressor(BoostedRegressor, _GradientBooster):
         random_state: Any = None,
         verbose: int | None = None,
     ) -> None:
-        self.loss = loss
-        self.alpha = alpha
-        self.quantile = quantile
-        self.clip_targets = clip_targets
-        self.n_estimators = n_estimators
-        self.learning_rate = learning_rate
-        self.max_leaf_nodes = max_leaf_nodes
-        self.max_depth = max_depth
-        self.min_samples_leaf = min_samples_leaf
-        self.l2_regularization = l2_regularization
-        self.subsample = subsample
-        self.max_features = max_features
-        self.rows_per_threshold = rows_per_threshold
-        self.n_models = n_models
-        self.derived_features = derived_features
-        self.method = method
-        self.leaf_fit = leaf_fit
-        self.max_bins = max_bins
-        self.categorical_features = categorical_features
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.checkpoint = checkpoint
-        self.checkpoint_seconds = checkpoint_seconds
-        self.n_jobs = n_jobs
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+        self._keep(locals())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss in LOG_LINKED
+        return tags
 
 
 @loadable
-class GradientBoostingClassifier(BoostedClassifier, _GradientBooster):
-    """Gradient boosting for two or more classes."""
+class GradientBoostingClassifier(BoostedClassifier, _LossBooster):
+    __doc__ = f"""Gradient boosting for two or more classes.
 
-    _rules = _RULES | {
-        "loss": allowed.one_of("log_loss", "exponential") | allowed.CUSTOM_LOSS,
-        "vector_leaves": allowed.FLAG | allowed.AUTO,
-    }
+    Parameters
+    ----------
+    loss : "log_loss", "exponential", or an object with `value`, `gradient` and perhaps `hessian`
+    class_weight : dict, "balanced" or None
+        What the weights of each class's rows are multiplied by.
+    vector_leaves : bool or "auto"
+        With more than two classes: one tree a round for all of them, and not one for each.
+    {LOSS_PARAMETERS}
+    {SHARED_PARAMETERS}
+    """
+
+    __metadata_request__predict_proba: ClassVar = {"offset": None}
+    _rules = RULES | {"loss": allowed.one_of("log_loss", "exponential") | allowed.CUSTOM_LOSS}
 
     def __init__(
         self,
@@ -166,6 +171,10 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBooster):
         max_depth: int | None = None,
         min_samples_leaf: int | str = "auto",
         l2_regularization: float | str = "auto",
+        l1_regularization: float = 0.0,
+        min_split_gain: float = 0.0,
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
         subsample: float = 1.0,
         max_features: float | str = "auto",
         rows_per_threshold: float | str | None = "auto",
@@ -176,6 +185,7 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBooster):
         max_bins: int = 255,
         categorical_features: Any = "from_dtype",
         early_stopping: bool | str = "auto",
+        scoring: Any = "loss",
         validation_fraction: float | str = "auto",
         n_iter_no_change: int | str = "auto",
         warm_start: bool = False,
@@ -186,31 +196,4 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBooster):
         random_state: Any = None,
         verbose: int | None = None,
     ) -> None:
-        self.loss = loss
-        self.class_weight = class_weight
-        self.vector_leaves = vector_leaves
-        self.n_estimators = n_estimators
-        self.learning_rate = learning_rate
-        self.max_leaf_nodes = max_leaf_nodes
-        self.max_depth = max_depth
-        self.min_samples_leaf = min_samples_leaf
-        self.l2_regularization = l2_regularization
-        self.subsample = subsample
-        self.max_features = max_features
-        self.rows_per_threshold = rows_per_threshold
-        self.n_models = n_models
-        self.derived_features = derived_features
-        self.method = method
-        self.leaf_fit = leaf_fit
-        self.max_bins = max_bins
-        self.categorical_features = categorical_features
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.checkpoint = checkpoint
-        self.checkpoint_seconds = checkpoint_seconds
-        self.n_jobs = n_jobs
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+        self._keep(locals())

@@ -46,6 +46,7 @@ class LogitBoostClassifier(ReweightingClassifier):
         max_depth: int | str | None = "auto",
         max_leaf_nodes: int | None = None,
         min_samples_leaf: int = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_bins: int | str = "auto",
         categorical_features: Any = "from_dtype",
         early_stopping: bool = False,

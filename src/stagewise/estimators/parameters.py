@@ -25,6 +25,10 @@ def whole(lowest: int, highest: float = math.inf) -> Allowed:
     )
 
 
+def between(low: float, high: float) -> Allowed:
+    return Allowed(f"a number between {low} and {high}", lambda v: _is(v, Real) and low < v < high)
+
+
 def one_of(*names: str) -> Allowed:
     return Allowed(" or ".join(map(repr, names)), lambda v: isinstance(v, str) and v in names)
 
@@ -47,7 +51,10 @@ FLAG = Allowed("True or False", lambda v: isinstance(v, bool | np.bool_))
 POSITIVE = Allowed("a positive number", lambda v: _is(v, Real) and 0 < v < math.inf)
 NOT_NEGATIVE = Allowed("a number of at least 0", lambda v: _is(v, Real) and 0 <= v < math.inf)
 SHARE = Allowed("a number above 0, up to 1", lambda v: _is(v, Real) and 0 < v <= 1)
-PROPER_SHARE = Allowed("a number between 0 and 1", lambda v: _is(v, Real) and 0 < v < 1)
+PROPER_SHARE = between(0, 1)
+COLLECTION = Allowed(
+    "a list", lambda v: isinstance(v, list | tuple | set | frozenset | range) or np.ndim(v) > 0
+)
 PATH = Allowed("a path", lambda v: isinstance(v, str | os.PathLike))
 CUSTOM_LOSS = Allowed(
     "an object with the methods value(y, score) and gradient(y, score)",
@@ -60,6 +67,9 @@ COMMON = {
     "max_depth": whole(1) | NONE,
     "max_leaf_nodes": whole(2) | NONE,
     "min_samples_leaf": whole(1),
+    "min_weight_fraction_leaf": Allowed(
+        "a number from 0 to 0.5", lambda v: _is(v, Real) and 0 <= v <= 0.5
+    ),
     "max_bins": whole(2, 65_535),
     "early_stopping": FLAG | AUTO,
     "validation_fraction": PROPER_SHARE,
@@ -75,7 +85,7 @@ COMMON = {
 
 def check_parameters(estimator: Any, rules: dict[str, Allowed]) -> None:
     for name, allowed in rules.items():
-        if not allowed.accepts(value := getattr(estimator, name)):
+        if hasattr(estimator, name) and not allowed.accepts(value := getattr(estimator, name)):
             raise ValueError(
                 f"The {name!r} parameter of {type(estimator).__name__} must be "
                 f"{allowed.description}. Got {value!r} instead."

@@ -12,7 +12,15 @@ from stagewise.model.values import decode_value, encode_value
 Kind = TypeVar("Kind", bound=type)
 
 _LOADABLE: dict[str, type] = {}
-_DERIVED = ("_fitted", "_predictor", "_row_shape", "_has_derived", "_learners")
+_DERIVED = (
+    "_fitted",
+    "_predictor",
+    "_row_shape",
+    "_has_derived",
+    "_learners",
+    "predict",
+    "predict_proba",
+)
 _PICKLED_MODEL, _PICKLED_LEARNERS = "_model_file", "_foreign_learners"
 
 

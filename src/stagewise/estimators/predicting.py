@@ -1,38 +1,94 @@
-"""The predicting half of a regressor and of a classifier."""
+"""The predicting half of a regressor, a ranker and a classifier.
+
+`predict` and `predict_proba` count nanoseconds on one row, so they take no offset. A model that
+was fitted with one has them replaced (see `Booster._adopt`).
+"""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from stagewise.boosting import conformal
+from stagewise.data.targets import read_matrix
 from stagewise.estimators.base import Booster
+from stagewise.estimators.parameters import PROPER_SHARE
+from stagewise.estimators.scorers import drop_lone_axis
+from stagewise.model.fitted import SORTED
 
 _ndarray = np.ndarray
 
 
-class BoostedRegressor(RegressorMixin, Booster):
+class ValuePredictor(Booster):
+    _quick_method = "predict"
+
     def predict(self, X: Any) -> np.ndarray:
-        """The predicted value of each row."""
+        """The predicted value of each row. If `fit` had `offset=`, so must this."""
         if type(X) is _ndarray and X.shape == self._row_shape and X.dtype.char in "fd":
             return self._predictor.row_responses(X)
         return self._respond(X)
 
-    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `predict(X)` as it stood after each round."""
-        table = self._read(X)
-        for scores in self._predictor.staged_scores(table, self._team):
-            yield self._predictor.apply_link(scores)[:, 0]
+        for scores in self._staged_scores(X, offset):
+            yield drop_lone_axis(self._predictor.apply_link(scores))
 
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+
+class BoostedRegressor(RegressorMixin, ValuePredictor):
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """R². Several quantiles are judged by their middle one."""
+        return self._r2(y, self.predict(X, **self._offset_option(offset)), sample_weight)
+
+    def staged_score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None
+    ) -> Iterator[float]:
         """Yield R² after each round."""
+        for predicted in self.staged_predict(X, **self._offset_option(offset)):
+            yield self._r2(y, predicted, sample_weight)
+
+    def calibrate(self, X: Any, y: Any, *, offset: Any = None) -> Self:
+        """Prepare `predict_interval`, from rows new to the model. See docs/uncertainty.md."""
+        model, table = self._model, self._read(X)
+        targets = read_matrix(y, table.n_rows, "y")
+        if targets.shape[1] != model.n_targets:
+            raise ValueError(
+                f"y has {targets.shape[1]} columns, but the model has {model.n_targets} targets."
+            )
+        predicted = self._predicted_columns(X, offset)
+        calibration = conformal.calibrate(model, table, predicted, targets, self._team)
+        self._fitted = replace(model, calibration=calibration)
+        return self
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
+        """Ends that enclose the target for that share of rows like those given to `calibrate`.
+
+        The shape is (rows, 2), or with several targets (rows, targets, 2).
+        """
+        if not PROPER_SHARE.accepts(coverage):
+            raise ValueError(f"coverage must be {PROPER_SHARE.description}, not {coverage!r}.")
+        if self._model.calibration is None:
+            raise ValueError("Call 'calibrate' first, with rows that 'fit' has not seen.")
+        predicted = self._predicted_columns(X, offset)
+        return drop_lone_axis(
+            conformal.intervals(self._model, self._read(X), predicted, coverage, self._team)
+        )
+
+    def _predicted_columns(self, X: Any, offset: Any) -> np.ndarray:
+        predicted = self.predict(X, **self._offset_option(offset))
+        return predicted.reshape(len(predicted), -1)
+
+    def _r2(self, y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
         from sklearn.metrics import r2_score
 
-        for predicted in self.staged_predict(X):
-            yield r2_score(y, predicted, sample_weight=sample_weight)
+        middle = np.median(predicted, axis=1) if self._model.link == SORTED else predicted
+        return r2_score(y, middle, sample_weight=sample_weight)
 
 
 class BoostedClassifier(ClassifierMixin, Booster):
+    _quick_method = "predict_proba"
+
     @property
     def classes_(self) -> np.ndarray:
         """The labels, in the order of the columns of `predict_proba`."""
@@ -43,52 +99,54 @@ class BoostedClassifier(ClassifierMixin, Booster):
     def n_classes_(self) -> int:
         return len(self.classes_)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The likeliest label of each row."""
-        return self._likeliest(self.predict_proba(X))
+        probabilities = self.predict_proba(X) if offset is None else self._respond(X, offset)
+        return self._likeliest(probabilities)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class, for each row."""
+        """The probability of each class, for each row. If `fit` had `offset=`, so must this."""
         if type(X) is _ndarray and X.shape == self._row_shape and X.dtype.char in "fd":
             return self._predictor.row_responses(X)
         return self._respond(X)
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+            return np.log(self._respond(X, offset))
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The additive score: one for each row with two classes, else one for each class."""
-        table = self._read(X)
-        return _drop_lone_axis(self._predictor.scores(table, self._team))
+        return drop_lone_axis(self._scores(X, offset))
 
-    def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The accuracy."""
+        return _accuracy(y, self.predict(X, **self._offset_option(offset)), sample_weight)
+
+    def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `decision_function(X)` as it stood after each round."""
-        yield from map(_drop_lone_axis, self._staged_scores(X))
+        yield from map(drop_lone_axis, self._staged_scores(X, offset))
 
-    def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `predict_proba(X)` as it stood after each round."""
-        for scores in self._staged_scores(X):
+        for scores in self._staged_scores(X, offset):
             yield self._predictor.apply_link(scores)
 
-    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `predict(X)` as it stood after each round."""
-        yield from map(self._likeliest, self.staged_predict_proba(X))
+        yield from map(self._likeliest, self.staged_predict_proba(X, offset=offset))
 
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+    def staged_score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None
+    ) -> Iterator[float]:
         """Yield the accuracy after each round."""
-        from sklearn.metrics import accuracy_score
-
-        for predicted in self.staged_predict(X):
-            yield accuracy_score(y, predicted, sample_weight=sample_weight)
-
-    def _staged_scores(self, X: Any) -> Iterator[np.ndarray]:
-        table = self._read(X)
-        return self._predictor.staged_scores(table, self._team)
+        for predicted in self.staged_predict(X, offset=offset):
+            yield _accuracy(y, predicted, sample_weight)
 
     def _likeliest(self, probabilities: np.ndarray) -> np.ndarray:
         return self.classes_[probabilities.argmax(axis=1)]
 
 
-def _drop_lone_axis(scores: np.ndarray) -> np.ndarray:
-    return scores[:, 0] if scores.shape[1] == 1 else scores
+def _accuracy(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+    from sklearn.metrics import accuracy_score
+
+    return accuracy_score(y, predicted, sample_weight=sample_weight)

@@ -6,3 +6,4 @@ from stagewise.estimators.gradient import GradientBoostingRegressor as GradientB
 from stagewise.estimators.logitboost import LogitBoostClassifier as LogitBoostClassifier
 from stagewise.estimators.persistence import load as load
 from stagewise.estimators.r2 import AdaBoostRegressor as AdaBoostRegressor
+from stagewise.estimators.ranker import GradientBoostingRanker as GradientBoostingRanker

@@ -51,6 +51,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         max_depth: int | str | None = "auto",
         max_leaf_nodes: int | None = None,
         min_samples_leaf: int = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_bins: int | str = "auto",
         categorical_features: Any = "from_dtype",
         early_stopping: bool = False,
@@ -71,7 +72,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         table = self._read(X)
         return self._predictor.medians(table, self._team)
 
-    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:  # type: ignore[override]
         """Yield `predict(X)` as it stood after each round."""
         table = self._read(X)
         yield from self._predictor.staged_medians(table, self._team)

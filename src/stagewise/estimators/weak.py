@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 
 from stagewise.backends.draft import Criterion, TreeSettings
 from stagewise.boosting.ensembles import predictor_for
-from stagewise.boosting.fitting import fit_model
+from stagewise.boosting.fitting import ScheduleFor, fit_model
 from stagewise.boosting.foreign import ForeignLearner, Presentation
 from stagewise.boosting.learners import TreeLearner, WeakLearner
 from stagewise.boosting.problem import Problem
@@ -39,19 +39,18 @@ RULES = allowed.COMMON | {
     "max_bins": allowed.COMMON["max_bins"] | allowed.AUTO,
 }
 
-_UNSET_SIZE = {"max_depth": "auto", "max_leaf_nodes": None, "min_samples_leaf": 1}
+_UNSET_SIZE = {
+    "max_depth": "auto",
+    "max_leaf_nodes": None,
+    "min_samples_leaf": 1,
+    "min_weight_fraction_leaf": 0.0,
+}
 _MOST_EXACT_ROWS, _MOST_EXACT_SUMS, _COARSE_BINS = 5000, 2**23, 255
 
 
 class WeakLearnerBooster(Booster):
     _default_depth = 1
     _learners: list[Any] | None = None
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store the `locals()` of a constructor."""
-        for name, value in arguments.items():
-            if name != "self":
-                setattr(self, name, value)
 
     def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> Any:
         raise NotImplementedError
@@ -85,7 +84,13 @@ class WeakLearnerBooster(Booster):
 
     fit.__doc__ = Booster.fit.__doc__
 
-    def _train(self, start: Model, training: TrainingSet, validation: TrainingSet | None) -> Model:
+    def _train(
+        self,
+        start: Model,
+        training: TrainingSet,
+        validation: TrainingSet | None,
+        schedule_for: ScheduleFor,
+    ) -> Model:
         size, max_bins = self._tree_size(), self._bin_count(training)
         if start.n_rounds and bool(start.foreign) != (size is None):
             raise ValueError("warm_start cannot mix Stagewise's trees with other weak learners.")
@@ -103,7 +108,7 @@ class WeakLearnerBooster(Booster):
         held_out = 0.0 if problem.order is None else float(self.validation_fraction)
         start = replace(start, chosen={"max_bins": int(max_bins), HELD_OUT: held_out})
         algorithm = self._algorithm(problem, learner, start)
-        model = fit_model(algorithm, start, self._schedule(start, self.n_estimators, patience))
+        model = fit_model(algorithm, start, schedule_for(start, self.n_estimators, patience))
         self._check_ending(algorithm, model)
         return model
 

@@ -15,7 +15,7 @@ from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF
 from stagewise.runtime.team import team_of
 
-TREE_SIZE = ("max_depth", "max_leaf_nodes", "min_samples_leaf")
+TREE_SIZE = ("max_depth", "max_leaf_nodes", "min_samples_leaf", "min_weight_fraction_leaf")
 CLASSIFICATION_TREE, REGRESSION_TREE = "DecisionTreeClassifier", "DecisionTreeRegressor"
 
 

@@ -54,3 +54,27 @@ def exponential(y: float, half_log_odds: float, _: float) -> Terms:
     exponent = -sign * half_log_odds
     loss = exp(exponent if exponent < 60.0 else 60.0)  # the grower's statistics are float32
     return loss, sign * loss, loss
+
+
+# Half deviances under a log link, less the terms that depend on y alone.
+
+
+@inlined
+def poisson(y: float, log_mean: float, _: float) -> Terms:
+    mean = exp(log_mean if log_mean < 80.0 else 80.0)
+    return mean - y * log_mean, y - mean, mean
+
+
+@inlined
+def gamma(y: float, log_mean: float, _: float) -> Terms:
+    ratio = y * exp(-log_mean)
+    ratio = ratio if ratio < 1e30 else 1e30
+    return ratio + log_mean, ratio - 1, ratio
+
+
+@inlined
+def tweedie(y: float, log_mean: float, power: float) -> Terms:
+    rise, fall = (2 - power) * log_mean, (1 - power) * log_mean
+    expected, observed = exp(rise if rise < 80.0 else 80.0), y * exp(fall if fall < 60.0 else 60.0)
+    loss = expected * (1 / (2 - power)) + observed * (1 / (power - 1))
+    return loss, observed - expected, (2 - power) * expected + (power - 1) * observed

@@ -1,11 +1,12 @@
 """Everything that a fit leaves behind, and its form in a model file."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
+from stagewise.model.calibration import Calibration
 from stagewise.model.derived import Derived
 from stagewise.model.file import Arrays, Header, damaged
 from stagewise.model.forest import LEAF, NODE, Forest
@@ -14,10 +15,12 @@ from stagewise.model.schema import Schema
 from stagewise.model.values import decode_value, encode_value
 
 MEDIAN = "median"  # the link of a model that is the weighted median of its learners, not their sum
+LOG = "log"  # the prediction is exp(score)
+SORTED = "sorted"  # the scores are quantiles, which are put in order
 SAY, ERROR = "estimator_weight", "estimator_error"  # AdaBoost's entries in the history
 
 _HISTORY = "history."
-_NO_TREES = Forest(
+NO_TREES = Forest(
     np.empty(0, NODE),
     np.empty((0, 1)),
     np.zeros(1, np.int64),
@@ -32,13 +35,20 @@ class Model:
     schema: Schema
     classes: np.ndarray | None
     seed: int
-    forest: Forest = _NO_TREES
+    forest: Forest = NO_TREES
     link: str = "identity"  # from scores to predictions
     link_scale: float = 1.0
     history: dict[str, np.ndarray] = field(default_factory=dict)  # an entry for each round tried
     chosen: dict[str, Any] = field(default_factory=dict)  # what each "auto" came to
     derived: Derived = field(default_factory=Derived)
     foreign: tuple[Any, ...] = ()  # a user's weak learners; the forest then has no trees
+    has_offset: bool = False  # so that its scores mean nothing until one is added
+    calibration: Calibration | None = None
+
+    @property
+    def n_targets(self) -> int:
+        """Of a regression model."""
+        return 1 if self.link == SORTED else len(self.forest.baseline)
 
     @property
     def n_rounds(self) -> int:
@@ -74,9 +84,11 @@ class Model:
             "link": self.link,
             "link_scale": self.link_scale,
             "chosen": encode_value(self.chosen),
+            "has_offset": self.has_offset,
         }
         history = {_HISTORY + name: values for name, values in self.history.items()}
-        return header, forest_to_arrays(self.forest) | self.derived.to_arrays() | history
+        arrays = forest_to_arrays(self.forest) | self.derived.to_arrays() | history
+        return header, arrays | (self.calibration.to_arrays() if self.calibration else {})
 
     @classmethod
     def from_state(cls, header: Header, arrays: Arrays) -> Self:
@@ -98,9 +110,11 @@ class Model:
                 n.removeprefix(_HISTORY): v for n, v in arrays.items() if n.startswith(_HISTORY)
             },
             chosen=decode_value(header.get("chosen")),
+            has_offset=header.get("has_offset", ""),
         )
         model._check()
-        return model
+        calibration = Calibration.from_arrays(arrays, model.category_counts, model.n_targets)
+        return replace(model, calibration=calibration)
 
     def _check(self) -> None:
         if not (type(self.seed) is int and 0 <= self.seed < 2**63 and type(self.chosen) is dict):
@@ -109,6 +123,8 @@ class Model:
             type(self.link_scale) is float and 0 < self.link_scale < math.inf and self._link_fits()
         ):
             raise damaged("its scores do not match its classes")
+        if type(self.has_offset) is not bool:
+            raise damaged("it does not say whether it needs an offset")
         for values in self.history.values():
             if values.dtype != np.float64 or values.ndim != 1 or len(values) < self.forest.n_rounds:
                 raise damaged("its history does not cover its rounds")
@@ -121,7 +137,7 @@ class Model:
     def _link_fits(self) -> bool:
         n_outputs = len(self.forest.baseline)
         if self.classes is None:
-            return self.link in ("identity", MEDIAN) and n_outputs == 1
+            return self.link in ("identity", LOG, MEDIAN if n_outputs == 1 else SORTED)
         if not isinstance(self.classes, np.ndarray) or self.classes.ndim != 1:
             return False
         if self.link == "logistic":

@@ -9,14 +9,19 @@ from stagewise.runtime.team import Team, parallel
 
 
 def group_quantiles(
-    values: np.ndarray, weights: np.ndarray, starts: np.ndarray, level: float, team: Team
+    values: np.ndarray,
+    weights: np.ndarray,
+    starts: np.ndarray,
+    level: float | np.ndarray,
+    team: Team,
 ) -> np.ndarray:
     """The quantile of each group, 0 for an empty one. Both arrays are used up.
 
     Where a whole interval minimises the pinball loss, the result is its middle.
     """
     quantiles = np.zeros(len(starts) - 1)
-    _select_in_group(team, len(quantiles), values, weights, starts, level, quantiles)
+    levels = np.full(len(quantiles), level, np.float64)
+    _select_in_group(team, len(quantiles), values, weights, starts, levels, quantiles)
     return quantiles
 
 
@@ -27,14 +32,14 @@ def _select_in_group(
     all_values: np.ndarray,
     all_weights: np.ndarray,
     starts: np.ndarray,
-    level: float,
+    levels: np.ndarray,
     quantiles: np.ndarray,
 ) -> None:
     values, weights = all_values[starts[group] :], all_weights[starts[group] :]
     size, total = starts[group + 1] - starts[group], 0.0
     for row in range(size):
         total = add_in_any_order(total, weights[row])
-    wanted, slack, next_above = level * total, 1e-12 * total, np.inf
+    wanted, slack, next_above = levels[group] * total, 1e-12 * total, np.inf
     while size:
         pivot = quantiles[group] = _pivot(values, size)
         below, up_to = _weights_around(values, weights, size, pivot)

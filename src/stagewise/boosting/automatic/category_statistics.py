@@ -2,7 +2,8 @@
 
 A training row must not see its own target, so it gets the mean of the rows that come before it
 in a random order, averaged over a few orders (after Prokhorenkova et al. 2018). Validation rows
-and new rows get the mean of all the training rows.
+and new rows get the mean of all the training rows. Where rows come in groups, a row sees none
+of its own group; where they have times, it sees only earlier times.
 """
 
 import itertools
@@ -11,6 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from stagewise.backends.cpu.deriving import add_running_means, group_keys
+from stagewise.boosting.constraints import Constraints
+from stagewise.data.training import TrainingSet
 from stagewise.model.derived import NO_COLUMN, Derived
 from stagewise.model.table import DenseTable
 
@@ -34,15 +37,19 @@ def columns_to_hide(n_rows: int, category_counts: np.ndarray) -> np.ndarray:
 
 class CategoryStatistics:
     def __init__(
-        self, table: DenseTable, category_counts: np.ndarray, statistics: np.ndarray
+        self, training: TrainingSet, statistics: np.ndarray, constraints: Constraints
     ) -> None:
         """`statistics` has, for each output and row, the weighted residual and the weight."""
-        self.statistics = statistics
+        self.statistics, self.training = statistics, training
+        table, category_counts = training.table, training.schema.category_counts
+        assert isinstance(table, DenseTable)
         columns = columns_to_encode(category_counts).tolist()
         n_pairs = max(_MOST_FEATURES // (len(statistics) + 1) - len(columns), 0)
         by_size = sorted(columns, key=lambda column: category_counts[column])
-        pairs = itertools.islice(itertools.combinations(by_size, 2), n_pairs)
-        order = np.random.default_rng(0).permutation(table.n_rows)
+        pairs = itertools.islice(
+            filter(constraints.may_combine, itertools.combinations(by_size, 2)), n_pairs
+        )
+        order = self._shuffled(np.arange(table.n_rows), np.random.default_rng(0))
         self.grouped, self.keys, self.groups = [], [], []
         for pair in [*((column, NO_COLUMN) for column in columns), *pairs]:
             keys, groups = np.unique(group_keys(table, *pair), return_inverse=True)
@@ -68,7 +75,7 @@ class CategoryStatistics:
     def encode(self, is_training: np.ndarray, seed: int, features: np.ndarray) -> None:
         """Fill the lookups' features for the table's own rows, learning only from some."""
         rng, rows = np.random.default_rng(seed), np.flatnonzero(is_training)
-        orders = [rng.permutation(rows) for _ in range(_N_ORDERS)]
+        orders = [self._shuffled(rows, rng) for _ in range(_N_ORDERS)]
         # Scaled up to the whole table's, as the stored counts are.
         count_scale, width = len(is_training) / len(rows), len(self.statistics) + 1
         for number, groups in enumerate(self.groups):
@@ -76,6 +83,21 @@ class CategoryStatistics:
             own = features[number * width : (number + 1) * width]
             own[:-1] = np.where(is_training, ordered, values[groups, :-1].T)
             own[-1] = (values[groups, -1] - is_training) * count_scale
+
+    def _shuffled(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if (units := self.training.groups) is None:
+            return rng.permutation(rows)
+        places = (
+            units if self.training.groups_are_times else rng.permutation(units.max() + 1)[units]
+        )
+        return rows[np.argsort(places[rows], kind="stable")]
+
+    def _blind_to_own_unit(self, means: np.ndarray, order: np.ndarray, groups: np.ndarray) -> None:
+        """Rows of one category and one unit (the user's group or time) see what the first saw."""
+        if (units := self.training.groups) is not None:
+            keys = units[order] << 32 | groups[order]
+            _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+            means[:, order] = means[:, order[firsts[places]]]
 
     def _tells_something(self, groups: np.ndarray, order: np.ndarray) -> bool:
         """Whether earlier rows of a group predict later ones beyond chance. An id's do not."""
@@ -87,10 +109,13 @@ class CategoryStatistics:
         """Each group's means and count, and each row's running means."""
         values = np.empty((groups.max() + 1, len(self.statistics) + 1), np.float32)
         ordered = np.zeros(self.statistics.shape[:2])
-        for output, statistics in enumerate(self.statistics):
-            for order in orders:
+        for order in orders:
+            means = np.zeros_like(ordered)
+            for output, statistics in enumerate(self.statistics):
                 totals = np.zeros((len(values), 2))
-                add_running_means(order, groups, statistics, _PRIOR_WEIGHT, totals, ordered[output])
-            values[:, output] = totals[:, 0] / (totals[:, 1] + _PRIOR_WEIGHT)
+                add_running_means(order, groups, statistics, _PRIOR_WEIGHT, totals, means[output])
+                values[:, output] = totals[:, 0] / (totals[:, 1] + _PRIOR_WEIGHT)
+            self._blind_to_own_unit(means, order, groups)
+            ordered += means
         values[:, -1] = np.bincount(groups[orders[0]], minlength=len(values))
         return values, ordered / len(orders)

@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from stagewise.backends.cpu.deriving import calendar_part
+from stagewise.boosting.constraints import Constraints
 from stagewise.model.derived import CALENDAR_PARTS, Derived
 from stagewise.model.schema import Schema
 from stagewise.model.table import DenseTable, Table
@@ -20,11 +21,15 @@ _SAMPLE_ROWS = 10_000
 _CLIPPED_SHARE = 0.002
 
 
-def with_calendar(derived: Derived, table: Table, schema: Schema) -> Derived:
+def with_calendar(
+    derived: Derived, table: Table, schema: Schema, constraints: Constraints
+) -> Derived:
     parts = [
         (position, part)
         for position, column in schema.described.items()
-        if column.kind == "datetime" and isinstance(table, DenseTable)
+        if column.kind == "datetime"
+        and isinstance(table, DenseTable)
+        and not constraints.is_monotone(position)
         for part in range(len(CALENDAR_PARTS))
         if _varies(calendar_part(table.columns[position], column, part))
     ]

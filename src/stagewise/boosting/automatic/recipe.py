@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from stagewise.backends.draft import TreeSettings
 from stagewise.boosting.gradient import GradientSettings
+from stagewise.boosting.holdout import count_separable
+from stagewise.boosting.losses import LOG_LINKED, RANKING
 from stagewise.data.training import TrainingSet
 from stagewise.model.table import SparseTable
 
@@ -15,6 +19,7 @@ CALENDAR, STATISTICS, COMPONENTS, PAIRS = DERIVED_KINDS = (
     "pairs",
 )
 FEWEST_ROWS_TO_VALIDATE = 20
+_N_FOLDS = 5
 _MOST_ROWS_FOR_FOLDS, _MOST_CELLS_FOR_FOLDS, _MOST_CLASSES_FOR_FOLDS = 100_000, 2e7, 50
 
 
@@ -27,6 +32,8 @@ class Recipe:
     max_depth: int | None = None
     min_samples_leaf: int = 20
     l2_regularization: float = 0.0
+    l1_regularization: float = 0.0
+    min_split_gain: float = 0.0
     subsample: float = 1.0
     max_features: float = 1.0
     rows_per_threshold: float | None = None
@@ -47,6 +54,8 @@ class Recipe:
             max_depth=self.max_depth,
             min_samples_leaf=self.min_samples_leaf,
             l2_regularization=self.l2_regularization,
+            l1_regularization=self.l1_regularization,
+            min_split_gain=self.min_split_gain,
             max_features=self.max_features,
             rows_per_threshold=self.rows_per_threshold,
         )
@@ -55,12 +64,16 @@ class Recipe:
         )
 
 
+def can_hold_out(training: TrainingSet) -> bool:
+    return len(training.y) >= FEWEST_ROWS_TO_VALIDATE and count_separable(training) > 0
+
+
 def first_guess(
     training: TrainingSet, loss: Any, given: dict[str, Any], has_validation: bool
 ) -> dict[str, Any]:
     """Where the search for a recipe starts, from the table's shape alone."""
     table, n_classes = training.table, 0 if training.classes is None else len(training.classes)
-    if table.n_rows < FEWEST_ROWS_TO_VALIDATE and not has_validation:
+    if not (has_validation or can_hold_out(training)):
         return {"min_samples_leaf": 1, "max_leaf_nodes": 8}
     n_cells = (
         table.matrix.nnz
@@ -71,9 +84,11 @@ def first_guess(
         table.n_rows <= _MOST_ROWS_FOR_FOLDS
         and n_cells <= _MOST_CELLS_FOR_FOLDS
         and n_classes <= _MOST_CLASSES_FOR_FOLDS
+        and count_separable(training) >= _N_FOLDS
+        and not training.groups_are_times
     )
     has_vectors = given.get("vector_leaves", n_classes > 2 and given.get("leaf_fit") != "exact")
-    return {
+    guess = {
         "max_leaf_nodes": min(16 * n_classes, 128) if has_vectors and n_classes > 2 else 32,
         "min_samples_leaf": min(max(table.n_rows // 20, 1), 5),
         # Only for classes does the penalty matter: there the hessians fall toward zero.
@@ -81,9 +96,16 @@ def first_guess(
         "max_features": 0.35,
         "rows_per_threshold": 1000,
         "vector_leaves": has_vectors,
-        "n_models": 5
+        "n_models": _N_FOLDS
         if affords_folds and not has_validation and "validation_fraction" not in given
         else 1,
         "derived_features": (CALENDAR, STATISTICS),
         "clip_targets": loss == "squared_error",
     }
+    if loss in LOG_LINKED:
+        # Counts and amounts are noisy, and only their positive rows tell of their size.
+        rows_per_positive = training.y.size / np.count_nonzero(training.y)
+        guess["min_samples_leaf"] = min(max(table.n_rows // 20, 1), round(20 * rows_per_positive))
+    if loss == RANKING:
+        guess["l2_regularization"] = 1.0
+    return guess

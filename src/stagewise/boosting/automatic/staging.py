@@ -16,6 +16,7 @@ from stagewise.boosting.automatic.category_statistics import (
 )
 from stagewise.boosting.automatic.recipe import CALENDAR, COMPONENTS, PAIRS, STATISTICS, Recipe
 from stagewise.boosting.committee import Committee
+from stagewise.boosting.constraints import Constraints
 from stagewise.boosting.fitting import Schedule, fit_model
 from stagewise.boosting.gradient import GradientBoosting
 from stagewise.boosting.holdout import deal_folds, hold_out
@@ -23,6 +24,7 @@ from stagewise.boosting.loop import Algorithm
 from stagewise.boosting.losses import Loss
 from stagewise.boosting.losses.classification import Multinomial
 from stagewise.boosting.problem import Problem, pose_problem
+from stagewise.boosting.scoring import Judge, Judged
 from stagewise.boosting.vector_leaves import VectorLeafBoosting
 from stagewise.data.training import TrainingSet
 from stagewise.model.derived import Derived
@@ -41,22 +43,32 @@ class Staging:
     make_loss: Callable[[Problem], Loss]
     seed: int
     team: Team
+    constraints: Constraints
+    judge: Judge | None
+
+    def has_folds(self, recipe: Recipe) -> bool:
+        """Folds of time would learn from the future."""
+        return recipe.n_models > 1 and not self.training.groups_are_times
 
     def held_out(self, recipe: Recipe, stops: bool) -> list[np.ndarray | None]:
         """The training rows that each member of the model leaves out."""
         if self.validation is not None:
             return [None] * recipe.n_models
-        if recipe.n_models > 1:
+        if self.has_folds(recipe):
             folds = deal_folds(self.training, recipe.n_models, self.seed)
             return [folds == fold for fold in range(recipe.n_models)]
-        return [hold_out(self.training, recipe.validation_fraction, self.seed) if stops else None]
+        rows = hold_out(self.training, recipe.validation_fraction, self.seed) if stops else None
+        return [rows] * recipe.n_models
 
     def blank_model(self, recipe: Recipe) -> Model:
         """A model with the recipe's derived features and no trees."""
         table, schema, derived = self.training.table, self.training.schema, Derived()
-        kinds, numeric = recipe.derived_features, np.flatnonzero(schema.category_counts == 0)
+        kinds, numeric = (
+            recipe.derived_features,
+            self.constraints.combinable(np.flatnonzero(schema.category_counts == 0)),
+        )
         if CALENDAR in kinds:
-            derived = projections.with_calendar(derived, table, schema)
+            derived = projections.with_calendar(derived, table, schema, self.constraints)
         if COMPONENTS in kinds:
             is_wide = len(numeric) > projections.MOST_COLUMNS_FOR_COMPONENTS
             columns = (
@@ -69,19 +81,31 @@ class Staging:
             derived = projections.with_pairs(derived, table, self._ranked_numbers.tolist())
         if STATISTICS in kinds and self._statistics:
             derived = self._statistics.added_to(derived)
-        return Model(schema, self.training.classes, self.seed, derived=derived)
+        has_offset = self.training.offsets is not None
+        return Model(
+            schema, self.training.classes, self.seed, derived=derived, has_offset=has_offset
+        )
 
     def algorithm(
-        self, recipe: Recipe, start: Model, held_out: Sequence[np.ndarray | None]
+        self,
+        recipe: Recipe,
+        start: Model,
+        held_out: Sequence[np.ndarray | None],
+        is_judged: bool = False,
     ) -> Algorithm:
-        members = []
+        tree = self.constraints.imposed_on(
+            recipe.settings.tree, start.schema.n_features, start.derived
+        )
+        settings = replace(recipe.settings, tree=tree)
+        members: list[GradientBoosting] = []
         for problem in self._problems(recipe, start, held_out):
             loss = self.make_loss(problem)
             if recipe.vector_leaves and isinstance(loss, Multinomial):
-                members.append(VectorLeafBoosting(problem, loss, recipe.settings))
+                members.append(VectorLeafBoosting(problem, loss, settings))
             else:
-                members.append(GradientBoosting(problem, loss, recipe.settings))
-        return Committee(members) if len(members) > 1 else members[0]
+                members.append(GradientBoosting(problem, loss, settings))
+        algorithm: Algorithm = Committee(members) if len(members) > 1 else members[0]
+        return Judged(algorithm, members, self.judge) if is_judged and self.judge else algorithm
 
     def _problems(
         self, recipe: Recipe, start: Model, held_out: Sequence[np.ndarray | None]
@@ -132,12 +156,12 @@ class Staging:
             [],
         )
         baseline = loss.baseline()
-        loss.attach(np.repeat(baseline[:, None], table.n_rows, axis=1), pairs, use_hessian=False)
+        loss.attach(problem.constant_scores(baseline), pairs, use_hessian=False)
         loss.evaluate()
         for output in np.argsort(-baseline, kind="stable")[:MOST_OUTPUTS].tolist():
             loss.write_pseudo_residuals(output)
             statistics.append(pairs.copy())
-        return CategoryStatistics(table, counts, np.array(statistics))
+        return CategoryStatistics(self.training, np.array(statistics), self.constraints)
 
     @cached_property
     def _lookup_values(self) -> np.ndarray:
@@ -145,14 +169,16 @@ class Staging:
 
     @cached_property
     def _ranked_numbers(self) -> np.ndarray:
-        """The numeric columns, by their importance to a quick model."""
+        """The numeric columns that may be combined, by their importance to a quick model."""
         probe = replace(_PROBE, vector_leaves=True)
         start = self.blank_model(probe)
         model = fit_model(
             self.algorithm(probe, start, [None]), start, Schedule(_PROBE_ROUNDS, None)
         )
         ranked = np.argsort(-model.feature_importances(), kind="stable")
-        return ranked[self.training.schema.category_counts[ranked] == 0]
+        return self.constraints.combinable(
+            ranked[self.training.schema.category_counts[ranked] == 0]
+        )
 
 
 def _without(table: DenseTable, hidden: np.ndarray) -> DenseTable:

@@ -1,15 +1,20 @@
 """One gradient boosting fit: settle the recipe, find the rounds, leave the model."""
 
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from stagewise.boosting.automatic.auditions import choose_recipe
-from stagewise.boosting.automatic.recipe import FEWEST_ROWS_TO_VALIDATE, Recipe, first_guess
+from stagewise.boosting.automatic.recipe import (
+    FEWEST_ROWS_TO_VALIDATE,
+    Recipe,
+    can_hold_out,
+    first_guess,
+)
 from stagewise.boosting.automatic.staging import Staging
-from stagewise.boosting.fitting import Schedule, fit_model
+from stagewise.boosting.fitting import ScheduleFor, fit_model
+from stagewise.data.training import TrainingSet
 from stagewise.model.fitted import Model
 
 _PLAIN_ROUNDS, _MOST_ROUNDS, _MOST_LEAF_VALUES = 100, 5_000, 2**27
@@ -22,7 +27,7 @@ def train(
     previous: Model,
     loss: Any,
     given: dict[str, Any],
-    schedule_for: Callable[[Model, int, int | None], Schedule],
+    schedule_for: ScheduleFor,
     verbose: int | None,
 ) -> Model:
     """`given` has the parameters that are not "auto". `previous` has trees on a warm start."""
@@ -30,15 +35,13 @@ def train(
     n_rounds, stops = given.pop("n_estimators", None), given.pop("early_stopping", None)
     is_automatic = n_rounds is None and stops is not False
     has_validation = staging.validation is not None
-    can_validate = has_validation or len(staging.training.y) >= FEWEST_ROWS_TO_VALIDATE
+    can_validate = has_validation or can_hold_out(staging.training)
 
     guess = first_guess(staging.training, loss, given, has_validation) if is_automatic else {}
     earlier = {name: value for name, value in previous.chosen.items() if hasattr(Recipe, name)}
     recipe = Recipe(**guess | earlier | given)
     if recipe.clip_targets:
-        staging = replace(
-            staging, training=replace(staging.training, y=_clip_far_out(staging.training.y))
-        )
+        staging = replace(staging, training=_clipped(staging.training))
     if is_automatic and can_validate and not previous.n_rounds:
         is_open = asdict(recipe).keys() - given.keys()
         recipe = choose_recipe(staging, recipe, is_open, None if verbose else verbose)
@@ -56,14 +59,16 @@ def train(
         schedule = schedule_for(start, n_rounds, recipe.n_iter_no_change if stops else None)
         schedule = replace(schedule, tolerance=_TOLERANCE if is_automatic else 0.0)
         start = replace(start, chosen=asdict(recipe) | chosen)
-        return fit_model(staging.algorithm(recipe, start, held_out), start, schedule)
+        return fit_model(
+            staging.algorithm(recipe, start, held_out, is_judged=True), start, schedule
+        )
 
     if not (is_automatic and can_validate):
         return fit(start, n_rounds or max(_PLAIN_ROUNDS, start.n_rounds), bool(stops))
     if refit_rounds := previous.chosen.get("refit_rounds"):  # a warm start that had got that far
         return fit(start, refit_rounds, False, refit_rounds=refit_rounds)
     model = fit(start, max(_most_rounds(recipe, start), start.n_rounds), True)
-    if has_validation or recipe.n_models > 1:
+    if has_validation or staging.has_folds(recipe):
         return model
     refit = fit(staging.blank_model(recipe), model.n_rounds, False, refit_rounds=model.n_rounds)
     return replace(refit, history=model.history)
@@ -74,6 +79,15 @@ def _most_rounds(recipe: Recipe, start: Model) -> int:
     n_outputs = 1 if start.classes is None else len(start.classes)
     values_per_round = 2 * (recipe.max_leaf_nodes or 128) * n_outputs * recipe.n_models
     return min(max(_MOST_LEAF_VALUES // values_per_round, _PLAIN_ROUNDS), _MOST_ROUNDS)
+
+
+def _clipped(training: TrainingSet) -> TrainingSet:
+    y = training.y.reshape(len(training.y), -1)
+    offsets = 0.0 if training.offsets is None else training.offsets
+    near = np.apply_along_axis(_clip_far_out, 0, y - offsets)
+    return replace(
+        training, y=np.where(near == y - offsets, y, near + offsets).reshape(training.y.shape)
+    )
 
 
 def _clip_far_out(y: np.ndarray) -> np.ndarray:

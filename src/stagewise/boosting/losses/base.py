@@ -29,6 +29,7 @@ class Loss:
     link_scale = 1.0
     has_curvature = True  # enough of it everywhere for a Newton step
     is_trusted_with_newton = True  # whether "auto" may use that step
+    has_exact_hessian = True  # so that a line search converges quadratically
     is_quadratic = False  # so that one Newton step is exact, and every hessian is 1
     step_limit = math.inf
     unit = 1.0  # pseudo-residuals are multiplied by this to fit in float32
@@ -69,6 +70,10 @@ class Loss:
         """What the line search for this output works on."""
         return self.problem.y, self.scores[output]
 
+    def of_output(self, output: int) -> "Loss":
+        """The loss that settles this output's steps."""
+        return self
+
     def baseline(self) -> np.ndarray:
         """The constant that minimises the loss: a line search from zero, with one leaf."""
         return self.exact_steps(self.one_leaf(0.0), 0.0)
@@ -77,7 +82,7 @@ class Loss:
         n_train = self.problem.n_train
         columns = [
             self.problem.y[:n_train],
-            np.full(n_train, score),
+            self.problem.constant_scores(np.array([score]))[0, :n_train],
             self.problem.weights_of(0, n_train),
         ]
         return Leaves(np.array(columns), np.array([0, n_train]))
@@ -89,9 +94,24 @@ class Loss:
         """Each leaf's sums of pseudo-residuals and of hessians."""
         return self.derivatives(leaves)(np.zeros(len(leaves.starts) - 1))
 
-    def exact_steps(self, leaves: Leaves, l2: float) -> np.ndarray:
-        n_leaves, limit = len(leaves.starts) - 1, self.step_limit
-        return line_search(self.derivatives(leaves), n_leaves, l2, self.reach(leaves), limit, True)
+    def exact_steps(self, leaves: Leaves, l2: float, l1: float = 0.0) -> np.ndarray:
+        if not l1:
+            return self.balancing_steps(leaves, l2, 0.0)
+        # An L1 penalty holds a leaf at zero, or else pulls it back with a constant force.
+        residuals = self.newton_sums(leaves)[0]
+        steps = self.balancing_steps(leaves, l2, residuals.clip(-l1, l1))
+        return np.where(np.abs(residuals) > l1, steps, 0.0)
+
+    def balancing_steps(self, leaves: Leaves, l2: float, pulls: np.ndarray | float) -> np.ndarray:
+        """The steps at which each leaf's pseudo-residuals add up to `l2 * step + pull`."""
+        derivatives = self.derivatives(leaves)
+
+        def pulled(steps: np.ndarray) -> Any:
+            residuals, hessians = derivatives(steps)
+            return residuals - pulls, hessians
+
+        limits = self.reach(leaves), self.step_limit
+        return line_search(pulled, len(leaves.starts) - 1, l2, *limits, self.has_exact_hessian)
 
     def reach(self, leaves: Leaves) -> float:
         """How far the line search may go in its first move."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from stagewise.backends.cpu import multinomial
 from stagewise.backends.cpu.derivatives import BLOCK, Sweep
@@ -13,6 +14,7 @@ from stagewise.formulas.losses import Formula
 
 # A pure leaf's best step is infinite, and a Newton step from a confident mistake is enormous.
 LOG_ODDS_LIMIT = 10.0
+_MOST_RESCALINGS = 100
 
 
 class LogLoss(Loss):
@@ -21,7 +23,11 @@ class LogLoss(Loss):
     step_limit = LOG_ODDS_LIMIT
 
     def baseline(self) -> np.ndarray:
-        return np.diff(_log_class_shares(self.problem)) / self.link_scale
+        baseline = np.diff(_log_class_shares(self.problem)) / self.link_scale
+        if self.problem.offsets is None:
+            return baseline
+        guess = baseline[0] - self.problem.offsets[: self.problem.n_train].mean()
+        return guess + self.exact_steps(self.one_leaf(guess), 0.0)
 
 
 class Exponential(LogLoss):
@@ -47,7 +53,20 @@ class Multinomial(Loss):
 
     def baseline(self) -> np.ndarray:
         log_shares = _log_class_shares(self.problem)
-        return log_shares - log_shares.mean()
+        baseline = log_shares if self.problem.offsets is None else self._rescaled(log_shares)
+        return baseline - baseline.mean()
+
+    def _rescaled(self, log_shares: np.ndarray) -> np.ndarray:
+        """Iterative scaling, until each class's mean probability is its share."""
+        baseline, n_train = log_shares.copy(), self.problem.n_train
+        weights = self.problem.weights_of(0, n_train)
+        for _ in range(_MOST_RESCALINGS):
+            probabilities = softmax(self.problem.constant_scores(baseline)[:, :n_train], axis=0)
+            means = np.average(probabilities, axis=1, weights=weights)
+            baseline += (moves := log_shares - np.log(np.maximum(means, 1e-300)))
+            if np.abs(moves).max() < 1e-8:
+                break
+        return baseline
 
     def total(self, sweep: Sweep) -> float:
         multinomial.normalise(self.team, len(sweep.losses), sweep, self.log_totals, self._scratch)

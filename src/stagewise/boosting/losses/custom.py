@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from stagewise.backends.cpu.derivatives import Sweep
-from stagewise.boosting.line_search import line_search
 from stagewise.boosting.losses.base import Leaves, Loss, unit_for
 from stagewise.boosting.losses.classification import LOG_ODDS_LIMIT
 from stagewise.boosting.problem import Problem
@@ -17,7 +16,7 @@ _RUNAWAY = 1e30  # a search that has gone this many times its reach has found no
 class CustomLoss(Loss):
     """Each method takes `(y, score)` and returns a number for each row. Two classes are 0 and 1."""
 
-    is_trusted_with_newton = False
+    is_trusted_with_newton = has_exact_hessian = False  # a user's hessian may be a stand-in
 
     def __init__(self, problem: Problem, definition: Any) -> None:
         super().__init__(problem)
@@ -72,11 +71,6 @@ class CustomLoss(Loss):
             ) if self.has_curvature else unknown
 
         return derivatives
-
-    def exact_steps(self, leaves: Leaves, l2: float) -> np.ndarray:
-        # A user's hessian may be a stand-in, so convergence is not presumed to be quadratic.
-        n_leaves, limit = len(leaves.starts) - 1, self.step_limit
-        return line_search(self.derivatives(leaves), n_leaves, l2, self.reach(leaves), limit, False)
 
     def reach(self, leaves: Leaves) -> float:
         y, scores, _ = leaves.columns[:, : leaves.starts[-1]]

@@ -17,10 +17,10 @@ class SquaredError(Loss):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self.unit = _unit_for(problem.y)
+        self.unit = _unit_for(problem)
 
     def baseline(self) -> np.ndarray:
-        y, weights = self.problem.y[: self.problem.n_train], self.problem.weights
+        y, weights = _beyond_offsets(self.problem)[: self.problem.n_train], self.problem.weights
         mean = np.average(y, weights=weights[: len(y)]) if len(weights) else y.mean()
         return np.clip([mean], y.min(), y.max())  # exact for a constant target
 
@@ -28,18 +28,26 @@ class SquaredError(Loss):
 class Quantile(Loss):
     formula: Formula = staticmethod(losses.pinball)
     has_curvature = False
+    slope = 1.0  # how far a row's pseudo-residual falls as the score passes its target
 
     def __init__(self, problem: Problem, quantile: float = 0.5) -> None:
         super().__init__(problem)
         self.parameter = float(quantile)
 
-    def exact_steps(self, leaves: Leaves, l2: float) -> np.ndarray:
+    def balancing_steps(self, leaves: Leaves, l2: float, pulls: np.ndarray | float) -> np.ndarray:
         """An L2 penalty has no place here: its effect would depend on the target's units."""
-        return _residual_quantiles(leaves, self.parameter, self.team)
+        levels: np.ndarray | float = self.parameter
+        if isinstance(pulls, np.ndarray):
+            weights = np.diff(
+                np.append(0, leaves.columns[2, : leaves.starts[-1]].cumsum())[leaves.starts]
+            )
+            levels = (levels - pulls / np.maximum(self.slope * weights, 1e-300)).clip(0, 1)
+        return _residual_quantiles(leaves, levels, self.team)
 
 
 class AbsoluteError(Quantile):
     formula: Formula = staticmethod(losses.absolute_error)
+    slope = 2.0
 
 
 class Huber(Loss):
@@ -50,11 +58,11 @@ class Huber(Loss):
 
     def __init__(self, problem: Problem, alpha: float) -> None:
         super().__init__(problem)
-        self.alpha, self.unit = float(alpha), _unit_for(problem.y)
+        self.alpha, self.unit = float(alpha), _unit_for(problem)
 
     def baseline(self) -> np.ndarray:
         median = _residual_quantiles(self.one_leaf(0.0), 0.5, self.team)[0]
-        self._choose_delta(np.full(self.problem.n_train, median), 0)
+        self._choose_delta(self.one_leaf(median).columns[1], 0)
         return median + self.exact_steps(self.one_leaf(median), 0.0)
 
     def total(self, sweep: Sweep) -> float:
@@ -79,11 +87,16 @@ class Huber(Loss):
         )
 
 
-def _residual_quantiles(leaves: Leaves, level: float, team: Team) -> np.ndarray:
+def _residual_quantiles(leaves: Leaves, level: np.ndarray | float, team: Team) -> np.ndarray:
     residuals, scores, weights = leaves.columns[:, : leaves.starts[-1]]
     residuals -= scores
     return group_quantiles(residuals, weights, leaves.starts, level, team)
 
 
-def _unit_for(y: np.ndarray) -> float:
+def _beyond_offsets(problem: Problem) -> np.ndarray:
+    return problem.y if problem.offsets is None else problem.y - problem.offsets[:, 0]
+
+
+def _unit_for(problem: Problem) -> float:
+    y = _beyond_offsets(problem)
     return unit_for(y.max() / 2 - y.min() / 2)

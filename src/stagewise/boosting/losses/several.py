@@ -1,0 +1,38 @@
+"""Several scores that each have a loss of their own: one for each target, or each quantile."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from stagewise.boosting.losses.base import Loss
+from stagewise.boosting.problem import Problem
+
+
+class SeveralLosses(Loss):
+    """The mean of `parts`, which are all of one kind."""
+
+    def __init__(self, problem: Problem, parts: Sequence[Loss], link: str) -> None:
+        super().__init__(problem)
+        self.parts, self.n_outputs, self.link, first = parts, len(parts), link, parts[0]
+        self.has_curvature, self.is_quadratic = first.has_curvature, first.is_quadratic
+        self.is_trusted_with_newton = first.is_trusted_with_newton
+
+    def baseline(self) -> np.ndarray:
+        return np.concatenate([part.baseline() for part in self.parts])
+
+    def attach(self, scores: np.ndarray, statistics: np.ndarray, use_hessian: bool) -> None:
+        for output, part in enumerate(self.parts):
+            part.attach(scores[output : output + 1], statistics, use_hessian)
+
+    def evaluate(self) -> dict[str, float]:
+        records = [part.evaluate() for part in self.parts]
+        return {name: sum(r[name] for r in records) / len(records) for name in records[0]}
+
+    def write_pseudo_residuals(self, output: int) -> None:
+        self.parts[output].total(self.parts[output].training)
+
+    def targets_and_scores(self, output: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.parts[output].targets_and_scores(0)
+
+    def of_output(self, output: int) -> Loss:
+        return self.parts[output]

@@ -1,0 +1,77 @@
+"""From the arguments of `fit` to training rows, validation rows, and a model to add rounds to."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from sklearn.base import is_classifier
+from sklearn.utils import check_random_state, get_tags
+
+from stagewise.data.companions import Companions
+from stagewise.data.training import TrainingSet, read_labelled_set, read_training_set
+from stagewise.model.fitted import Model
+
+
+class Rows(NamedTuple):
+    """As the user gave them."""
+
+    X: Any
+    y: Any
+    sample_weight: Any
+    companions: Companions = Companions()
+
+
+def read_training(estimator: Any, given: Rows, previous: Model | None) -> tuple[Model, TrainingSet]:
+    """`previous` is the model that a warm start continues."""
+    has_offset = given.companions.offset is not None
+    if previous is not None:
+        if has_offset != previous.has_offset:
+            raise ValueError("With warm_start, offset must be given to every fit or to none.")
+        return replace(previous, calibration=None), _read_under(estimator, previous, given, "")
+    seed = int(check_random_state(estimator.random_state).randint(2**31 - 1))
+    training = read_training_set(
+        given.X,
+        given.y,
+        given.sample_weight,
+        classify=is_classifier(estimator),
+        categorical_features=estimator.categorical_features,
+        **_options(estimator),
+    )
+    start = Model(training.schema, training.classes, seed, has_offset=has_offset)
+    return start, given.companions.added_to(training)
+
+
+def read_validation(
+    estimator: Any, given: Rows, start: Model, training: TrainingSet
+) -> TrainingSet | None:
+    if given.X is None:
+        others = given.y, given.sample_weight, given.companions.offset, given.companions.groups
+        if any(argument is not None for argument in others):
+            raise ValueError("y_val and the other arguments that end in _val need X_val.")
+        return None
+    validation = _read_under(estimator, start, given, "_val")
+    for name, own, theirs in (
+        ("y", training.y, validation.y),
+        ("offset", training.offsets, validation.offsets),
+    ):
+        if _row_shape(own) != _row_shape(theirs):
+            raise ValueError(f"With X_val, {name} needs {name}_val of its width, and the reverse.")
+    return validation
+
+
+def _row_shape(array: Any) -> Any:
+    return None if array is None else array.shape[1:]
+
+
+def _read_under(estimator: Any, model: Model, given: Rows, suffix: str) -> TrainingSet:
+    arguments = given.X, given.y, given.sample_weight, model.schema, model.classes
+    return given.companions.added_to(
+        read_labelled_set(*arguments, suffix, **_options(estimator)), suffix
+    )
+
+
+def _options(estimator: Any) -> dict[str, Any]:
+    return {
+        "class_weight": getattr(estimator, "class_weight", None),
+        "multi_output": get_tags(estimator).target_tags.multi_output,
+        "owner": type(estimator).__name__,
+    }

@@ -1,0 +1,164 @@
+"""What the three gradient boosting estimators share."""
+
+from dataclasses import fields
+from typing import Any
+
+from stagewise.boosting.automatic.recipe import DERIVED_KINDS, Recipe
+from stagewise.boosting.automatic.staging import Staging
+from stagewise.boosting.automatic.training import train
+from stagewise.boosting.constraints import PATH_LIMITS, read_constraints
+from stagewise.boosting.fitting import ScheduleFor
+from stagewise.boosting.losses import LossChoice
+from stagewise.data.training import TrainingSet
+from stagewise.estimators import parameters as allowed
+from stagewise.estimators.base import Booster
+from stagewise.estimators.scorers import judge_by
+from stagewise.model.fitted import Model
+
+_RECIPE_RULES = {
+    name: allowed.COMMON[name] for name in Recipe.__dataclass_fields__ if name in allowed.COMMON
+} | {
+    "l2_regularization": allowed.NOT_NEGATIVE,
+    "l1_regularization": allowed.NOT_NEGATIVE,
+    "min_split_gain": allowed.NOT_NEGATIVE,
+    "subsample": allowed.SHARE,
+    "max_features": allowed.SHARE,
+    "rows_per_threshold": allowed.POSITIVE | allowed.NONE,
+    "method": allowed.one_of("gradient", "newton", "auto"),
+    "leaf_fit": allowed.one_of("exact", "newton", "auto"),
+    "n_models": allowed.whole(1, 1000),
+    "derived_features": allowed.some_of(*DERIVED_KINDS),
+    "n_estimators": allowed.whole(1),
+    "early_stopping": allowed.FLAG,
+    "vector_leaves": allowed.FLAG,
+    "clip_targets": allowed.FLAG,
+}
+_LIST_OF_GROUPS = allowed.Allowed(
+    "a list of lists of columns",
+    lambda v: allowed.COLLECTION.accepts(v) and all(map(allowed.COLLECTION.accepts, v)),
+)
+_DIRECTIONS = allowed.Allowed(
+    "a dict from columns to -1, 0 or 1, or a list with one of those for each column",
+    lambda v: isinstance(v, dict) or (allowed.COLLECTION.accepts(v) and not isinstance(v, set)),
+)
+RULES = (
+    allowed.COMMON
+    | {
+        name: rule if rule.accepts("auto") else rule | allowed.AUTO
+        for name, rule in _RECIPE_RULES.items()
+    }
+    | {
+        "monotonic_cst": _DIRECTIONS | allowed.NONE,
+        "interaction_cst": _LIST_OF_GROUPS | allowed.one_of(*PATH_LIMITS) | allowed.NONE,
+        "scoring": allowed.Allowed(
+            "a scorer or its name", lambda v: isinstance(v, str) or callable(v)
+        )
+        | allowed.NONE,
+    }
+)
+
+LOSS_PARAMETERS = """scoring : "loss", the name of a scikit-learn scorer, or a scorer
+        What early stopping watches.
+    method : "newton", "gradient" or "auto"
+        Whether splits use the loss's curvature.
+    leaf_fit : "newton", "exact" or "auto"
+        One Newton step in each leaf, or a line search."""
+
+SHARED_PARAMETERS = """n_estimators : whole number or "auto"
+        The rounds. "auto" finds them by validation, and tunes the other "auto" parameters too.
+        With a whole number, those take the values in brackets.
+    learning_rate : positive number or "auto" [0.1]
+    max_leaf_nodes : whole number, None or "auto" [31]
+    max_depth : whole number or None
+    min_samples_leaf : whole number or "auto" [20]
+    l2_regularization : number or "auto" [0]
+    l1_regularization : number
+        Penalties on each leaf's step: on half its square, and on its size.
+    min_split_gain : number
+        The least gain that a split must bring.
+    monotonic_cst : dict or list, optional
+        1 where the score may only rise with a column, and -1 where it may only fall.
+    interaction_cst : list of lists of columns, "pairwise" or "no_interactions", optional
+        Which columns one branch may combine. Those not listed form one more group.
+    subsample : number up to 1
+        The share of the rows that each round learns from.
+    max_features : number up to 1 or "auto" [1]
+        The share of the features that each node may choose from.
+    rows_per_threshold : positive number, None or "auto" [None]
+        A node tries one random threshold for so many rows. None tries them all.
+    n_models : whole number or "auto" [1]
+        How many models are averaged, each of which leaves out one fold of the rows.
+    derived_features : list, None or "auto" [None]
+        Any of "calendar", "category_statistics", "components" and "pairs".
+    max_bins : whole number
+        How many ranges a numeric column is divided into.
+    categorical_features : names, positions, a mask, None or "from_dtype"
+        Columns of numbers that stand for categories. Text always does.
+    early_stopping : True, False or "auto" [False]
+    validation_fraction : number below 1 or "auto" [0.1]
+        The share of the rows that early stopping watches, unless `fit` has `X_val`.
+    n_iter_no_change : whole number or "auto" [20]
+        How many rounds early stopping waits for a new best.
+    warm_start : bool
+        Whether `fit` adds rounds to the model that is there.
+    checkpoint : path, optional
+    checkpoint_seconds : number
+        Where, and how often, a long fit saves the model so far.
+    n_jobs : whole number, optional
+        Threads; by default one for each core. The model does not depend on it.
+    device : "cpu"
+    random_state : whole number, RandomState or None
+    verbose : whole number, bool or None
+        Whether to show a progress bar. None shows one for long fits at a terminal."""
+
+
+class GradientBooster(Booster):
+    def _train(
+        self,
+        start: Model,
+        training: TrainingSet,
+        validation: TrainingSet | None,
+        schedule_for: ScheduleFor,
+    ) -> Model:
+        loss, n_classes = self._loss_choice(), 0 if start.classes is None else len(start.classes)
+        loss.check_targets(training, "y")
+        if validation is not None:
+            loss.check_targets(validation, "y_val")
+        constraints = read_constraints(
+            self.monotonic_cst, self.interaction_cst, start.schema, n_classes
+        )
+        judge = judge_by(getattr(self, "scoring", None), start.classes)
+        staging = Staging(
+            training, validation, loss.make, start.seed, self._team, constraints, judge
+        )
+        return train(staging, start, loss.loss, self._given(), schedule_for, self.verbose)
+
+    def _loss_choice(self) -> LossChoice:
+        names = [part.name for part in fields(LossChoice) if hasattr(self, part.name)]
+        return LossChoice(**{name: getattr(self, name) for name in names})
+
+    def _given(self) -> dict[str, Any]:
+        """The parts of the recipe that the user has settled."""
+        given = {name: getattr(self, name, "auto") for name in _RECIPE_RULES}
+        given = {name: value for name, value in given.items() if not allowed.AUTO.accepts(value)}
+        if "derived_features" in given:
+            given["derived_features"] = tuple(given["derived_features"] or ())
+        if given.get("vector_leaves") and self.leaf_fit == "exact":
+            raise ValueError(
+                "vector_leaves=True takes Newton steps, so leaf_fit cannot be 'exact'."
+            )
+        return given
+
+    def _suits(self, model: Model) -> bool:
+        rules = _RECIPE_RULES | {"refit_rounds": allowed.whole(1)}
+        is_sound = all(
+            name in rules and rules[name].accepts(value) for name, value in model.chosen.items()
+        )
+        return is_sound and super()._suits(model)
+
+    @property
+    def chosen_parameters_(self) -> dict[str, Any]:
+        """What the parameters came to, "auto" ones included. Passing them back skips the search."""
+        own = self.get_params(deep=False)
+        chosen = {name: value for name, value in self._model.chosen.items() if name in own}
+        return {"n_estimators": self.n_estimators_} | chosen

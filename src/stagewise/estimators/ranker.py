@@ -1,0 +1,124 @@
+"""`GradientBoostingRanker`."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils import Tags
+
+from stagewise.boosting.losses.ranking import mean_ndcg
+from stagewise.data.companions import Companions
+from stagewise.data.training import read_labelled_set
+from stagewise.estimators import parameters as allowed
+from stagewise.estimators.arguments import Rows
+from stagewise.estimators.gradient_base import RULES, SHARED_PARAMETERS, GradientBooster
+from stagewise.estimators.persistence import loadable
+from stagewise.estimators.predicting import ValuePredictor
+from stagewise.model.fitted import Model
+
+
+@loadable
+class GradientBoostingRanker(ValuePredictor, GradientBooster):
+    __doc__ = f"""LambdaMART: scores that put each query's most relevant rows first.
+
+    Parameters
+    ----------
+    ndcg_at : whole number
+        How many places of each ranking count, in training, in early stopping and in `score`.
+    {SHARED_PARAMETERS}
+    """
+
+    __metadata_request__predict: ClassVar = {"offset": None}
+    _rules = RULES | {"ndcg_at": allowed.whole(1)}
+
+    def __init__(
+        self,
+        *,
+        ndcg_at: int = 10,
+        n_estimators: int | str = "auto",
+        learning_rate: float | str = "auto",
+        max_leaf_nodes: int | str | None = "auto",
+        max_depth: int | None = None,
+        min_samples_leaf: int | str = "auto",
+        l2_regularization: float | str = "auto",
+        l1_regularization: float = 0.0,
+        min_split_gain: float = 0.0,
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
+        subsample: float = 1.0,
+        max_features: float | str = "auto",
+        rows_per_threshold: float | str | None = "auto",
+        n_models: int | str = "auto",
+        derived_features: Any = "auto",
+        max_bins: int = 255,
+        categorical_features: Any = "from_dtype",
+        early_stopping: bool | str = "auto",
+        validation_fraction: float | str = "auto",
+        n_iter_no_change: int | str = "auto",
+        warm_start: bool = False,
+        checkpoint: Any = None,
+        checkpoint_seconds: float = 60.0,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        random_state: Any = None,
+        verbose: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        qid: Any = None,
+        offset: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        qid_val: Any = None,
+        offset_val: Any = None,
+    ) -> Self:
+        """Fit the model. The arguments are those of `GradientBoostingRegressor.fit`, and:
+
+        Parameters
+        ----------
+        y : each row's grade of relevance, from 0 to 31
+        qid, qid_val : each row's query, as any kind of label
+            The rows may come in any order.
+        """
+        queries = _queries(qid, offset, "qid")
+        watched = (
+            Companions(offset_val, qid_val)
+            if X_val is None
+            else _queries(qid_val, offset_val, "qid_val")
+        )
+        return self._fit(
+            Rows(X, y, sample_weight, queries), Rows(X_val, y_val, sample_weight_val, watched)
+        )
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, offset: Any = None
+    ) -> float:
+        """The mean NDCG of the queries that have a relevant row. Ties count as wrongly ordered."""
+        schema, owner = self._model.schema, type(self).__name__
+        rows = read_labelled_set(X, y, sample_weight, schema, None, "", owner=owner)
+        rows = _queries(qid, None, "qid").added_to(rows)
+        self._loss_choice().check_targets(rows, "y")
+        scores = self._respond(X, offset)[slice(None) if rows.kept is None else rows.kept]
+        weights = np.ones(len(scores)) if rows.weights is None else rows.weights.copy()
+        assert rows.groups is not None
+        return mean_ndcg(rows.groups, rows.y, weights, scores, self.ndcg_at, self._team)
+
+    def _suits(self, model: Model) -> bool:
+        return super()._suits(model) and (model.link, model.n_targets) == ("identity", 1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+
+def _queries(qid: Any, offset: Any, argument: str) -> Companions:
+    if qid is None:
+        raise ValueError(f"Ranking needs {argument}=, which says what query each row belongs to.")
+    return Companions(offset, qid, groups_argument="qid")

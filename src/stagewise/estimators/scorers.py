@@ -1,0 +1,58 @@
+"""Running a scikit-learn scorer on scores that the fit already has, with no tree walked again."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+from stagewise.boosting.links import linked_predictor
+from stagewise.boosting.scoring import Judge
+from stagewise.growing.freezing import assemble
+
+
+def judge_by(scoring: Any, classes: np.ndarray | None) -> Judge | None:
+    if scoring is None or scoring == "loss":
+        return None
+    from sklearn.metrics import get_scorer
+
+    scorer, reader = get_scorer(scoring), _ValueReader() if classes is None else _ClassReader()
+    reader.classes_ = classes
+
+    def judge(link: str, scale: float, scores: np.ndarray, y: np.ndarray, weights: Any) -> float:
+        if reader.predictor is None:
+            no_trees = assemble([], np.zeros(scores.shape[1]), 1)
+            reader.predictor = linked_predictor(no_trees, np.zeros(1, np.int64), link, scale)
+        options = {} if weights is None else {"sample_weight": weights}
+        figure = float(scorer(reader, scores, y if classes is None else classes[y], **options))
+        if np.isnan(figure):
+            raise ValueError(f"scoring={scoring!r} gave NaN on the validation rows.")
+        return figure
+
+    return judge
+
+
+def drop_lone_axis(scores: np.ndarray) -> np.ndarray:
+    return scores[:, 0] if scores.shape[1] == 1 else scores
+
+
+class _Reader(BaseEstimator):
+    """An estimator whose X is the rows' scores."""
+
+    predictor: Any = None
+    classes_: Any = None
+
+
+class _ValueReader(RegressorMixin, _Reader):
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return drop_lone_axis(self.predictor.apply_link(X))
+
+
+class _ClassReader(ClassifierMixin, _Reader):
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        return self.predictor.apply_link(X)
+
+    def decision_function(self, X: np.ndarray) -> np.ndarray:
+        return drop_lone_axis(X)

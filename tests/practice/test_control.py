@@ -1,0 +1,187 @@
+"""Scorers, validation by group and by time, callbacks, routing, and other libraries' names."""
+
+import inspect
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GroupKFold, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from stagewise import (
+    AdaBoostClassifier,
+    GradientBoostingClassifier,
+    GradientBoostingRanker,
+    GradientBoostingRegressor,
+)
+from stagewise.boosting.automatic.category_statistics import CategoryStatistics
+from stagewise.boosting.constraints import Constraints
+from stagewise.boosting.holdout import deal_folds, hold_out
+from stagewise.data.companions import Companions
+from stagewise.data.training import read_training_set
+from stagewise.estimators.peer_names import OUR_NAMES
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(900, 4))
+Y = X[:, 0] + X[:, 1] ** 2 + RNG.normal(size=len(X))
+LABELS, GROUPS = np.where(Y > 1, "yes", "no"), RNG.integers(0, 90, len(X))
+
+
+@pytest.mark.parametrize(
+    ("kind", "y", "scoring"),
+    [
+        (GradientBoostingClassifier, LABELS, "roc_auc"),
+        (GradientBoostingClassifier, Y > 1, "neg_brier_score"),
+        (GradientBoostingClassifier, np.digitize(Y, [0, 2]), get_scorer("f1_macro")),
+        (lambda **options: GradientBoostingRegressor("gamma", **options), np.exp(Y / 3), "r2"),
+    ],
+)
+def test_stopping_follows_the_scorer(kind, y, scoring):
+    watched, weights = (X[600:], y[600:]), RNG.uniform(1, 2, 300)
+    model = kind(n_estimators=200, early_stopping=True, n_iter_no_change=4, scoring=scoring)
+    model.fit(X[:600], y[:600], X_val=watched[0], y_val=watched[1], sample_weight_val=weights)
+    figures = model.history_["validation_score"]
+    assert model.n_estimators_ == figures.argmax() + 1 == len(figures) - 4
+    assert figures.max() == pytest.approx(
+        get_scorer(scoring)(model, *watched, sample_weight=weights)
+    )
+
+
+def test_a_committee_stops_on_the_scorer_too():
+    model = GradientBoostingClassifier(scoring="accuracy", random_state=0).fit(X, LABELS)
+    assert model.chosen_parameters_["n_models"] > 1
+    assert model.n_estimators_ == model.history_["validation_score"].argmax() + 1
+
+
+def rows_with(**companions):
+    return Companions(**companions).added_to(read_training_set(X, LABELS, classify=True))
+
+
+def test_groups_stay_whole_and_time_runs_forward():
+    grouped = rows_with(groups=GROUPS.astype(str))
+    held_out, folds = hold_out(grouped, 0.2, 0), deal_folds(grouped, 5, 0)
+    assert not set(GROUPS[held_out]) & set(GROUPS[~held_out])
+    assert held_out.mean() == pytest.approx(0.2, abs=0.02)
+    assert (pd.Series(folds).groupby(GROUPS).nunique() == 1).all()
+    assert_allclose(np.bincount(folds[folds >= 0]) / len(X), 0.2, atol=0.02)
+    latest = hold_out(rows_with(time=pd.to_datetime(GROUPS, unit="D", utc=True)), 0.2, 0)
+    assert GROUPS[latest].min() > GROUPS[~latest].max()
+    assert latest.mean() == pytest.approx(0.2, abs=0.02)
+    with pytest.raises(ValueError, match="time must hold numbers or dates"):
+        rows_with(time=GROUPS.astype(str))
+    with pytest.raises(ValueError, match="only one"):
+        rows_with(time=GROUPS, groups=GROUPS)
+
+
+@pytest.mark.parametrize("argument", ["groups", "time"])
+def test_automatic_validation_is_not_fooled_by_repeated_rows(argument):
+    """Each group has its own random target, so nothing carries over to a new group."""
+    frame = pd.DataFrame(X[GROUPS]).assign(who=GROUPS.astype(str)).rename(columns=str)
+    y = RNG.normal(size=90)[GROUPS]
+    fooled = GradientBoostingRegressor(random_state=0).fit(frame, y)
+    honest = GradientBoostingRegressor(random_state=0).fit(frame, y, **{argument: GROUPS})
+    assert fooled.history_["validation_loss"].min() < 0.02
+    assert honest.history_["validation_loss"].min() > 0.1
+    assert honest.n_estimators_ < fooled.n_estimators_ / 2
+
+
+@pytest.mark.parametrize("argument", ["groups", "time"])
+def test_category_statistics_hide_a_rows_group_and_its_future(argument):
+    towns = RNG.integers(0, 70, len(X))
+    rows = read_training_set(pd.DataFrame({"town": towns.astype(str)}), Y, classify=False)
+    rows = Companions(**{argument: GROUPS // 15}).added_to(rows)
+
+    def encoded(residuals):
+        statistics = np.column_stack([residuals, np.ones(len(X))]).astype(np.float32)[None]
+        features = np.empty((2, len(X)))
+        CategoryStatistics(rows, statistics, Constraints()).encode(
+            np.ones(len(X), bool), 0, features
+        )
+        return features[0]
+
+    residuals, is_changed = towns % 2 - 0.5, GROUPS // 15 == 3
+    moved = encoded(residuals) != encoded(residuals + 0.1 * is_changed)
+    assert moved.any() and not moved[is_changed].any()
+    assert moved[GROUPS // 15 < 3].any() == (argument == "groups")
+
+
+class StopAfter:
+    def __init__(self, n_rounds):
+        self.n_rounds, self.events, self.predictions = n_rounds, [], []
+
+    def setup(self, estimator, context):
+        self.events.append("setup")
+
+    def teardown(self, estimator, context):
+        self.events.append("teardown")
+
+    def on_fit_task_begin(self, estimator, context):
+        self.events.append(context.task_name)
+
+    def on_fit_task_end(self, estimator, context, *, X=None, fitted_estimator=None):
+        self.predictions.append(fitted_estimator.predict_proba(X))
+        return len(self.predictions) == self.n_rounds
+
+
+@pytest.mark.parametrize("kind", [GradientBoostingClassifier, AdaBoostClassifier])
+def test_a_callback_sees_each_round_and_can_stop(kind):
+    callback = StopAfter(3)
+    model = kind(n_estimators=10).set_callbacks(callback).fit(X, LABELS)
+    assert callback.events == ["setup", "fit", *["round"] * 3, "teardown"]
+    assert_allclose(callback.predictions, [*model.staged_predict_proba(X), model.predict_proba(X)])
+
+
+def test_metadata_is_routed():
+    offset = 5 * RNG.normal(size=len(X))
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = GradientBoostingRegressor(n_estimators=20, early_stopping=True, random_state=0)
+        model.set_fit_request(offset=True, groups=True).set_predict_request(offset=True)
+        model.set_score_request(offset=True)
+        params = {"offset": offset, "groups": GROUPS}
+        scores = cross_validate(model, X, Y + offset, cv=GroupKFold(2), params=params)["test_score"]
+        assert scores.min() > 0.9
+        pipeline = make_pipeline(StandardScaler(), model).fit(X, Y + offset, **params)
+        assert_array_equal(
+            pipeline.predict(X, offset=offset),
+            model.predict(pipeline[0].transform(X), offset=offset),
+        )
+        ranker = (
+            GradientBoostingRanker(n_estimators=10)
+            .set_fit_request(qid=True)
+            .set_score_request(qid=True)
+        )
+        params = {"qid": GROUPS, "groups": GROUPS}
+        assert (
+            cross_validate(ranker, X, Y > 1, cv=GroupKFold(2), params=params)["test_score"].min()
+            > 0.8
+        )
+
+
+def test_another_librarys_name_gets_ours():
+    with pytest.raises(TypeError, match="no parameter 'num_leaves'; use 'max_leaf_nodes'"):
+        GradientBoostingRegressor(num_leaves=31)
+    with pytest.raises(ValueError, match="no parameter 'reg_lambda'; use 'l2_regularization'"):
+        GradientBoostingRanker().set_params(reg_lambda=1)
+    kinds = (
+        GradientBoostingRegressor,
+        GradientBoostingClassifier,
+        GradientBoostingRanker,
+        AdaBoostClassifier,
+    )
+    ours = {name for kind in kinds for name in kind().get_params()}
+    assert set(OUR_NAMES.values()) <= ours and not ours & set(OUR_NAMES)
+    page = (Path(__file__).parents[2] / "docs/from-other-libraries.md").read_text(encoding="utf-8")
+    assert all(f"`{name}`" in page for name in OUR_NAMES.values())
+
+
+@pytest.mark.parametrize(
+    "kind", [GradientBoostingRegressor, GradientBoostingClassifier, GradientBoostingRanker]
+)
+def test_every_parameter_is_documented(kind):
+    entries = {line.split(" : ")[0] for line in inspect.getdoc(kind).splitlines() if " : " in line}
+    assert entries == set(kind().get_params())
