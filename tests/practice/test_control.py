@@ -20,7 +20,6 @@ from stagewise import (
     GradientBoostingRegressor,
 )
 from stagewise.boosting.automatic.category_statistics import CategoryStatistics
-from stagewise.boosting.constraints import Constraints
 from stagewise.boosting.holdout import deal_folds, hold_out
 from stagewise.data.companions import Companions
 from stagewise.data.training import read_training_set
@@ -99,9 +98,9 @@ def test_category_statistics_hide_a_rows_group_and_its_future(argument):
     def encoded(residuals):
         statistics = np.column_stack([residuals, np.ones(len(X))]).astype(np.float32)[None]
         features = np.empty((2, len(X)))
-        CategoryStatistics(rows, statistics, Constraints()).encode(
-            np.ones(len(X), bool), 0, features
-        )
+        CategoryStatistics(
+            rows.table, np.array([70]), statistics, None, rows.groups, rows.groups_are_times
+        ).encode(np.ones(len(X), bool), 0, features)
         return features[0]
 
     residuals, is_changed = towns % 2 - 0.5, GROUPS // 15 == 3

@@ -64,8 +64,9 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
         return model_after(len(stages))
 
     stopping = EarlyStopping(schedule.patience, schedule.tolerance) if schedule.patience else None
-    for stage in stages if stopping else ():
-        stopping.observe(stage)
+    if stopping:
+        for stage in stages:
+            stopping.observe(stage)
     algorithm.start(model_so_far().forest)
     saved_at = time.monotonic()
     with progress_bar(

@@ -91,13 +91,13 @@ def pose_problem(
         weights = NO_WEIGHTS if (weights == 1).all() else weights
     order, n_train = None, len(training.y)
     if held_out is not None and held_out.any():
-        order, n_train = np.argsort(held_out, kind="stable"), n_train - np.count_nonzero(held_out)
+        order, n_train = np.argsort(held_out, kind="stable"), n_train - int(held_out.sum())
         y, weights = y[order], weights[order] if len(weights) else weights
     n_classes = 0 if training.classes is None else len(training.classes)
     offsets = _in_order([part.offsets for part in parts], order)
     groups = _in_order([part.groups for part in parts], order)
     return Problem(
-        tables, order, counts, max_bins, y, weights, int(n_train), n_classes, team, offsets, groups
+        tables, order, counts, max_bins, y, weights, n_train, n_classes, team, offsets, groups
     )
 
 

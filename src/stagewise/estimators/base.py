@@ -159,9 +159,9 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
             (1, schema.n_features) if schema.is_plain and not self._has_derived else None
         )
         self._fitted, name = model, self._quick_method
-        vars(self).pop(name, None)
+        self.__dict__.pop(name, None)
         if model.has_offset:
-            vars(self)[name] = update_wrapper(partial(self._respond), getattr(type(self), name))
+            setattr(self, name, update_wrapper(partial(self._respond), getattr(type(self), name)))
 
     def _suits(self, model: Model) -> bool:
         """Whether this kind of estimator could have made a model that comes from a file."""

@@ -62,13 +62,13 @@ class LogitBoostClassifier(ReweightingClassifier):
     ) -> None:
         self._keep(locals())
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The log odds of the second class; or a score for each class, and they add up to 0."""
-        return _centred(super().decision_function(X))
+        return _centred(super().decision_function(X, offset=offset))
 
-    def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
+    def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `decision_function(X)` as it stood after each round."""
-        yield from map(_centred, super().staged_decision_function(X))
+        yield from map(_centred, super().staged_decision_function(X, offset=offset))
 
     def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> LogitBoost:
         return LogitBoost(

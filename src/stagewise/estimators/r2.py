@@ -72,8 +72,9 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         table = self._read(X)
         return self._predictor.medians(table, self._team)
 
-    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:  # type: ignore[override]
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `predict(X)` as it stood after each round."""
+        self._offset_option(offset)
         table = self._read(X)
         yield from self._predictor.staged_medians(table, self._team)
 

@@ -7,13 +7,12 @@ of its own group; where they have times, it sees only earlier times.
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from stagewise.backends.cpu.deriving import add_running_means, group_keys
-from stagewise.boosting.constraints import Constraints
-from stagewise.data.training import TrainingSet
 from stagewise.model.derived import NO_COLUMN, Derived
 from stagewise.model.table import DenseTable
 
@@ -37,18 +36,23 @@ def columns_to_hide(n_rows: int, category_counts: np.ndarray) -> np.ndarray:
 
 class CategoryStatistics:
     def __init__(
-        self, training: TrainingSet, statistics: np.ndarray, constraints: Constraints
+        self,
+        table: DenseTable,
+        category_counts: np.ndarray,
+        statistics: np.ndarray,
+        may_combine: Callable[[tuple[int, int]], bool] | None = None,
+        units: np.ndarray | None = None,
+        units_are_times: bool = False,
     ) -> None:
-        """`statistics` has, for each output and row, the weighted residual and the weight."""
-        self.statistics, self.training = statistics, training
-        table, category_counts = training.table, training.schema.category_counts
-        assert isinstance(table, DenseTable)
+        """`statistics` has, for each output and row, the weighted residual and the weight.
+
+        `units` numbers the groups or times that the user gave.
+        """
+        self.statistics, self.units, self.units_are_times = statistics, units, units_are_times
         columns = columns_to_encode(category_counts).tolist()
         n_pairs = max(_MOST_FEATURES // (len(statistics) + 1) - len(columns), 0)
         by_size = sorted(columns, key=lambda column: category_counts[column])
-        pairs = itertools.islice(
-            filter(constraints.may_combine, itertools.combinations(by_size, 2)), n_pairs
-        )
+        pairs = itertools.islice(filter(may_combine, itertools.combinations(by_size, 2)), n_pairs)
         order = self._shuffled(np.arange(table.n_rows), np.random.default_rng(0))
         self.grouped, self.keys, self.groups = [], [], []
         for pair in [*((column, NO_COLUMN) for column in columns), *pairs]:
@@ -85,16 +89,14 @@ class CategoryStatistics:
             own[-1] = (values[groups, -1] - is_training) * count_scale
 
     def _shuffled(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if (units := self.training.groups) is None:
+        if (units := self.units) is None:
             return rng.permutation(rows)
-        places = (
-            units if self.training.groups_are_times else rng.permutation(units.max() + 1)[units]
-        )
+        places = units if self.units_are_times else rng.permutation(units.max() + 1)[units]
         return rows[np.argsort(places[rows], kind="stable")]
 
     def _blind_to_own_unit(self, means: np.ndarray, order: np.ndarray, groups: np.ndarray) -> None:
-        """Rows of one category and one unit (the user's group or time) see what the first saw."""
-        if (units := self.training.groups) is not None:
+        """Rows of one category and one unit all see what the first of them saw."""
+        if (units := self.units) is not None:
             keys = units[order] << 32 | groups[order]
             _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
             means[:, order] = means[:, order[firsts[places]]]

@@ -161,7 +161,10 @@ class Staging:
         for output in np.argsort(-baseline, kind="stable")[:MOST_OUTPUTS].tolist():
             loss.write_pseudo_residuals(output)
             statistics.append(pairs.copy())
-        return CategoryStatistics(self.training, np.array(statistics), self.constraints)
+        units = self.training.groups, self.training.groups_are_times
+        return CategoryStatistics(
+            table, counts, np.array(statistics), self.constraints.may_combine, *units
+        )
 
     @cached_property
     def _lookup_values(self) -> np.ndarray:
