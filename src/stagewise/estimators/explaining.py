@@ -6,6 +6,7 @@ import numpy as np
 
 from stagewise.data.tables import read_table
 from stagewise.data.training import read_labelled_set
+from stagewise.export.requirements import require_package, require_plain_columns
 from stagewise.model.fitted import MEDIAN, Model
 
 if TYPE_CHECKING:
@@ -72,6 +73,40 @@ class Explaining:
 
         return node_table(self._of_trees("trees_to_frame"))
 
+    def to_json(self) -> str:
+        """The columns, the link and every tree, for reading. `save` writes what `load` opens."""
+        from stagewise.export.dump import to_json
+
+        return to_json(self._of_trees("to_json"))
+
+    def to_onnx(self) -> Any:
+        """An `onnx.ModelProto` that predicts from the user's own columns. See docs/export.md."""
+        model = self._of_trees("to_onnx")
+        require_package("onnx")
+        from stagewise.export.onnx.model import to_onnx
+
+        return to_onnx(model)
+
+    def to_treelite(self, *, encoded: bool = False) -> Any:
+        """A `treelite.Model`. With `encoded`, it takes `encode(X)` in place of X."""
+        model = self._bare_trees("to_treelite", "Treelite", encoded)
+        require_package("treelite")
+        from stagewise.export.treelite import to_treelite
+
+        return to_treelite(model)
+
+    def to_shap(self, *, encoded: bool = False) -> dict[str, Any]:
+        """A dict for `shap.TreeExplainer`. With `encoded`, it takes `encode(X)` in place of X."""
+        from stagewise.export.shap import to_shap
+
+        return to_shap(self._bare_trees("to_shap", "shap", encoded))
+
+    def encode(self, X: Any) -> np.ndarray:
+        """The float64 matrix that the trees see: the columns as numbers, then derived features."""
+        from stagewise.export.matrix import feature_matrix
+
+        return feature_matrix(self._model, self._read(X))
+
     def _flat(self, X: Any) -> Any:
         return X
 
@@ -96,3 +131,9 @@ class Explaining:
                 "weighted median of its learners, which is not a sum."
             )
         return self._of_trees(method)
+
+    def _bare_trees(self, method: str, target: str, encoded: bool) -> Model:
+        model = self._sum_of_trees(method)
+        if not encoded:
+            require_plain_columns(model, target)
+        return model

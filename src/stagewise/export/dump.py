@@ -1,11 +1,15 @@
 """The trees as a table or as JSON, in the user's names and values."""
 
+import json
+import math
+from typing import Any
+
 import numpy as np
 
 from stagewise.data.decoding import decode
 from stagewise.export.nodes import category_bits, tree_numbers
 from stagewise.model.derived import CALENDAR_PARTS, NO_COLUMN
-from stagewise.model.fitted import Model
+from stagewise.model.fitted import MEDIAN, Model
 from stagewise.model.forest import LEAF
 
 
@@ -67,3 +71,58 @@ def _conditions(model: Model) -> tuple[np.ndarray, np.ndarray]:
             for at, value in zip(splits, decode(nodes["threshold"][splits], column), strict=True):
                 thresholds[at] = value
     return thresholds, categories
+
+
+def to_json(model: Model) -> str:
+    forest = model.forest
+    document = {
+        "columns": [
+            {"name": column.name, "kind": column.kind}
+            | ({"categories": _plain(column.categories)} if column.kind == "category" else {})
+            for column in model.schema.columns
+        ],
+        "derived": _derived_entries(model),
+        "classes": None if model.classes is None else list(map(_plain, model.classes)),
+        "link": model.link,
+        "link_scale": model.link_scale,
+        "baseline": forest.baseline.tolist(),
+        "trees_per_round": forest.trees_per_round,
+        **({"tree_weights": model.says.tolist()} if model.link == MEDIAN else {}),
+        "trees": _tree_entries(model),
+    }
+    return json.dumps(document, allow_nan=False)
+
+
+def _derived_entries(model: Model) -> list[dict[str, Any]]:
+    names = feature_names(model)
+    return [
+        {"name": name, "sources": {names[at]: share for at, share in sources.items()}}
+        for name, sources in zip(
+            names[model.schema.n_features :], model.derived.sources(), strict=True
+        )
+    ]
+
+
+def _tree_entries(model: Model) -> list[list[dict[str, Any]]]:
+    table = node_table(model)
+    trees: list[list[dict[str, Any]]] = [[] for _ in range(model.forest.n_trees)]
+    for at, tree in enumerate(table["tree"].tolist()):
+        if table["feature"][at] is None:
+            entry = {"value": model.forest.values[at].tolist()}
+            keys = ["output", "weight"]
+        else:
+            entry, test = {}, "threshold" if table["categories"][at] is None else "categories"
+            keys = ["feature", test, "missing_left", "left", "right", "gain", "weight"]
+        trees[tree].append(entry | {key: _plain(table[key][at]) for key in keys})
+    return trees
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no times and no infinities, so they become text."""
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, np.generic) and value.dtype.kind not in "mM":
+        value = value.item()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else json.dumps(value)
+    return value if isinstance(value, str | int) else str(value)

@@ -1,8 +1,10 @@
 """What every format needs to know about a forest's nodes."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from stagewise.model.forest import Forest
+from stagewise.model.forest import LEAF, NODE, Forest
 
 
 def tree_numbers(forest: Forest) -> np.ndarray:
@@ -17,3 +19,28 @@ def category_bits(forest: Forest, split: int, n_codes: int) -> np.ndarray:
     words = forest.category_sets[node["set_start"] :][: (size + 7) // 8]
     bits[:size] = np.unpackbits(words, count=size, bitorder="little")
     return bits
+
+
+def codes_apart_from_missing(forest: Forest, split: int) -> np.ndarray:
+    """The codes that go the other way than a missing or unseen category does."""
+    node = forest.nodes[split]
+    return np.flatnonzero(category_bits(forest, split, node["set_size"]) != node["missing_left"])
+
+
+def full_values(forest: Forest, nodes: slice) -> np.ndarray:
+    """What some nodes add to every score."""
+    values = forest.values[nodes]
+    is_leaf = forest.nodes["feature"][nodes] == LEAF
+    outputs = (forest.nodes["output"][nodes] * is_leaf)[:, None] + np.arange(values.shape[1])
+    full = np.zeros((len(values), len(forest.baseline)))
+    np.put_along_axis(full, outputs, values, axis=1)
+    return full
+
+
+def never_empty(forest: Forest) -> Forest:
+    """No format takes a model without trees, so that gets one leaf which adds nothing."""
+    if forest.n_trees:
+        return forest
+    leaf = np.zeros(1, NODE)
+    leaf["feature"], leaf["weight"] = LEAF, 1.0
+    return replace(forest, nodes=leaf, values=np.zeros((1, 1)), tree_starts=np.arange(2))

@@ -1,0 +1,141 @@
+"""Writing an ONNX graph as arithmetic on named tensors."""
+
+import importlib.metadata
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, helper, numpy_helper
+
+ML = "ai.onnx.ml"
+_OPSETS = {"": 21, ML: 5}
+_IR_VERSION = 10  # the first with those opsets; a later one would shut out older runtimes
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A Python float on the right of an operator is a double, and an int is an int64."""
+
+    graph: "Graph"
+    name: str
+
+    def __add__(self, other: Any) -> "Tensor":
+        return self.apply("Add", other)
+
+    def __sub__(self, other: Any) -> "Tensor":
+        return self.apply("Sub", other)
+
+    def __mul__(self, other: Any) -> "Tensor":
+        return self.apply("Mul", other)
+
+    def __truediv__(self, other: Any) -> "Tensor":
+        """On integers it rounds towards zero."""
+        return self.apply("Div", other)
+
+    def __mod__(self, other: int) -> "Tensor":
+        return self.apply("Mod", other)
+
+    def __floordiv__(self, other: int) -> "Tensor":
+        return (self - self % other) / other
+
+    def __lt__(self, other: Any) -> "Tensor":
+        return self.apply("Less", other)
+
+    def __gt__(self, other: Any) -> "Tensor":
+        return self.apply("Greater", other)
+
+    def __ge__(self, other: Any) -> "Tensor":
+        return self.apply("GreaterOrEqual", other)
+
+    def apply(self, operator: str, *others: Any, **attributes: Any) -> "Tensor":
+        return self.graph.node(operator, self, *others, **attributes)
+
+    def cast(self, dtype: type) -> "Tensor":
+        return self.apply("Cast", to=_element_type(dtype))
+
+    def choose(self, if_true: Any, if_false: Any) -> "Tensor":
+        return self.apply("Where", if_true, if_false)
+
+    def columns(self, positions: Any) -> "Tensor":
+        return self.apply("Gather", positions, axis=1)
+
+    def pick_from(self, table: np.ndarray) -> "Tensor":
+        """`table[self]`."""
+        return self.graph.node("Gather", table, self)
+
+    def position_in(self, keys: np.ndarray) -> "Tensor":
+        """Counted from 1, so that 0 stands for a value that is not among the keys."""
+        positions = {"values_tensor": np.arange(1, len(keys) + 1), "default_tensor": np.array([0])}
+        return self.apply("LabelEncoder", domain=ML, keys_tensor=keys, **positions)
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+        self._names = {""}
+        self._numbers = itertools.count()
+
+    def input(self, name: str, dtype: type, *widths: int) -> Tensor:
+        """Declare all inputs first, so that they have the first choice of names."""
+        name = self._claim(name)
+        self._inputs.append(_describe(name, dtype, widths))
+        return Tensor(self, name)
+
+    def output(self, name: str, tensor: Tensor, dtype: Any, *widths: int) -> None:
+        name = self._claim(name)
+        self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))
+        self._outputs.append(_describe(name, dtype, widths))
+
+    def node(self, operator: str, *operands: Any, **attributes: Any) -> Tensor:
+        return self.nodes(1, operator, *operands, **attributes)[0]
+
+    def nodes(self, count: int, operator: str, *operands: Any, **attributes: Any) -> list[Tensor]:
+        """The results of an operator that has several."""
+        inputs = [self._tensor(operand).name for operand in operands]
+        outputs = [self._claim(f"{operator}{next(self._numbers)}") for _ in range(count)]
+        settings: dict[str, Any] = {
+            name: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+            for name, value in attributes.items()
+        }
+        self._nodes.append(helper.make_node(operator, inputs, outputs, **settings))
+        return [Tensor(self, name) for name in outputs]
+
+    def side_by_side(self, *matrices: Tensor) -> Tensor:
+        return self.node("Concat", *matrices, axis=1)
+
+    def finish(self) -> ModelProto:
+        graph = helper.make_graph(
+            self._nodes, "stagewise", self._inputs, self._outputs, self._constants
+        )
+        return helper.make_model(
+            graph,
+            opset_imports=[helper.make_opsetid(*entry) for entry in _OPSETS.items()],
+            ir_version=_IR_VERSION,
+            producer_name="stagewise",
+            producer_version=importlib.metadata.version("stagewise"),
+        )
+
+    def _tensor(self, operand: Any) -> Tensor:
+        if isinstance(operand, Tensor):
+            return operand
+        name = self._claim(f"constant{next(self._numbers)}")
+        self._constants.append(numpy_helper.from_array(np.asarray(operand), name))
+        return Tensor(self, name)
+
+    def _claim(self, name: str) -> str:
+        while name in self._names:
+            name += "_"
+        self._names.add(name)
+        return name
+
+
+def _element_type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _describe(name: str, dtype: Any, widths: tuple[int, ...]) -> Any:
+    return helper.make_tensor_value_info(name, _element_type(dtype), ["rows", *widths])

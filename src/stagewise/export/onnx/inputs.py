@@ -1,0 +1,82 @@
+"""The graph's inputs, and the steps that encode them as the model's schema does."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from stagewise.data.decoding import tick_unit
+from stagewise.export.onnx.graph import Graph, Tensor
+from stagewise.model.fitted import Model
+from stagewise.model.integer_scale import EXACT_INTEGERS, IntegerScale
+from stagewise.model.schema import TIME_KINDS, Column
+
+MISSING_INTEGER = -(2**63)  # which is how NumPy stores NaT
+_LARGEST_INTEGER = 2**63 - 1
+
+# From a column's position to a matrix of one column. It holds doubles, or for categories int64
+# codes plus one, with 0 for missing and unseen.
+Columns = Callable[[int], Tensor]
+
+
+def declare_columns(graph: Graph, model: Model) -> Columns:
+    """An input for each column."""
+    columns = model.schema.columns
+    for position, column in model.schema.encoded.items():
+        _check_range(column, model.forest.nodes[model.forest.nodes["feature"] == position])
+    inputs = [graph.input(_input_name(column), _input_type(column)) for column in columns]
+    return cache(lambda at: _encode(inputs[at].apply("Unsqueeze", [1]), columns[at]))
+
+
+def _input_name(column: Column) -> str:
+    """A time's name ends in its unit, so that a caller cannot send another unawares."""
+    return f"{column.name}_{tick_unit(column)}" if column.kind in TIME_KINDS else column.name
+
+
+def _input_type(column: Column) -> type:
+    if column.kind != "category":
+        return np.float64 if column.is_plain else np.int64
+    if column.category_types <= {str}:
+        return object
+    values = [value for value in column.categories if not isinstance(value, str)]
+    if len(values) == len(column.categories):
+        if all(isinstance(value, float) or abs(value) <= EXACT_INTEGERS for value in values):
+            return np.float64
+        if all(isinstance(value, int) and abs(value) <= _LARGEST_INTEGER for value in values):
+            return np.int64
+    raise ValueError(
+        f"ONNX gives each input one type, and none holds all the categories of {column.name!r}. "
+        "Make them text before fitting."
+    )
+
+
+def _check_range(column: Column, splits: np.ndarray) -> None:
+    if (scale := column.scale) is None:
+        return
+    thresholds = splits["threshold"][np.isfinite(splits["threshold"])]
+    if (
+        max((scale.origin, *scale.steps)) > _LARGEST_INTEGER
+        or (thresholds > scale.apply_one(_LARGEST_INTEGER)).any()
+    ):
+        raise ValueError(f"The export to ONNX reads {column.name!r} as int64, which it exceeds.")
+
+
+def _encode(values: Tensor, column: Column) -> Tensor:
+    if column.is_plain:
+        return values
+    if column.kind == "category":
+        if not column.categories:
+            return values.position_in(np.array([""], object)) * 0
+        return values.position_in(np.array(column.categories, _input_type(column)))
+    numbers = values.cast(np.float64) if column.scale is None else _rescale(values, column.scale)
+    return values.apply("Equal", MISSING_INTEGER).choose(np.nan, numbers)
+
+
+def _rescale(integers: Tensor, scale: IntegerScale) -> Tensor:
+    high, low = divmod(scale.origin, 2**32)
+    highs, lows = integers // 2**32 - high, integers % 2**32 - low
+    shifted = highs.cast(np.float64) * 2.0**32 + lows.cast(np.float64)
+    if not scale.steps:
+        return shifted
+    passed = (integers >= np.array(scale.steps)).cast(np.int64).apply("ReduceSum", [1])
+    return shifted.apply("Max", passed.pick_from(np.array((-np.inf, *scale.floors))))

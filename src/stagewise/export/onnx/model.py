@@ -1,0 +1,86 @@
+"""The whole graph: columns, derived features, trees, link and labels."""
+
+from collections.abc import Callable
+
+import numpy as np
+from onnx import ModelProto
+
+from stagewise.export.nodes import never_empty
+from stagewise.export.onnx.deriving import derived_features
+from stagewise.export.onnx.graph import Graph, Tensor
+from stagewise.export.onnx.inputs import Columns, declare_columns
+from stagewise.export.onnx.trees import summed_scores, weighted_median
+from stagewise.export.requirements import require_expressible
+from stagewise.model.fitted import MEDIAN, Model
+
+
+def _softmax(scores: Tensor) -> Tensor:
+    return scores.apply("Softmax", axis=1)
+
+
+def _log_logistic(scores: Tensor) -> Tensor:
+    tail = (scores.apply("Abs").apply("Neg").apply("Exp") + 1.0).apply("Log")
+    return scores.apply("Min", 0.0) - tail
+
+
+_LINKS: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda scores: scores,
+    MEDIAN: lambda scores: scores,
+    "logistic": lambda scores: _softmax(scores * [0.0, 1.0]),
+    "softmax": _softmax,
+    "normalised_logistic": lambda scores: _softmax(_log_logistic(scores)),
+}
+
+
+def to_onnx(model: Model) -> ModelProto:
+    require_expressible(model, "ONNX", _LINKS)
+    graph, n_outputs = Graph(), len(model.forest.baseline)
+    features = _features(graph, model)
+    if model.link == MEDIAN and model.n_rounds:
+        scores = weighted_median(features, model.forest, model.says)
+    else:
+        scores = summed_scores(features, never_empty(model.forest))
+    if model.classes is None:
+        _output_matrix(graph, "prediction", _LINKS[model.link](scores), n_outputs)
+    else:
+        probabilities, labels = (
+            _LINKS[model.link](scores * model.link_scale),
+            _labels(model.classes),
+        )
+        likeliest = probabilities.apply("ArgMax", axis=1, keepdims=0)
+        graph.output("label", likeliest.pick_from(labels), labels.dtype)
+        _output_matrix(graph, "probabilities", probabilities, len(labels))
+    _output_matrix(graph, "scores", scores, n_outputs)
+    return graph.finish()
+
+
+def _features(graph: Graph, model: Model) -> Tensor:
+    schema = model.schema
+    columns: Columns
+    if schema.is_plain:
+        matrix = graph.input("X", np.float64, schema.n_features)
+        columns, own = lambda at: matrix.columns([at]), [matrix]
+    else:
+        columns = declare_columns(graph, model)
+        own = [columns(at).cast(np.float64) for at in range(schema.n_features)]
+    return graph.side_by_side(*own, *derived_features(columns, model.derived, schema))
+
+
+def _labels(classes: np.ndarray) -> np.ndarray:
+    if all(isinstance(label, str) for label in classes):
+        return classes.astype(object)
+    labels = np.array(classes.tolist()) if classes.dtype == object else classes
+    if labels.dtype.kind not in "biuf" or labels.tolist() != classes.tolist():
+        raise ValueError(
+            "ONNX labels are all text, all numbers or all booleans, and this model's are not. "
+            "Make them text before fitting."
+        )
+    return labels
+
+
+def _output_matrix(graph: Graph, name: str, values: Tensor, width: int) -> None:
+    """A lone column becomes a vector, as it does in the estimators."""
+    if width == 1:
+        graph.output(name, values.apply("Squeeze", [1]), np.float64)
+    else:
+        graph.output(name, values, np.float64, width)

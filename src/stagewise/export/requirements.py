@@ -1,0 +1,44 @@
+"""What an export needs of the model and of the installation."""
+
+import importlib.util
+from collections.abc import Collection
+from dataclasses import fields
+
+from stagewise.data.sources import listing
+from stagewise.model.fitted import Model
+
+# A part of `Model` that is not listed here may change its predictions, so it stops every export.
+_UNDERSTOOD = {
+    *("schema", "classes", "forest", "link", "link_scale", "derived"),
+    *("seed", "history", "chosen", "foreign"),
+}
+
+
+def require_package(name: str) -> None:
+    if importlib.util.find_spec(name) is None:
+        raise ImportError(f"This export needs {name}: pip install 'stagewise[export]'", name=name)
+
+
+def require_expressible(model: Model, target: str, links: Collection[str]) -> None:
+    if model.link not in links:
+        raise ValueError(
+            f"The export to {target} cannot express this model's {model.link!r} link, which "
+            "turns its scores into predictions."
+        )
+    for part in fields(model):
+        if part.name not in _UNDERSTOOD and getattr(model, part.name) is not part.default:
+            raise ValueError(f"The export to {target} cannot express this model's {part.name}.")
+
+
+def require_plain_columns(model: Model, target: str) -> None:
+    """For formats that hold only trees, and would misread columns that need preparing."""
+    reasons = []
+    if names := [column.name for column in model.schema.encoded.values()]:
+        reasons.append(f"encode categories, times or large integers ({listing(names)})")
+    if model.derived.n_features:
+        reasons.append("compute the features that this model derives from its columns")
+    if reasons:
+        raise ValueError(
+            f"{target} takes a matrix of numbers, and cannot {' or '.join(reasons)}. Pass "
+            "encoded=True and give it the model's encode(X) in place of X, or use to_onnx()."
+        )

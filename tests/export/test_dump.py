@@ -1,0 +1,80 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracles.explaining import deriving_regressor, messy_frame
+
+from stagewise import AdaBoostRegressor, GradientBoostingRegressor
+
+FRAME, TARGET = messy_frame()
+
+
+def reached(tree, row):
+    """The leaf that a row of the user's own values comes to."""
+    node = tree[0]
+    while "feature" in node:
+        value = row[node["feature"]]
+        if pd.isna(value):
+            goes_left = node["missing_left"]
+        elif "categories" in node:
+            goes_left = value in node["categories"]
+        else:
+            goes_left = value <= type(value)(node["threshold"])
+        node = tree[node["left"] if goes_left else node["right"]]
+    return node
+
+
+def strict_json(text):
+    return json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
+
+
+def scores_from(document, frame):
+    scores = np.tile(document["baseline"], (len(frame), 1))
+    for into, row in zip(scores, frame.to_dict("records"), strict=True):
+        for leaf in (reached(tree, row) for tree in document["trees"]):
+            into[leaf["output"] :][: len(leaf["value"])] += leaf["value"]
+    return scores.squeeze()
+
+
+def test_json_is_enough_to_score_the_users_own_values(classifier):
+    document = strict_json(classifier.to_json())
+    assert document["classes"] == classifier.classes_.tolist()
+    np.testing.assert_allclose(
+        scores_from(document, FRAME), classifier.decision_function(FRAME), atol=1e-12
+    )
+
+
+def test_splits_on_every_kind_of_column_and_on_gaps_alone():
+    target = TARGET + 5 * FRAME[["size", "serial", "sold", "new"]].isna().sum(axis=1)
+    model = GradientBoostingRegressor(n_estimators=30, min_samples_leaf=3).fit(FRAME, target)
+    assert set(model.trees_to_frame()["feature"]) == {*FRAME.columns, None}
+    scores = scores_from(strict_json(model.to_json()), FRAME)
+    np.testing.assert_allclose(scores, model.predict(FRAME), atol=1e-12)
+
+
+def test_the_table_of_a_stump():
+    X = pd.DataFrame({"town": ["Oslo"] * 30 + ["Lima"] * 50})
+    model = GradientBoostingRegressor(n_estimators=1, learning_rate=1, l2_regularization=0)
+    table = pd.DataFrame(model.fit(X, 8.0 * (X["town"] == "Oslo")).trees_to_frame())
+    root, left, right = table.to_dict("records")
+    assert (root["feature"], root["left"], root["right"], root["weight"]) == ("town", 1, 2, 80)
+    assert table["depth"].tolist() == [0, 1, 1]
+    oslo, lima = (left, right) if root["categories"] == ["Oslo"] else (right, left)
+    assert (oslo["weight"], oslo["value"], lima["value"]) == pytest.approx((30, 5, -3))
+
+
+def test_derived_features_are_named_for_their_columns():
+    model = deriving_regressor(FRAME, TARGET)
+    derived = {entry["name"]: entry["sources"] for entry in strict_json(model.to_json())["derived"]}
+    assert derived["weekday(sold)"] == {"sold": 1}
+    assert derived["projection(0)"] == pytest.approx({"size": 0.36, "age": 0.64})
+    assert derived["statistic(town, floor)[1]"] == {"town": 0.5, "floor": 0.5}
+    assert set(model.trees_to_frame()["feature"]) == {*FRAME.columns, *derived, None}
+
+
+def test_a_median_lists_the_weights_of_its_trees():
+    model = AdaBoostRegressor(n_estimators=3).fit(FRAME, TARGET)
+    document = strict_json(model.to_json())
+    assert document["link"] == "median"
+    assert document["tree_weights"] == model.estimator_weights_.tolist()
