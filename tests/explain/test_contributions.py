@@ -22,14 +22,14 @@ from stagewise import (
     LogitBoostClassifier,
 )
 from stagewise.backends.cpu.explaining import masks
-from stagewise.backends.cpu.explaining.shapley import shapley_values
+from stagewise.backends.cpu.explaining.shapley import Explainer
 from stagewise.model.table import DenseTable
 from stagewise.runtime.team import team_of
 
 
 def explain(forest, X, n_jobs=2):
     credits = scipy.sparse.eye_array(X.shape[1], format="csr")
-    return shapley_values(forest, DenseTable(X.T, len(X)), credits, team_of(n_jobs))
+    return Explainer(forest, credits).explain(DenseTable(X.T, len(X)), team_of(n_jobs))
 
 
 @pytest.mark.parametrize("weightless", [0.0, 0.4])

@@ -11,6 +11,7 @@ from stagewise import (
     AdaBoostRegressor,
     GradientBoostingClassifier,
     GradientBoostingRegressor,
+    LogitBoostClassifier,
 )
 from stagewise.explain import dependence
 
@@ -49,6 +50,7 @@ def test_two_columns(model, other):
         (GradientBoostingClassifier(n_estimators=5), 3),
         (AdaBoostClassifier(n_estimators=9, max_depth=2), 3),
         (AdaBoostClassifier(LogisticRegression(), n_estimators=3), 2),
+        (LogitBoostClassifier(n_estimators=3), 3),
         (AdaBoostRegressor(n_estimators=5), None),
     ],
 )

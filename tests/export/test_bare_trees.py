@@ -46,7 +46,8 @@ def test_treelite_gives_the_probabilities(classifier):
     exported = classifier.to_treelite(encoded=True)
     found = treelite.gtil.predict(exported, classifier.encode(UNSEEN), nthread=1)[:, 0]
     expected = classifier.predict_proba(UNSEEN)[:, -found.shape[1] :]
-    np.testing.assert_allclose(found, expected, atol=1e-12)
+    # Treelite works out a softmax in float32.
+    np.testing.assert_allclose(found, expected, rtol=1e-6 if found.shape[1] > 1 else 1e-12)
 
 
 @pytest.mark.parametrize("n_trees", [0, 6])
@@ -101,14 +102,14 @@ def test_medians_and_foreign_learners_are_refused():
 @pytest.mark.parametrize("export", [to_onnx, to_shap, to_treelite])
 def test_an_unknown_link_or_step_is_refused(export):
     @dataclass(frozen=True, eq=False)
-    class Calibrated(Model):
-        calibration: tuple | None = None
+    class Clipped(Model):
+        bounds: tuple | None = None
 
     model = GradientBoostingRegressor(n_estimators=1).fit(NUMBERS, NUMBERS[:, 0])._model
     with pytest.raises(ValueError, match="cannot express this model's 'probit' link"):
         export(replace(model, link="probit"))
-    with pytest.raises(ValueError, match="cannot express this model's calibration"):
-        export(Calibrated(model.schema, None, 0, model.forest, calibration=(1, 2)))
+    with pytest.raises(ValueError, match="cannot express this model's bounds"):
+        export(Clipped(model.schema, None, 0, model.forest, bounds=(1, 2)))
 
 
 def test_a_missing_package_names_the_extra():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from oracles.explaining import deriving_regressor, messy_frame
 
-from stagewise import AdaBoostRegressor, GradientBoostingRegressor
+from stagewise import AdaBoostRegressor, GradientBoostingRegressor, LogitBoostClassifier
 
 FRAME, TARGET = messy_frame()
 
@@ -19,8 +19,10 @@ def reached(tree, row):
             goes_left = node["missing_left"]
         elif "categories" in node:
             goes_left = value in node["categories"]
+        elif isinstance(bound := node["threshold"], str):
+            goes_left = bound == "Infinity" or value <= pd.Timestamp(bound)
         else:
-            goes_left = value <= type(value)(node["threshold"])
+            goes_left = value <= node["threshold"]
         node = tree[node["left"] if goes_left else node["right"]]
     return node
 
@@ -40,9 +42,10 @@ def scores_from(document, frame):
 def test_json_is_enough_to_score_the_users_own_values(classifier):
     document = strict_json(classifier.to_json())
     assert document["classes"] == classifier.classes_.tolist()
-    np.testing.assert_allclose(
-        scores_from(document, FRAME), classifier.decision_function(FRAME), atol=1e-12
-    )
+    scores = scores_from(document, FRAME)
+    if isinstance(classifier, LogitBoostClassifier) and scores.ndim > 1:
+        scores -= scores.mean(axis=1, keepdims=True)
+    np.testing.assert_allclose(scores, classifier.decision_function(FRAME), atol=1e-12)
 
 
 def test_splits_on_every_kind_of_column_and_on_gaps_alone():

@@ -1,11 +1,9 @@
 import datetime
 
 import numpy as np
-import onnx
-import onnxruntime
 import pandas as pd
 import pytest
-from oracles.explaining import adopting, deriving_regressor, messy_frame
+from oracles.explaining import adopting, deriving_regressor, messy_frame, run_onnx
 
 from stagewise import AdaBoostRegressor, GradientBoostingClassifier, GradientBoostingRegressor
 from stagewise.export.onnx.deriving import derived_features
@@ -16,15 +14,6 @@ from stagewise.model.derived import Derived
 
 FRAME, TARGET = messy_frame()
 UNSEEN = messy_frame(seed=1)[0].replace({"town": {"Lima": "Rome"}})
-
-
-def run(graph, inputs):
-    onnx.checker.check_model(graph, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(None, inputs), strict=True))
 
 
 def feed(frame):
@@ -41,17 +30,17 @@ def feed(frame):
 def test_random_trees(random_model, counts):
     model, X, scores = random_model(counts, n_trees=70)
     inputs = {f"x{at}": X[:, at].copy() for at in range(len(counts))} if any(counts) else {"X": X}
-    found = run(to_onnx(model), inputs)["prediction"]
+    found = run_onnx(to_onnx(model), inputs)["prediction"]
     np.testing.assert_allclose(found.reshape(scores.shape), scores, rtol=0, atol=1e-13)
 
 
 def test_no_trees(random_model):
     model, X, scores = random_model([0], n_trees=0)
-    np.testing.assert_array_equal(run(to_onnx(model), {"X": X})["scores"], scores.squeeze())
+    np.testing.assert_array_equal(run_onnx(to_onnx(model), {"X": X})["scores"], scores.squeeze())
 
 
 def test_classifiers(classifier):
-    found = run(classifier.to_onnx(), feed(UNSEEN))
+    found = run_onnx(classifier.to_onnx(), feed(UNSEEN))
     np.testing.assert_allclose(found["scores"], classifier.decision_function(UNSEEN), atol=1e-12)
     np.testing.assert_allclose(found["probabilities"], classifier.predict_proba(UNSEEN), atol=1e-12)
     assert found["label"].tolist() == classifier.predict(UNSEEN).tolist()
@@ -59,21 +48,21 @@ def test_classifiers(classifier):
 
 def test_the_weighted_median():
     model = AdaBoostRegressor(n_estimators=12, max_depth=4).fit(FRAME, TARGET)
-    found = run(model.to_onnx(), feed(UNSEEN))["prediction"]
+    found = run_onnx(model.to_onnx(), feed(UNSEEN))["prediction"]
     np.testing.assert_array_equal(found, model.predict(UNSEEN))
 
 
 def test_a_default_model():
     model = GradientBoostingRegressor(random_state=0).fit(FRAME, TARGET)
     assert model.encode(FRAME).shape[1] > FRAME.shape[1]
-    found = run(model.to_onnx(), feed(UNSEEN))["prediction"]
+    found = run_onnx(model.to_onnx(), feed(UNSEEN))["prediction"]
     np.testing.assert_allclose(found, model.predict(UNSEEN), atol=1e-12)
 
 
 def test_trees_on_every_kind_of_derived_feature():
     model, frame = deriving_regressor(FRAME, TARGET), pd.concat([FRAME, UNSEEN])
     frame.iloc[:2, 0] = np.inf, -np.inf
-    found = run(model.to_onnx(), feed(frame))["prediction"]
+    found = run_onnx(model.to_onnx(), feed(frame))["prediction"]
     np.testing.assert_allclose(found, model.predict(frame), atol=1e-12)
 
 
@@ -84,7 +73,7 @@ def test_projections_of_a_matrix():
     model = adopting(GradientBoostingRegressor(n_estimators=3).fit(X, TARGET), derived=derived)
     nodes = model._model.forest.nodes
     nodes["feature"][nodes["feature"] == 0] = 2
-    found = run(model.to_onnx(), {"X": X})["prediction"]
+    found = run_onnx(model.to_onnx(), {"X": X})["prediction"]
     np.testing.assert_allclose(found, adopting(model).predict(X), atol=1e-12)
 
 
@@ -111,7 +100,9 @@ def test_times_and_their_calendar_parts_agree_to_the_bit(times):
     features = graph.side_by_side(columns(0), *derived_features(columns, calendar, model.schema))
     graph.output("features", features, np.float64, 5)
     inputs = {f"t_{np.datetime_data(times.dtype)[0]}": frame["t"].to_numpy().view(np.int64)}
-    np.testing.assert_array_equal(run(graph.finish(), inputs)["features"], estimator.encode(frame))
+    np.testing.assert_array_equal(
+        run_onnx(graph.finish(), inputs)["features"], estimator.encode(frame)
+    )
 
 
 def test_columns_may_have_the_names_of_outputs_and_steps():
@@ -121,7 +112,7 @@ def test_columns_may_have_the_names_of_outputs_and_steps():
     labels = np.arange(200) % 4 > 0
     model = GradientBoostingClassifier(n_estimators=20).fit(frame, labels)
     text = frame["label"].to_numpy(object)
-    found = run(model.to_onnx(), {"label": text, "constant0": ids, "empty": text})
+    found = run_onnx(model.to_onnx(), {"label": text, "constant0": ids, "empty": text})
     np.testing.assert_array_equal(found["label_"], labels, strict=True)
 
 

@@ -5,6 +5,8 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import onnx
+import onnxruntime
 import pandas as pd
 from prediction.forests import _goes_left, random_forest
 
@@ -122,3 +124,12 @@ def deriving_regressor(frame, target):
             values = features[:, node["feature"]]
             node["threshold"] = rng.choice(values[~np.isnan(values)])
     return adopting(estimator, forest=forest)
+
+
+def run_onnx(graph, inputs):
+    onnx.checker.check_model(graph, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, inputs), strict=True))

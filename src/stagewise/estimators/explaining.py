@@ -1,11 +1,14 @@
 """The methods that explain a fitted model, or hand it to other tools."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.base import is_classifier, is_regressor
 
 from stagewise.data.tables import read_table
 from stagewise.data.training import read_labelled_set
+from stagewise.export.nodes import centred
 from stagewise.export.requirements import require_package, require_plain_columns
 from stagewise.model.fitted import MEDIAN, Model
 
@@ -14,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Explaining:
+    _centres_scores = False  # whether `decision_function` makes several scores add up to 0
+
     if TYPE_CHECKING:
         _predictor: Any
 
@@ -22,16 +27,18 @@ class Explaining:
         @property
         def _team(self) -> Any: ...
         def _read(self, X: Any) -> Any: ...
+        def _read_offset(self, offset: Any, table: Any) -> np.ndarray | None: ...
 
     def predict_contributions(self, X: Any) -> np.ndarray:
         """Each column's exact TreeSHAP value for each row, then the base value.
 
-        They add up to the raw score. The shape is (rows, columns + 1), or with several scores
-        (rows, scores, columns + 1). See docs/explaining.md.
+        They add up to the raw score before any offset. The shape is (rows, columns + 1), or with
+        several scores (rows, scores, columns + 1). See docs/explaining.md.
         """
         from stagewise.explain.contributions import contributions
 
-        return contributions(self._sum_of_trees("predict_contributions"), self._read(X), self._team)
+        model = self._sum_of_trees("predict_contributions")
+        return self._as_scored(contributions(model, self._read(X), self._team), axis=1)
 
     def partial_dependence(
         self, X: Any, column: Any, grid: Any = None, *, max_rows: int | None = 2000
@@ -55,17 +62,24 @@ class Explaining:
         from stagewise.explain.dependence import partial_dependence
 
         table = read_table(self._flat(X), self._model.schema, owner=type(self).__name__)
-        return partial_dependence(self._scorer(), table, column, grid, max_rows)
+        grid, values = partial_dependence(self._scorer(), table, column, grid, max_rows)
+        return grid, self._as_scored(values, axis=-1)
 
-    def suspect_rows(self, X: Any, y: Any) -> np.ndarray:
+    def suspect_rows(self, X: Any, y: Any, *, offset: Any = None) -> np.ndarray:
         """The positions of all the rows, from the likeliest to have a wrong label to the least."""
         from stagewise.explain.suspects import suspect_rows
 
         model, owner = self._model, type(self).__name__
-        rows = read_labelled_set(
-            self._flat(X), y, None, model.schema, model.classes, "", owner=owner
+        if not (is_classifier(self) or is_regressor(self)):
+            raise ValueError(
+                "suspect_rows compares predictions with labels, but a ranker's scores only order "
+                "the rows of a query."
+            )
+        given = self._flat(X), y, None, model.schema, model.classes
+        rows = read_labelled_set(*given, "", multi_output=model.n_targets > 1, owner=owner)
+        return suspect_rows(
+            self._scorer(), rows.table, rows.y, self._read_offset(offset, rows.table)
         )
-        return suspect_rows(self._scorer(), rows.table, rows.y)
 
     def trees_to_frame(self) -> dict[str, np.ndarray]:
         """A table with a row for each node, as a dict of columns. See docs/export.md."""
@@ -85,7 +99,7 @@ class Explaining:
         require_package("onnx")
         from stagewise.export.onnx.model import to_onnx
 
-        return to_onnx(model)
+        return to_onnx(self._with_our_scores(model))
 
     def to_treelite(self, *, encoded: bool = False) -> Any:
         """A `treelite.Model`. With `encoded`, it takes `encode(X)` in place of X."""
@@ -99,7 +113,7 @@ class Explaining:
         """A dict for `shap.TreeExplainer`. With `encoded`, it takes `encode(X)` in place of X."""
         from stagewise.export.shap import to_shap
 
-        return to_shap(self._bare_trees("to_shap", "shap", encoded))
+        return to_shap(self._with_our_scores(self._bare_trees("to_shap", "shap", encoded)))
 
     def encode(self, X: Any) -> np.ndarray:
         """The float64 matrix that the trees see: the columns as numbers, then derived features."""
@@ -114,6 +128,15 @@ class Explaining:
         from stagewise.explain.scoring import Scorer
 
         return Scorer(self._model, self._predictor, self._team)
+
+    def _is_centred(self) -> bool:
+        return self._centres_scores and len(self._model.forest.baseline) > 1
+
+    def _as_scored(self, values: np.ndarray, axis: int) -> np.ndarray:
+        return values - values.mean(axis, keepdims=True) if self._is_centred() else values
+
+    def _with_our_scores(self, model: Model) -> Model:
+        return replace(model, forest=centred(model.forest)) if self._is_centred() else model
 
     def _of_trees(self, method: str) -> Model:
         if self._model.foreign:

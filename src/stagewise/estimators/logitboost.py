@@ -34,6 +34,7 @@ class LogitBoostClassifier(ReweightingClassifier):
     """
 
     _rules = RULES | {"max_response": allowed.POSITIVE}
+    _centres_scores = True
 
     def __init__(
         self,

@@ -1,17 +1,23 @@
 """How much each of the user's columns adds to each row's score."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import scipy.sparse
 
-from stagewise.backends.cpu.explaining.shapley import shapley_values
+from stagewise.backends.cpu.explaining.shapley import Explainer
 from stagewise.model.fitted import Model
 from stagewise.model.table import Table
 from stagewise.runtime.team import Team
 
+_explainers: WeakKeyDictionary[Model, Explainer] = WeakKeyDictionary()
+
 
 def contributions(model: Model, features: Table, team: Team) -> np.ndarray:
     """Rows by columns and then the base value, with an axis between if there are several scores."""
-    values = shapley_values(model.forest, features, _credits(model), team)
+    if model not in _explainers:
+        _explainers[model] = Explainer(model.forest, _credits(model))
+    values = _explainers[model].explain(features, team)
     return values[:, 0] if values.shape[1] == 1 else values
 
 

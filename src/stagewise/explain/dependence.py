@@ -1,5 +1,6 @@
 """Partial dependence: the mean score of a table's rows, with a column set to each value in turn."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def partial_dependence(
     if len(positions) not in _GRID_SIZES or len(set(positions)) < len(positions):
         raise ValueError(f"column must be one column or two different ones, not {column!r}.")
     given = [None] * len(positions) if grid is None else grid if is_several else [grid]
-    if len(given) != len(positions):
+    if not isinstance(given, Collection) or len(given) != len(positions):
         raise ValueError("grid must hold a list of values, or None, for each of the columns.")
     labels, axes = zip(
         *(
@@ -77,7 +78,8 @@ def _default_axis(values: np.ndarray, column: Column, size: int) -> tuple[np.nda
         shares = np.linspace(_TAIL, 1 - _TAIL, size)
         spread = np.unique(np.quantile(values, shares, method="nearest"))
         # Where one value fills most rows, quantiles of the rows would show little else.
-        axis = spread if len(spread) > size // 4 else np.quantile(axis, shares, method="nearest")
+        evenly = np.linspace(0, len(axis) - 1, size).round().astype(np.intp)
+        axis = spread if len(spread) > size // 4 else axis[evenly]
     return decode(axis, column), axis.astype(np.float64)
 
 

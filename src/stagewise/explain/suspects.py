@@ -10,25 +10,48 @@ import numpy as np
 
 from stagewise.backends.cpu.prediction import Predictor
 from stagewise.explain.scoring import Scorer
-from stagewise.model.fitted import MEDIAN
+from stagewise.model.fitted import LOG, MEDIAN, SORTED
 from stagewise.model.table import Table
 
 
-def suspect_rows(scorer: Scorer, table: Table, y: np.ndarray) -> np.ndarray:
-    scores = _mean_over_rounds(scorer, table)
+def suspect_rows(
+    scorer: Scorer, table: Table, y: np.ndarray, offsets: np.ndarray | None
+) -> np.ndarray:
+    scores = _mean_over_rounds(scorer, table) + (0.0 if offsets is None else offsets)
     if scorer.model.classes is None:
-        doubts = np.abs(y - scores[:, 0])
+        doubts = _misses(scores, y.reshape(len(y), -1), scorer.model.link)
     else:
-        scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
-        is_true = y[:, None] == np.arange(scores.shape[1])
-        doubts = np.where(is_true, -np.inf, scores).max(axis=1) - scores[is_true]
+        doubts = _deficits(scores, y)
     return np.argsort(-doubts, kind="stable")
+
+
+def _deficits(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """How far the score of each row's class falls behind the best of the others."""
+    scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+    is_given = labels[:, None] == np.arange(scores.shape[1])
+    return np.where(is_given, -np.inf, scores).max(axis=1) - scores[is_given]
+
+
+def _misses(scores: np.ndarray, y: np.ndarray, link: str) -> np.ndarray:
+    """Each row's largest residual, in units of that target's mean residual."""
+    if link == SORTED:
+        scores = np.median(scores, axis=1, keepdims=True)
+    if y.shape != scores.shape:
+        raise ValueError(
+            f"y has {y.shape[1]} columns, but the model has {scores.shape[1]} targets."
+        )
+    if link == LOG:  # noise grows with the mean, and that of a square root much less
+        y, scores = np.sign(y) * np.sqrt(np.abs(y)), np.exp(scores / 2)
+    residuals = np.abs(y - scores)
+    return (residuals / np.maximum(residuals.mean(axis=0), np.finfo(float).tiny)).max(axis=1)
 
 
 def _mean_over_rounds(scorer: Scorer, table: Table) -> np.ndarray:
     model, forest = scorer.model, scorer.model.forest
-    if model.link == MEDIAN or not model.n_rounds:
+    if not model.n_rounds:
         return scorer.scores(table)
+    if model.link == MEDIAN:
+        return sum(scorer.predictor.staged_medians(table, scorer.team))[:, None] / model.n_rounds
     if model.foreign:
         return sum(scorer.predictor.staged_scores(table, scorer.team)) / model.n_rounds
     # A tree counts in its own round and in all that follow.

@@ -68,6 +68,7 @@ def _conditions(model: Model) -> tuple[np.ndarray, np.ndarray]:
                 categories[at] = known[category_bits(model.forest, at, len(known))].tolist()
         elif len(splits):
             thresholds = thresholds.astype(object)
+            splits = splits[np.isfinite(nodes["threshold"][splits])]  # others part off the missing
             for at, value in zip(splits, decode(nodes["threshold"][splits], column), strict=True):
                 thresholds[at] = value
     return thresholds, categories
@@ -85,6 +86,7 @@ def to_json(model: Model) -> str:
         "classes": None if model.classes is None else list(map(_plain, model.classes)),
         "link": model.link,
         "link_scale": model.link_scale,
+        "has_offset": model.has_offset,
         "baseline": forest.baseline.tolist(),
         "trees_per_round": forest.trees_per_round,
         **({"tree_weights": model.says.tolist()} if model.link == MEDIAN else {}),

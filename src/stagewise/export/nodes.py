@@ -37,6 +37,15 @@ def full_values(forest: Forest, nodes: slice) -> np.ndarray:
     return full
 
 
+def centred(forest: Forest) -> Forest:
+    """The forest whose scores are this one's less their mean."""
+    values, nodes = full_values(forest, slice(None)), forest.nodes.copy()
+    nodes["output"] = 0
+    values -= values.mean(axis=1, keepdims=True)
+    baseline = forest.baseline - forest.baseline.mean()
+    return replace(forest, nodes=nodes, values=values, baseline=baseline)
+
+
 def never_empty(forest: Forest) -> Forest:
     """No format takes a model without trees, so that gets one leaf which adds nothing."""
     if forest.n_trees:

@@ -12,7 +12,7 @@ import numpy as np
 
 from stagewise.export.nodes import category_bits, full_values, never_empty
 from stagewise.export.requirements import require_expressible
-from stagewise.model.fitted import Model
+from stagewise.model.fitted import LOG, SORTED, Model
 from stagewise.model.forest import LEAF, Forest
 
 MAX_ADDED_NODES = 1_000_000
@@ -22,6 +22,8 @@ _OUTPUTS = {
     "identity": "raw_value",
     "logistic": "log_odds",
     "softmax": None,
+    LOG: None,
+    SORTED: None,
     "normalised_logistic": None,
 }
 
@@ -39,11 +41,11 @@ def to_shap(model: Model) -> dict[str, Any]:
             "shap's format has no splits on sets of categories, and spelling this model's out as "
             f"thresholds would add over {MAX_ADDED_NODES:,} nodes. Use predict_contributions."
         )
-    is_unscaled = model.classes is None or model.link_scale == 1
+    is_linked_as_is = not model.has_offset and (model.classes is None or model.link_scale == 1)
     return {
         "trees": [_unfold(forest, *tree) for tree in zip(spans, runs, strict=True)],
         "base_offset": forest.baseline.copy(),
-        "tree_output": _OUTPUTS[model.link] if is_unscaled else None,
+        "tree_output": _OUTPUTS[model.link] if is_linked_as_is else None,
         "input_dtype": np.float64,
         "internal_dtype": np.float64,
     }

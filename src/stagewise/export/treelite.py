@@ -9,14 +9,21 @@ from treelite.model_builder import Metadata, ModelBuilder, PostProcessorFunc, Tr
 
 from stagewise.export.nodes import codes_apart_from_missing, full_values, never_empty, tree_numbers
 from stagewise.export.requirements import require_expressible
-from stagewise.model.fitted import Model
+from stagewise.model.fitted import LOG, Model
 from stagewise.model.forest import LEAF, Forest
 
-_POSTPROCESSORS = {"identity": "identity", "logistic": "sigmoid", "softmax": "softmax"}
+_POSTPROCESSORS = {
+    "identity": "identity",
+    "logistic": "sigmoid",
+    "softmax": "softmax",
+    LOG: "exponential",
+}
 
 
 def to_treelite(model: Model) -> Any:
     require_expressible(model, "Treelite", _POSTPROCESSORS)
+    if model.has_offset:
+        raise ValueError("Treelite cannot add the offset that this model needs. Use to_onnx().")
     forest, scale = never_empty(model.forest), 1.0 if model.classes is None else model.link_scale
     forest = replace(forest, values=forest.values * scale, baseline=forest.baseline * scale)
     outputs = _output_of_each_tree(forest)

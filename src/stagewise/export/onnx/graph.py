@@ -60,6 +60,10 @@ class Tensor:
     def columns(self, positions: Any) -> "Tensor":
         return self.apply("Gather", positions, axis=1)
 
+    def sorted_rows(self) -> list["Tensor"]:
+        """Each row in rising order, and the columns that its entries came from."""
+        return self.graph.nodes(2, "TopK", self, self.apply("Shape", start=1), axis=1, largest=0)
+
     def pick_from(self, table: np.ndarray) -> "Tensor":
         """`table[self]`."""
         return self.graph.node("Gather", table, self)
@@ -80,7 +84,7 @@ class Graph:
         self._numbers = itertools.count()
 
     def input(self, name: str, dtype: type, *widths: int) -> Tensor:
-        """Declare all inputs first, so that they have the first choice of names."""
+        """A name that is taken gets underscores, so declare the user's columns first."""
         name = self._claim(name)
         self._inputs.append(_describe(name, dtype, widths))
         return Tensor(self, name)

@@ -11,7 +11,7 @@ from stagewise.export.onnx.graph import Graph, Tensor
 from stagewise.export.onnx.inputs import Columns, declare_columns
 from stagewise.export.onnx.trees import summed_scores, weighted_median
 from stagewise.export.requirements import require_expressible
-from stagewise.model.fitted import MEDIAN, Model
+from stagewise.model.fitted import LOG, MEDIAN, SORTED, Model
 
 
 def _softmax(scores: Tensor) -> Tensor:
@@ -26,6 +26,8 @@ def _log_logistic(scores: Tensor) -> Tensor:
 _LINKS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda scores: scores,
     MEDIAN: lambda scores: scores,
+    LOG: lambda scores: scores.apply("Exp"),
+    SORTED: lambda scores: scores.sorted_rows()[0],
     "logistic": lambda scores: _softmax(scores * [0.0, 1.0]),
     "softmax": _softmax,
     "normalised_logistic": lambda scores: _softmax(_log_logistic(scores)),
@@ -40,6 +42,8 @@ def to_onnx(model: Model) -> ModelProto:
         scores = weighted_median(features, model.forest, model.says)
     else:
         scores = summed_scores(features, never_empty(model.forest))
+    if model.has_offset:
+        scores += _offset(graph, n_outputs)
     if model.classes is None:
         _output_matrix(graph, "prediction", _LINKS[model.link](scores), n_outputs)
     else:
@@ -64,6 +68,12 @@ def _features(graph: Graph, model: Model) -> Tensor:
         columns = declare_columns(graph, model)
         own = [columns(at).cast(np.float64) for at in range(schema.n_features)]
     return graph.side_by_side(*own, *derived_features(columns, model.derived, schema))
+
+
+def _offset(graph: Graph, n_outputs: int) -> Tensor:
+    if n_outputs == 1:
+        return graph.input("offset", np.float64).apply("Unsqueeze", [1])
+    return graph.input("offset", np.float64, n_outputs)
 
 
 def _labels(classes: np.ndarray) -> np.ndarray:

@@ -33,7 +33,7 @@ def summed_scores(features: Tensor, forest: Forest) -> Tensor:
 def weighted_median(features: Tensor, forest: Forest, says: np.ndarray) -> Tensor:
     """The lowest of the trees' values at which the cumulative say reaches half the total."""
     values = _each_tree(features, forest, 0, forest.n_trees, forest.values[:, 0])
-    ordered, order = features.graph.nodes(2, "TopK", values, [forest.n_trees], axis=1, largest=0)
+    ordered, order = values.sorted_rows()
     cumulative = order.pick_from(says).apply("CumSum", 1)
     n_below = (cumulative < cumulative.columns([-1]) * 0.5).cast(np.int64).apply("ReduceSum", [1])
     return ordered.apply("GatherElements", n_below, axis=1)

@@ -60,29 +60,35 @@ class _Scratch(Struct):
     totals: np.ndarray  # features by outputs by rows
 
 
-def shapley_values(
-    forest: Forest, table: Table, credits: scipy.sparse.csr_array, team: Team
-) -> np.ndarray:
-    """Rows by outputs by columns, then the base value. `credits` is features by columns."""
-    trees, n_outputs = compact(forest), len(forest.baseline)
-    parents, shares = np.zeros(len(forest.nodes), np.int32), np.ones(len(forest.nodes))
-    base = forest.baseline.astype(np.float64)
-    depth = _survey(trees, parents, shares, np.empty((trees.largest, 2)), base)
-    longest = min(depth, len(trees.features))
-    points, weights = _rules((longest + 1) // 2)
-    paths = _Paths(parents=parents, shares=shares, points=points, weights=weights)
-    credits = credits[trees.features]
-    owed = _Credits(
-        starts=credits.indptr.astype(np.int64),
-        columns=credits.indices.astype(np.int64),
-        shares=credits.data,
-    )
-    scratch = _scratch(trees, longest, n_outputs, min(team.size, table.n_rows // WORD_ROWS + 1))
-    contributions = np.zeros((table.n_rows, n_outputs, credits.shape[1] + 1))
-    contributions[..., -1] = base
-    for rows, cells in slabs(table, trees.features, team):
-        _explain_block(team, len(cells), trees, paths, owed, cells, scratch, contributions[rows])
-    return contributions
+class Explainer:
+    """Safe to share between threads. `credits` is a matrix of features by columns."""
+
+    def __init__(self, forest: Forest, credits: scipy.sparse.csr_array) -> None:
+        self._trees = trees = compact(forest)
+        parents, shares = np.zeros(len(forest.nodes), np.int32), np.ones(len(forest.nodes))
+        self._base = forest.baseline.astype(np.float64)
+        depth = _survey(trees, parents, shares, np.empty((trees.largest, 2)), self._base)
+        self._longest = min(depth, len(trees.features))
+        points, weights = _rules((self._longest + 1) // 2)
+        self._paths = _Paths(parents=parents, shares=shares, points=points, weights=weights)
+        credits, self._n_columns = credits[trees.features], credits.shape[1]
+        self._credits = _Credits(
+            starts=credits.indptr.astype(np.int64),
+            columns=credits.indices.astype(np.int64),
+            shares=credits.data,
+        )
+
+    def explain(self, table: Table, team: Team) -> np.ndarray:
+        """Rows by outputs by columns, then the base value."""
+        trees, n_outputs = self._trees, len(self._base)
+        n_threads = min(team.size, table.n_rows // WORD_ROWS + 1)
+        scratch = _scratch(trees, self._longest, n_outputs, n_threads)
+        out = np.zeros((table.n_rows, n_outputs, self._n_columns + 1))
+        out[..., -1] = self._base
+        for rows, cells in slabs(table, trees.features, team):
+            plan = trees, self._paths, self._credits
+            _explain_block(team, len(cells), *plan, cells, scratch, out[rows])
+        return out
 
 
 @functools.cache
