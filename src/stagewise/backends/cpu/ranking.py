@@ -116,7 +116,7 @@ def _rank(rows: np.ndarray, keys: np.ndarray, scores: np.ndarray, gains: np.ndar
                 if keys[place - step] == key and _leads_tie(other, row, gains):
                     break
                 rows[place], keys[place] = other, keys[place - step]
-                place -= step
+                place -= step  # type: ignore[assignment]
             rows[place], keys[place] = row, key
         gap //= 3
 
@@ -139,7 +139,7 @@ def _lay_out(rows: np.ndarray, keys: np.ndarray, gains: np.ndarray, scratch: np.
 
 @inlined
 def _pull_pairs(
-    upper: int, n_rows: int, scratch: np.ndarray, discounts: np.ndarray, softening: float
+    upper: int, n_rows: int, scratch: np.ndarray, discounts: np.ndarray, softening: np.float32
 ) -> float:
     """Add the pull between one row and each row below it, and return its total size."""
     gain, score, strength = scratch[_GAIN, upper], scratch[_SCORE, upper], scratch[_STRENGTH, upper]
