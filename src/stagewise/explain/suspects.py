@@ -4,6 +4,7 @@ Enough rounds fit even a wrong label, but only after the rounds that found the r
 rows are judged by their score averaged over the rounds, not by the last.
 """
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -50,10 +51,11 @@ def _mean_over_rounds(scorer: Scorer, table: Table) -> np.ndarray:
     model, forest = scorer.model, scorer.model.forest
     if not model.n_rounds:
         return scorer.scores(table)
-    if model.link == MEDIAN:
-        return sum(scorer.predictor.staged_medians(table, scorer.team))[:, None] / model.n_rounds
-    if model.foreign:
-        return sum(scorer.predictor.staged_scores(table, scorer.team)) / model.n_rounds
+    if not scorer.sums_trees:
+        predictor = scorer.predictor
+        stages = predictor.staged_medians if model.link == MEDIAN else predictor.staged_scores
+        total = functools.reduce(np.add, stages(table, scorer.team))
+        return total.reshape(table.n_rows, -1) / model.n_rounds
     # A tree counts in its own round and in all that follow.
     presence = 1 - np.arange(forest.n_trees) // forest.trees_per_round / forest.n_rounds
     values = forest.values * presence.repeat(np.diff(forest.tree_starts))[:, None]

@@ -64,7 +64,7 @@ def _conditions(model: Model) -> tuple[np.ndarray, np.ndarray]:
         splits = np.flatnonzero(nodes["feature"] == position)
         if column.kind == "category":
             known = np.array(column.categories, object)
-            for at in splits:
+            for at in splits.tolist():
                 categories[at] = known[category_bits(model.forest, at, len(known))].tolist()
         elif len(splits):
             thresholds = thresholds.astype(object)
