@@ -1,0 +1,36 @@
+"""Pictures of boosting and of fitted models. Each takes `ax=` and returns it. See docs/plots.md."""
+
+try:
+    import matplotlib  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "Plots and reports need Matplotlib. Install it with: pip install 'stagewise[plot]'",
+        name="matplotlib",
+    ) from error
+
+from stagewise.plot.credit import contributions, importances
+from stagewise.plot.effects import partial_dependence, shape_functions
+from stagewise.plot.losses import margin_losses, residual_losses
+from stagewise.plot.reliability import calibration
+from stagewise.plot.stages import residuals, row_weights, staged_fit
+from stagewise.plot.style import panels
+from stagewise.plot.training import errors_and_says, learning_curves, margins
+from stagewise.plot.trees import tree
+
+__all__ = [
+    "calibration",
+    "contributions",
+    "errors_and_says",
+    "importances",
+    "learning_curves",
+    "margin_losses",
+    "margins",
+    "panels",
+    "partial_dependence",
+    "residual_losses",
+    "residuals",
+    "row_weights",
+    "shape_functions",
+    "staged_fit",
+    "tree",
+]
