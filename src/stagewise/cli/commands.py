@@ -116,6 +116,30 @@ def predict(
 
 
 @app.command()
+def report(
+    model: Annotated[Path, Argument(metavar="FILE", help="A saved model.")],
+    table: Table,
+    output: Annotated[Path, Option(metavar="FILE", help="An HTML file to write.")],
+    target: Annotated[
+        str | None, Option(metavar="COLUMN", help="By default, the one that fit was given.")
+    ] = None,
+    threads: Threads = None,
+    encoding: Encoding = "utf-8",
+    delimiter: Delimiter = None,
+    decimal: DecimalMark = None,
+    date_order: Dates = None,
+) -> None:
+    """Write a page of scores, curves, effects and suspect rows."""
+    from stagewise.cli.database import limit_threads
+    from stagewise.cli.reporting import report_table
+    from stagewise.cli.sheet import Source
+
+    limit_threads(threads)
+    source = Source(table, encoding, delimiter, decimal, date_order)
+    report_table(model, source, output, target=target, threads=threads)
+
+
+@app.command()
 def warmup() -> None:
     """Compile and cache the kernels now, for an image or a server."""
     from stagewise.cli.warmup import compile_kernels

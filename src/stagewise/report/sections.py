@@ -1,0 +1,165 @@
+"""What the report says. Each section yields pieces of HTML."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stagewise import plot
+from stagewise.plot.reading import labelled_rows
+from stagewise.plot.text import shown
+from stagewise.report.markup import element, page, picture, table
+from stagewise.report.scores import classification_scores, regression_scores
+
+_MOST_CLASSES, _MOST_COLUMNS, _MOST_EFFECTS, _MOST_SUSPECTS = 30, 15, 6, 15
+_LARGE, _SMALL = (5.2, 3.5), (3.5, 2.8)  # inches
+
+
+def html_report(
+    model: Any, X: Any, y: Any, *, title: str = "Model report", row_names: Any = None
+) -> str:
+    """A page of scores, curves, calibration, importances, effects and suspect rows.
+
+    It needs no network and holds no script. Write it to a file as UTF-8. `row_names` has a name
+    for each row, to list the suspects by; the default is their positions, from 0.
+    """
+    report = _Report(model, X, y, row_names)
+    sections = {
+        "Scores": report.scores,
+        "Curves": report.curves,
+        "Calibration": report.calibration,
+        "Importances": report.importances,
+        "Effects": report.effects,
+        "Suspect rows": report.suspects,
+    }
+    parts = [report.summary()]
+    for heading, section in sections.items():
+        parts += [element("h2", heading), *section()]
+    return page(title, parts)
+
+
+class _Report:
+    def __init__(self, model: Any, X: Any, y: Any, row_names: Any) -> None:
+        self.model, self.X, self.y = model, X, y
+        self.targets = labelled_rows(model, X, y).y
+        n_rows = len(self.targets)
+        self.row_names = np.arange(n_rows) if row_names is None else np.asarray(row_names)
+        if self.row_names.shape != (n_rows,):
+            raise ValueError(f"row_names must hold one name for each of the {n_rows:,} rows.")
+        self.classes = getattr(model, "classes_", None)
+        self.predicted = model.predict(X) if self.classes is None else model.predict_proba(X)
+
+    def summary(self) -> str:
+        model = self.model
+        task = "regression" if self.classes is None else f"{len(self.classes):,} classes"
+        return element(
+            "p",
+            f"{type(model).__name__}; {task}; rounds: {model.n_estimators_:,}; "
+            f"columns: {model.n_features_in_:,}; rows in this table: {len(self.targets):,}.",
+        )
+
+    def scores(self) -> Iterator[str]:
+        if self.classes is None:
+            quantile = self.model.quantile if self.model.loss == "quantile" else None
+            scores = regression_scores(self.targets, self.predicted, quantile)
+        else:
+            scores = classification_scores(self.targets, self.predicted)
+        yield element(
+            "p",
+            "On every row of this table. If the model was fitted on these rows, "
+            "it will do worse than this on new ones.",
+        )
+        rows = [(name, shown(ours), shown(flat)) for name, (ours, flat) in scores.items()]
+        yield table(["measure", "model", "best constant"], rows)
+        if self.classes is not None:
+            yield from self._each_class(self.classes)
+
+    def _each_class(self, classes: np.ndarray) -> Iterator[str]:
+        chosen = self.predicted.argmax(axis=1)
+        actual, claimed, right = (
+            np.bincount(codes, minlength=len(classes))
+            for codes in (self.targets, chosen, chosen[chosen == self.targets])
+        )
+        if len(classes) > _MOST_CLASSES:
+            yield element("p", f"The {_MOST_CLASSES} commonest classes:")
+        yield table(
+            ["class", "rows", "precision", "recall"],
+            [
+                (
+                    classes[k],
+                    f"{actual[k]:,}",
+                    _rate(right[k], claimed[k]),
+                    _rate(right[k], actual[k]),
+                )
+                for k in np.argsort(-actual, kind="stable")[:_MOST_CLASSES]
+            ],
+        )
+
+    def curves(self) -> Iterator[str]:
+        yield element("p", "As they were recorded in the fit, not from this table.")
+        yield self._draw("Learning curves", plot.learning_curves)
+        if hasattr(self.model, "estimator_errors_"):
+            yield self._draw("Each round's error and say", plot.errors_and_says)
+
+    def calibration(self) -> Iterator[str]:
+        yield element(
+            "p",
+            "Rows are put in up to ten groups by their prediction. "
+            "A calibrated model's groups lie on the dashed line.",
+        )
+        yield self._draw("Calibration", plot.calibration, self.X, self.y)
+
+    def importances(self) -> Iterator[str]:
+        yield element("p", "Each column's share of what the splits gained in the fit.")
+        size = 7.0, 1.1 + 0.26 * min(self.model.n_features_in_, _MOST_COLUMNS + 1)
+        yield self._draw("Importances", plot.importances, _MOST_COLUMNS, size=size)
+
+    def effects(self) -> Iterator[str]:
+        shares = getattr(self.model, "feature_importances_", np.ones(self.model.n_features_in_))
+        ranked = np.argsort(-shares, kind="stable")[:_MOST_EFFECTS]
+        if not shares.any():
+            yield element("p", "The model has no splits, so no column has an effect.")
+            return
+        yield element(
+            "p",
+            "Partial dependence: the mean raw score when every row is given the same value in one "
+            "column. It describes the model, and does not show what causes what.",
+        )
+        has_legend = self.classes is not None and len(self.classes) > 2
+        size = (_LARGE[0], _SMALL[1]) if has_legend else _SMALL
+        for at in ranked[shares[ranked] > 0].tolist():
+            name = f"Effect of {self.model.schema_.column(at).name}"
+            yield self._draw(name, plot.partial_dependence, self.X, at, size=size)
+
+    def suspects(self) -> Iterator[str]:
+        rows = self.model.suspect_rows(self.X, self.y)[:_MOST_SUSPECTS]
+        names, targets, predicted = self.row_names[rows], self.targets[rows], self.predicted[rows]
+        yield element(
+            "p",
+            "The rows that the model finds hardest to fit, hardest first. If some targets are "
+            "wrong, look here.",
+        )
+        if self.classes is None:
+            cells = zip(names, map(shown, targets), map(shown, predicted), strict=True)
+            yield table(["row", "target", "prediction"], cells)
+            return
+        chances = [f"{chance:.1%}" for chance in predicted[np.arange(len(rows)), targets]]
+        labels, likeliest = self.classes[targets], self.classes[predicted.argmax(axis=1)]
+        yield table(
+            ["row", "label", "prediction", "probability of the label"],
+            zip(names, labels, likeliest, chances, strict=True),
+        )
+
+    def _draw(
+        self, name: str, draw: Callable, *arguments: Any, size: tuple[float, float] = _LARGE
+    ) -> str:
+        """A plot that does not apply to this model gives its reason instead."""
+        try:
+            return picture(partial(draw, self.model, *arguments), name, size)
+        except ValueError as reason:
+            return element("p", f"{name}: not shown. {reason}")
+
+
+def _rate(count: int, total: int) -> str:
+    return f"{count / total:.1%}" if total else "none"
