@@ -84,6 +84,25 @@ def test_each_round_adds_its_curve_to_the_fit():
     np.testing.assert_allclose(first.collections[0].get_offsets()[:, 1], NUMBERS - NUMBERS.mean())
 
 
+def test_a_log_link_is_named_and_undone():
+    counts = np.round(NUMBERS).clip(0)
+    model = GradientBoostingRegressor("poisson", n_estimators=2).fit(LINE, counts)
+    left, right = plot.panels(2, figure=Figure())
+    assert plot.partial_dependence(model, LINE, 0, ax=left).get_ylabel() == "mean log prediction"
+    dots = plot.residuals(model, LINE, counts, 1, ax=right).collections[0].get_offsets()
+    np.testing.assert_allclose(dots[:, 1], counts - counts.mean(), atol=1e-6)
+
+
+def test_several_targets_are_told_apart():
+    model = GradientBoostingRegressor(n_estimators=2).fit(X, X)
+    effect, steps, tree = plot.panels(3, figure=Figure())
+    names = plot.partial_dependence(model, X, 0, ax=effect).get_legend().get_texts()
+    assert [name.get_text() for name in names] == ["output 0", "output 1"]
+    title = plot.contributions(model, X[:1], "output 1", ax=steps).get_title()
+    assert title.endswith(f"{model.predict(X[:1])[0, 1]:.5g}")
+    assert any("for output" in box.get_text() for box in plot.tree(model, 0, 30, ax=tree).texts)
+
+
 def test_losses():
     left, right = plot.panels(2, figure=Figure())
     at_zero = [np.interp(0, *line.get_data()) for line in plot.margin_losses(ax=left).lines[:3]]

@@ -11,6 +11,7 @@ from stagewise import (
     AdaBoostClassifier,
     AdaBoostRegressor,
     GradientBoostingClassifier,
+    GradientBoostingRanker,
     GradientBoostingRegressor,
 )
 from stagewise.cli import main
@@ -76,6 +77,20 @@ def test_names_labels_and_titles_stay_text():
 )
 def test_sections_that_do_not_apply_say_why(model, y, reason):
     assert reason in html_report(model.fit(X, y), X, y)
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "reason"),
+    [
+        (GradientBoostingRanker(n_estimators=2), {"qid": np.arange(120) % 6}, "a ranker"),
+        (GradientBoostingRegressor(n_estimators=2), {"offset": np.ones(120)}, "an offset"),
+        (GradientBoostingRegressor("quantile", quantile=[0.1, 0.9], n_estimators=2), {}, "several"),
+    ],
+)
+def test_models_without_one_prediction_for_each_target_are_refused(model, arguments, reason):
+    model.fit(X, HALVES * 1.0, **arguments)
+    with pytest.raises(ValueError, match=reason):
+        html_report(model, X, HALVES * 1.0)
 
 
 @pytest.fixture

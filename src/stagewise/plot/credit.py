@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from stagewise.data.decoding import decode
 from stagewise.data.tables import read_table
 from stagewise.model.schema import Column
-from stagewise.plot.reading import check_count, column_values, score_name
+from stagewise.plot.reading import check_count, column_values, score_name, score_owners
 from stagewise.plot.style import BLUE, GREY, INK, RED, label, name_rows, or_new
 from stagewise.plot.text import brief, shown
 
@@ -38,6 +38,7 @@ def contributions(
     """How each column moves one row's score from the base value. `row` is a table of one row.
 
     With more than two classes, the score is that of `of_class`, by default the predicted one.
+    Several targets or quantiles are called "output 0", "output 1" and so on.
     """
     check_count(top, "top")
     table = read_table(row, model.schema_, owner=type(model).__name__)
@@ -62,7 +63,7 @@ def contributions(
 def _of_class(model: Any, values: np.ndarray, of_class: Any) -> tuple[np.ndarray, str]:
     if of_class is None and values.ndim == 1:
         return values, score_name(model)
-    classes = model.classes_.tolist() if hasattr(model, "classes_") else []
+    classes = score_owners(model) if values.ndim > 1 or hasattr(model, "classes_") else []
     if of_class is not None and of_class not in classes:
         raise ValueError(f"The model has no class {of_class!r}.")
     values = np.array([-values, values]) if values.ndim == 1 else values

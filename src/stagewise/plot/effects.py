@@ -11,7 +11,7 @@ from stagewise.data.decoding import decode
 from stagewise.data.tables import read_table
 from stagewise.model.forest import LEAF
 from stagewise.model.schema import Column
-from stagewise.plot.reading import column_position, column_values, score_name
+from stagewise.plot.reading import column_position, column_values, score_name, score_owners
 from stagewise.plot.style import COLOURS, colour, label, legend, name_rows, or_new, panels
 from stagewise.plot.text import brief, shown, time_unit
 
@@ -102,7 +102,8 @@ def _draw(
         lines = [ax.plot(x, curves[k], color=colour(n), **style)[0] for n, k in enumerate(drawn)]
         label(ax, title, unit, name)
     if len(curves) > 1:
-        legend(ax, lines, model.classes_[drawn].tolist(), loc="upper left", bbox_to_anchor=(1, 1))
+        owners = score_owners(model)
+        legend(ax, lines, [owners[k] for k in drawn], loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 

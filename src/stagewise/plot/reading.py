@@ -6,10 +6,12 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
+from sklearn.base import is_classifier, is_regressor
 
 from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.explain.dependence import _position as column_position
 from stagewise.explain.dependence import _values as column_values
+from stagewise.model.fitted import LOG
 from stagewise.plot.text import brief
 
 __all__ = ["column_position", "column_values"]
@@ -19,8 +21,31 @@ Value = TypeVar("Value")
 
 def labelled_rows(model: Any, X: Any, y: Any) -> TrainingSet:
     """The rows as the model reads them. Labels become positions in `classes_`."""
+    if obstacle := _obstacle(model):
+        raise ValueError(f"This needs one prediction to compare with each target, but {obstacle}.")
     schema, classes = model.schema_, getattr(model, "classes_", None)
     return read_labelled_set(X, y, None, schema, classes, "", owner=type(model).__name__)
+
+
+def _obstacle(model: Any) -> str | None:
+    if not (is_classifier(model) or is_regressor(model)):
+        return "a ranker's scores only order the rows of a query"
+    if model._model.has_offset:
+        return "the model was fitted with an offset"
+    if is_regressor(model) and n_scores(model) > 1:
+        return "the model predicts several targets or quantiles"
+    return None
+
+
+def n_scores(model: Any) -> int:
+    return len(model._model.forest.baseline)
+
+
+def score_owners(model: Any) -> list[Any]:
+    """Where a model has several scores, what each is for."""
+    if hasattr(model, "classes_"):
+        return list(model.classes_.tolist())
+    return [f"output {at}" for at in range(n_scores(model))]
 
 
 def points(model: Any, X: Any, y: Any, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
@@ -58,9 +83,10 @@ def in_round(staged: Iterable[Value], number: int) -> Value:
 
 
 def score_name(model: Any) -> str:
-    if not hasattr(model, "classes_"):
-        return "prediction"
-    return f"score for {brief(model.classes_[1])}" if len(model.classes_) == 2 else "score"
+    if is_regressor(model) and not model._model.has_offset:
+        return "log prediction" if model._model.link == LOG else "prediction"
+    is_binary = len(getattr(model, "classes_", ())) == 2
+    return f"score for {brief(model.classes_[1])}" if is_binary else "score"
 
 
 def check_count(count: Any, name: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
-from stagewise.plot.reading import check_count
+from stagewise.plot.reading import check_count, n_scores, score_owners
 from stagewise.plot.style import BLUE, GREY, INK, RED, panels
 from stagewise.plot.text import brief, keep_literal, shown
 
@@ -68,6 +68,9 @@ def _leaf(model: Any, values: np.ndarray, node: int, output: int) -> tuple[str, 
     value = values[node].max()
     strength = 0.45 * abs(value) / (np.nanmax(np.abs(values)) or 1.0)
     fill = 1 - strength * (1 - np.array(to_rgb(RED if value > 0 else BLUE)))
-    if len(getattr(model, "classes_", ())) <= 2:
+    if n_scores(model) == 1:
         return f"{value:+.4g}", fill
-    return f"{value:+.4g} for {brief(model.classes_[output + values[node].argmax()], 16)}", fill
+    return (
+        f"{value:+.4g} for {brief(score_owners(model)[output + values[node].argmax()], 16)}",
+        fill,
+    )
