@@ -148,7 +148,7 @@ def test_flipped_labels_gather_the_weight():
 def test_real_and_gentle_against_a_plain_version(algorithm, n_classes):
     y = as_classes(TARGET, n_classes)
     signs = np.where(y[:, None] == np.arange(n_classes), 1, -1)[:, n_classes == 2 :]
-    F, smoothing = np.zeros(signs.shape), 0.5 / len(X)
+    F, smoothing = np.zeros(signs.shape), 0.5 * (n_classes - 1) / len(X)
     for _ in range(10):
         for k, side in enumerate(signs.T):
             w = softmax(np.log(WEIGHTS) - side * F[:, k])

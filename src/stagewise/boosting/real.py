@@ -20,8 +20,10 @@ class RealAdaBoost(Voting):
     is_one_against_all = True
 
     def leaf_value(self) -> LeafValue:
-        # Half an average row's weight on either side keeps a pure leaf finite.
-        return partial(half_log_odds, smoothing=0.5 / self.problem.n_train)
+        # Half an average row's weight on either side keeps a pure leaf finite. One against many
+        # needs more, or each leaf without the class would rule it out for good.
+        n_rivals = max(self.problem.n_classes - 1, 1)
+        return partial(half_log_odds, smoothing=0.5 * n_rivals / self.problem.n_train)
 
     def next_stage(self, key: int) -> Stage:
         terms, errors, reach = [], [], 0.0

@@ -57,7 +57,7 @@ def fit_table(
     if holdout:
         report_holdout(recipe, task, X, y, holdout)
     model = recipe.estimator(task).fit(X, y)
-    model.metadata_["conventions"] = conventions
+    model.metadata_ |= {"conventions": conventions, "target": target.name}
     model.save(model_path)
     say(f"Saved {model_path}: {model.n_estimators_:,} rounds on all {len(y):,} rows.")
 

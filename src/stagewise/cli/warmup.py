@@ -14,6 +14,7 @@ from stagewise.cli.algorithms import ESTIMATORS, LOSSES, Algorithm, Recipe, Task
 from stagewise.cli.printing import say
 
 N_ROWS = 1000  # enough for more bins and more leaves than a byte can number
+SAMPLED_ROWS = 300_000  # so many that the bins come from a sample
 HUGE_TREE = 20_000  # leaves; trees this large are predicted in another way
 
 # Kernels are specialised for the width of a bin's number and of a leaf's.
@@ -46,6 +47,10 @@ def compile_kernels() -> None:
     huge = {"n_estimators": 1, "max_leaf_nodes": HUGE_TREE, "max_bins": 4096, "min_samples_leaf": 1}
     X = random.normal(size=(HUGE_TREE, 3))
     _exercise(Recipe(Algorithm.GRADIENT, huge).estimator(Task.REGRESSION), X, X.sum(axis=1))
+    flags = np.arange(SAMPLED_ROWS)[:, None] % 2
+    Recipe(Algorithm.GRADIENT, {"n_estimators": 1}).estimator(Task.REGRESSION).fit(
+        flags, flags[:, 0]
+    )
     # An automatic fit has kernels of its own: vector leaves, and derived features.
     X = pa.table({"a": numbers[:, 0], "b": numbers[:, 1], "c": (20 * signal).round().astype(str)})
     for task, (*_, y) in targets.items():

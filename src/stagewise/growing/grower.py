@@ -32,7 +32,8 @@ class Grower:
         self._queue = Queue(
             heap=np.empty(0, np.int64),
             seen=np.empty(0, np.int64),
-            least_share=0.0 if splits_all else 0.3,
+            # A batch that needs Python costs much the same whatever its size, so it is made large.
+            least_share=0.0 if splits_all or bench.needs_python else 0.7,
             max_depth=max_depth,
             max_splits=max_leaves - 1,
             splits_all=splits_all,

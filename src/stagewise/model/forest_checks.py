@@ -17,11 +17,21 @@ _LAYOUT: dict[str, tuple[np.dtype, int]] = {
 
 
 def forest_to_arrays(forest: Forest) -> Arrays:
-    return {name: np.asarray(getattr(forest, name), dtype) for name, (dtype, _) in _LAYOUT.items()}
+    arrays = {
+        name: np.asarray(getattr(forest, name), dtype) for name, (dtype, _) in _LAYOUT.items()
+    }
+    if forest.values.shape[1] > 1:  # wide leaves are most of a file, and may fit in half the bits
+        with np.errstate(over="ignore"):
+            narrow = forest.values.astype(np.float32)
+        arrays["values"] = narrow if np.array_equal(narrow, forest.values) else arrays["values"]
+    return arrays
 
 
 def forest_from_arrays(arrays: Arrays, category_counts: np.ndarray) -> Forest:
     """Raises ModelFileError unless every walk ends at a leaf and every index is in range."""
+    values = arrays.get("values")
+    if values is not None and values.dtype == np.float32 and values.shape[1:] > (1,):
+        arrays = arrays | {"values": values.astype(np.float64)}
     for name, (dtype, n_dimensions) in _LAYOUT.items():
         array = arrays.get(name)
         _require(

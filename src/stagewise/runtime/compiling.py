@@ -6,17 +6,19 @@ time on every array access and makes threads contend.
 
 import contextlib
 import functools
+import gc
 import hashlib
 import pickle
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
-from numba.extending import register_jitable
+
+from stagewise.runtime.linking import link_on_call
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,12 +39,12 @@ def brief_kernel(function: Function) -> Function:
 
 def subroutine(function: Function) -> Function:
     """Let kernels call a function. Called from Python, it stays plain Python."""
-    return cast(Function, register_jitable(**FLAGS)(function))
+    return link_on_call(function, always_inline=False)
 
 
 def inlined(function: Function) -> Function:
     """A subroutine for hot loops: it is always compiled into its caller."""
-    return cast(Function, register_jitable(**FLAGS, forceinline=True)(function))
+    return link_on_call(function, always_inline=True)
 
 
 def compile_entry(entry: Callable[..., Any], nogil: bool) -> Any:
@@ -50,7 +52,20 @@ def compile_entry(entry: Callable[..., Any], nogil: bool) -> Any:
     dispatcher = numba.njit(entry, nogil=nogil, no_cfunc_wrapper=True, **FLAGS)
     with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in each process
         dispatcher._cache = _SourceKeyedCache(entry)
+    dispatcher.compile = _collection_paused()(dispatcher.compile)
     return dispatcher
+
+
+@contextlib.contextmanager
+def _collection_paused() -> Iterator[None]:
+    """Compiling makes so many objects that collecting garbage meanwhile adds a seventh to it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _SourceKeyedCache(FunctionCache):

@@ -1,4 +1,4 @@
-"""Single machine instructions that Numba has no spelling for."""
+"""Machine instructions that Numba has no spelling for."""
 
 from typing import Any
 
@@ -50,6 +50,37 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, for_reading, all_levels, as_data])
 
     return types.none(array, index), generate
+
+
+@intrinsic(prefer_literal=True)
+def scatter_add(
+    typing: Any, sums: Any, pitch: Any, codes: Any, first: Any, count: Any, amount: Any, most: Any
+) -> Any:
+    """`for i in range(count): sums[i * pitch + codes[first + i]] += amount`, for `count <= most`.
+
+    The loop is written out, and entered by one jump. Left to the compiler, it is a sixth slower.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        all_sums, step, all_codes, start, n_steps, addend, _ = arguments
+
+        def locate(kind: Any, array: Any, index: Any) -> Any:
+            return element_pointer(context, builder, types.none(kind, types.int64), [array, index])
+
+        blocks = [builder.append_basic_block() for _ in range(most.literal_value + 1)]
+        switch = builder.switch(n_steps, blocks[0])
+        for position, block in enumerate(blocks[1:]):
+            switch.add_case(start.type(position + 1), block)
+            builder.position_at_end(block)
+            code = builder.load(locate(codes, all_codes, builder.add(start, start.type(position))))
+            offset = builder.mul(step, start.type(position))
+            cell = locate(sums, all_sums, builder.add(offset, builder.zext(code, start.type)))
+            builder.store(builder.add(builder.load(cell), addend), cell)
+            builder.branch(blocks[position])
+        builder.position_at_end(blocks[0])
+
+    whole = types.int64
+    return types.none(sums, whole, codes, whole, whole, sums.dtype, most), generate
 
 
 @intrinsic

@@ -14,7 +14,7 @@ from stagewise.boosting.fitting import Schedule, fit_model
 
 _RATE, _PATIENCE, _MOST_ROUNDS, _TOLERANCE = 0.3, 8, 400, 2e-3
 _ENOUGH_VALIDATION_ROWS = 3_000
-_SMALL_TABLE = 10_000
+_SMALL_TABLE, _COARSE_BINS = 10_000, 63
 _ROUNDS_TO_AIM_FOR, _LOWEST_RATE, _HIGHEST_RATE = 250, 0.05, 0.12
 
 
@@ -49,6 +49,8 @@ class Auditions:
 
     def _try(self, recipe: Recipe) -> tuple[float, int]:
         recipe = replace(recipe, learning_rate=_RATE)
+        if len(self.staging.training.y) < _SMALL_TABLE:  # where a tree's cost is mostly its bins
+            recipe = replace(recipe, max_bins=min(recipe.max_bins, _COARSE_BINS))
         start = self.staging.blank_model(recipe)
         model = fit_model(
             self.staging.algorithm(recipe, start, self.held_out), start, self.schedule
@@ -67,12 +69,14 @@ def choose_recipe(
     counts = staging.training.schema.category_counts
     if len(columns_to_encode(counts)):
         auditions.challenge(derived_features=(CALENDAR,))
-    auditions.challenge(rows_per_threshold=None)
+    if auditions.challenge(rows_per_threshold=None):  # a table that likes less chance may like none
+        auditions.challenge(max_features=1.0)
 
     leaves = recipe.max_leaf_nodes or 0
     fills_more_leaves = n_rows > 4 * leaves * recipe.min_samples_leaf
     if not (fills_more_leaves and leaves < 128 and auditions.challenge(max_leaf_nodes=4 * leaves)):
-        auditions.challenge(max_leaf_nodes=leaves // 3)
+        while leaves >= 10 and auditions.challenge(max_leaf_nodes=max(leaves // 3, 4)):
+            leaves //= 3
 
     if np.count_nonzero(counts == 0) > 1:
         kinds = auditions.best.derived_features

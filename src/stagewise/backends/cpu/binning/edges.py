@@ -1,5 +1,6 @@
 """Where to cut each column: between all its values if they fit, else into equal shares of rows."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -64,11 +65,19 @@ def find_bins(table: Table, category_counts: np.ndarray, max_bins: int, team: Te
         )
     features = np.flatnonzero(~is_category)
     sample_size = max(SAMPLE_ROWS, 16 * max_bins)
-    if table.n_rows > 2 * sample_size:
-        _cut_columns(table, features, _sampled_runs(table.n_rows, sample_size), bins, team)
-        # A column that looks to have few values may have rare ones that the sample missed.
-        features = features[bins.is_exact[features]]
-    _cut_columns(table, features, None, bins, team)
+    is_sampled = table.n_rows > 2 * sample_size
+    runs = _sampled_runs(table.n_rows, sample_size) if is_sampled else None
+    # After a sample, columns that look to have few values are counted in full, to catch rare ones.
+    if isinstance(table, DenseTable):
+        _cut_dense_columns(table, features, runs, bins, team)
+        if is_sampled:
+            _cut_counted_columns(table, features[bins.is_exact[features]], bins, team)
+    else:
+        if runs is not None:
+            sample = table.matrix[(runs[:, None] + np.arange(_RUN)).ravel()]
+            _cut_sparse_columns(sample, features, bins, team)
+            features = features[bins.is_exact[features]]
+        _cut_sparse_columns(table.matrix, features, bins, team)
     return bins
 
 
@@ -86,16 +95,16 @@ def _sampled_runs(n_rows: int, sample_size: int) -> np.ndarray:
     return np.random.default_rng(0).integers(stretches[:-1], stretches[1:] - _RUN, endpoint=True)
 
 
-def _cut_columns(
-    table: Table, features: np.ndarray, runs: np.ndarray | None, bins: Bins, team: Team
+def _for_each_slab(
+    cut: Callable[[np.ndarray], None], features: np.ndarray, width: int, team: Team
 ) -> None:
-    if isinstance(table, DenseTable):
-        _cut_dense_columns(table, features, runs, bins, team)
-    elif runs is None:
-        _cut_sparse_columns(table.matrix, features, bins, team)
-    else:
-        sample = table.matrix[(runs[:, None] + np.arange(_RUN)).ravel()]
-        _cut_sparse_columns(sample, features, bins, team)
+    slabs = [features[first : first + width] for first in range(0, len(features), width)]
+    if len(slabs) == 1:
+        cut(features)
+    elif slabs:
+        # Python threads, because NumPy's vectorised sort cannot be called from a kernel.
+        with ThreadPoolExecutor(team.size) as pool:
+            list(pool.map(cut, slabs))
 
 
 def _cut_dense_columns(
@@ -104,8 +113,6 @@ def _cut_dense_columns(
     directory = column_directory(table)
     n_values = table.n_rows if runs is None else len(runs) * _RUN
     starts, run = (np.arange(0, n_values, 256), 256) if runs is None else (runs, _RUN)
-    width = max(1, _SLAB_CELLS // n_values)
-    slabs = [features[first : first + width] for first in range(0, len(features), width)]
 
     def cut(slab_features: np.ndarray) -> None:
         values = np.empty((len(slab_features), n_values))
@@ -113,12 +120,37 @@ def _cut_dense_columns(
         values.sort(axis=1)
         _cut_sorted_columns(values, slab_features, bins, np.empty(n_values, np.int32))
 
-    if len(slabs) == 1:
-        cut(features)
-    elif slabs:
-        # Python threads, because NumPy's vectorised sort cannot be called from a kernel.
-        with ThreadPoolExecutor(team.size) as pool:
-            list(pool.map(cut, slabs))
+    _for_each_slab(cut, features, max(1, _SLAB_CELLS // n_values), team)
+
+
+def _cut_counted_columns(table: DenseTable, features: np.ndarray, bins: Bins, team: Team) -> None:
+    """Tally all rows a stretch at a time, so that a thread's memory does not follow the table's."""
+    directory, width = column_directory(table), min(-(-len(features) // team.size), 8) or 1
+    stretch = _SLAB_CELLS // width
+
+    def cut(slab_features: np.ndarray) -> None:
+        tallies: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in slab_features]
+        for start in range(0, table.n_rows, stretch):
+            values = np.empty((len(slab_features), min(stretch, table.n_rows - start)))
+            _read_runs(
+                directory, slab_features, start + np.arange(0, values.shape[1], 256), 256, values
+            )
+            for tally, column in zip(tallies, values, strict=True):
+                tally.append(np.unique(column[column == column], return_counts=True))
+        for feature, tally in zip(slab_features.tolist(), tallies, strict=True):
+            found, counts = map(np.concatenate, zip(*tally, strict=True))
+            distinct, positions = np.unique(found, return_inverse=True)
+            totals = np.bincount(positions, counts).astype(np.int32)
+            _cut_tally(distinct, totals, table.n_rows, feature, bins)
+
+    _for_each_slab(cut, features, width, team)
+
+
+@kernel
+def _cut_tally(
+    distinct: np.ndarray, counts: np.ndarray, n_rows: int, feature: int, bins: Bins
+) -> None:
+    _cut(distinct, counts, len(distinct), n_rows, feature, bins)
 
 
 @kernel

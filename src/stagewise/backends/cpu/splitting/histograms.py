@@ -16,7 +16,7 @@ from stagewise.backends.cpu.partition import IN_BAG, Rows, span
 from stagewise.backends.draft import Criterion, TreeSettings
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import inlined, subroutine
-from stagewise.runtime.instructions import prefetch, round_to_integer
+from stagewise.runtime.instructions import prefetch, round_to_integer, scatter_add
 from stagewise.runtime.structs import Struct, aligned_empty
 
 # One 64-bit add updates a bin's residual (26 bits, signed), weight (25) and count (13). These
@@ -214,11 +214,7 @@ def _add_packed(
             return np.int64(position), load
         load += added
         cell = (residual << _RESIDUAL_SHIFT) + (weight << _COUNT_BITS) + 1
-        for column in range(TILE_COLUMNS):  # a constant bound, so that the loop is unrolled
-            if column == width:
-                break
-            code = codes[np.uint64(row * width + column)]
-            packed[np.uint64(column * pitch + code)] += cell
+        scatter_add(packed, pitch, codes, row * width, width, cell, TILE_COLUMNS)
     return stop, load
 
 
@@ -279,9 +275,7 @@ def _add_classes(
         row = collected[position]
         label, weight = rounded(statistics, row, scales)
         channel = np.uint64(first_class + label)
-        for column in range(TILE_COLUMNS):
-            if column == width:
-                break
+        for column in range(width):
             code = codes[np.uint64(row * width + column)]
             bin = np.uint64(columns[column].first_bin - first_bin + code)
             histogram[channel, bin] += weight

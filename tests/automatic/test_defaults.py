@@ -1,0 +1,122 @@
+"""What `n_estimators="auto"` promises."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import trees
+from scipy.special import softmax
+from sklearn.datasets import load_digits, make_friedman1
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import average_precision_score, log_loss
+
+from stagewise import GradientBoostingClassifier, GradientBoostingRegressor, load
+from stagewise.boosting.automatic import recipe
+from stagewise.boosting.holdout import deal_folds
+from stagewise.data.training import read_training_set
+from stagewise.growing.freezing import take_apart
+
+X, Y = make_friedman1(2_600, 6, noise=1.0, random_state=0)
+TRAIN, TEST = slice(600), slice(600, None)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return GradientBoostingRegressor(random_state=0).fit(X[TRAIN], Y[TRAIN])
+
+
+def test_defaults_beat_a_plain_booster(fitted):
+    plain = HistGradientBoostingRegressor().fit(X[TRAIN], Y[TRAIN])
+    assert 1 - fitted.score(X[TEST], Y[TEST]) < 0.9 * (1 - plain.score(X[TEST], Y[TEST]))
+
+
+def test_the_chosen_parameters_give_the_same_model(fitted):
+    again = GradientBoostingRegressor(**fitted.chosen_parameters_, random_state=0)
+    assert_array_equal(again.fit(X[TRAIN], Y[TRAIN]).predict(X), fitted.predict(X))
+
+
+def test_a_value_that_the_user_sets_wins():
+    given = {"learning_rate": 0.4, "max_leaf_nodes": 3, "n_models": 2, "rows_per_threshold": None}
+    model = GradientBoostingRegressor(**given, derived_features=None).fit(X[TRAIN], Y[TRAIN])
+    assert given.items() <= model.chosen_parameters_.items()
+    forest = model._model.forest
+    assert (forest.trees_per_round, np.diff(forest.tree_starts).max()) == (2, 5)
+    assert not model._model.derived.n_features
+
+
+def test_a_whole_number_of_rounds_is_the_plain_algorithm():
+    chosen = GradientBoostingRegressor(n_estimators=3).fit(X, Y).chosen_parameters_
+    plain = {"n_models": 1, "derived_features": (), "max_features": 1, "clip_targets": False}
+    assert plain.items() <= chosen.items()
+
+
+def test_a_committee_is_the_mean_of_boosters_that_each_leave_out_a_fold():
+    table, y = np.round(X[TRAIN], 1), Y[TRAIN]  # few values, so that every fold has the same bins
+    settings = {"n_estimators": 1, "max_leaf_nodes": 6, "learning_rate": 1.0, "random_state": 0}
+    committee = GradientBoostingRegressor(n_models=3, **settings).fit(table, y)
+    folds = deal_folds(read_training_set(table, y, classify=False), 3, committee._model.seed)
+    members = [
+        GradientBoostingRegressor(**settings).fit(table[folds != fold], y[folds != fold])
+        for fold in range(3)
+    ]
+    expected = np.mean([member.predict(table) for member in members], axis=0)
+    assert_allclose(committee.predict(table), expected, rtol=1e-6)
+
+
+def test_a_vector_leaf_takes_a_newton_step_for_every_class():
+    y, weights = np.digitize(Y, [10, 14, 18]), np.resize([0.5, 1, 2], len(Y))
+    settings = {"n_estimators": 4, "learning_rate": 0.3, "l2_regularization": 2.0}
+    model = GradientBoostingClassifier(vector_leaves=True, **settings).fit(X, y, weights)
+    scores = np.tile(model._model.forest.baseline, (len(y), 1))
+    for tree in take_apart(model._model.forest):
+        p = softmax(scores, axis=1)
+        for node, rows in zip(tree.nodes, trees.rows_of_nodes(tree, X), strict=True):
+            if node["feature"] < 0:
+                hessians = weights[rows] @ (p * (1 - p))[rows] * 4 / 3 + 2
+                scores[rows] += 0.3 * (weights[rows] @ (np.eye(4)[y] - p)[rows]) / hessians
+    assert model._model.forest.n_trees == 4
+    assert_allclose(model.decision_function(X), scores, atol=1e-5)
+
+
+def test_many_classes_are_learned():
+    digits, y = load_digits(return_X_y=True)
+    model = GradientBoostingClassifier(random_state=0).fit(digits[::3], y[::3])
+    assert model.score(digits[1::3], y[1::3]) > 0.94
+
+
+def test_pure_noise_is_not_learned():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(X).add_prefix("x").assign(id=rng.integers(0, 300, len(X)).astype(str))
+    y = rng.random(len(X)) < 0.3
+    model = GradientBoostingClassifier(random_state=0).fit(frame[TRAIN], y[TRAIN])
+    constant = log_loss(y[TEST], np.full(len(y[TEST]), y[TRAIN].mean()))
+    assert log_loss(y[TEST], model.predict_proba(frame[TEST])) < 1.01 * constant
+
+
+def test_rare_positives_are_found():
+    y = (X[:, 0] > 0.9) & (X[:, 1] > 0.9)
+    ours, plain = (
+        kind(random_state=0).fit(X[:1_500], y[:1_500]).predict_proba(X[1_500:])[:, 1]
+        for kind in (GradientBoostingClassifier, HistGradientBoostingClassifier)
+    )
+    assert log_loss(y[1_500:], ours) < log_loss(y[1_500:], plain)
+    assert average_precision_score(y[1_500:], ours) > 50 * y.mean()
+
+
+def test_a_large_table_is_refitted_on_all_its_rows(monkeypatch, tmp_path):
+    monkeypatch.setattr(recipe, "_MOST_ROWS_FOR_FOLDS", 100)
+    model = GradientBoostingRegressor(random_state=0).fit(X[TRAIN], Y[TRAIN])
+    assert model.chosen_parameters_["n_models"] == 1
+    assert model.n_estimators_ == model.history_["validation_loss"].argmin() + 1
+    forest = model._model.forest
+    assert_array_equal(forest.nodes["weight"][forest.tree_starts[:-1]], 600)
+    model.save(tmp_path / "model")
+    resumed = load(tmp_path / "model").set_params(warm_start=True).fit(X[TRAIN], Y[TRAIN])
+    assert_array_equal(resumed.predict(X), model.predict(X))
+
+
+def test_heavy_tails_and_rare_amounts_are_not_clipped():
+    rng = np.random.default_rng(0)
+    for y in (rng.lognormal(0, 2.5, 600), np.where(np.arange(600) < 2, 1e9, 0.0)):
+        model = GradientBoostingRegressor(n_estimators=1, clip_targets=True).fit(X[TRAIN], y)
+        assert model._model.forest.baseline == pytest.approx(y.mean())
