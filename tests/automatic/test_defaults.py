@@ -120,3 +120,9 @@ def test_heavy_tails_and_rare_amounts_are_not_clipped():
     for y in (rng.lognormal(0, 2.5, 600), np.where(np.arange(600) < 2, 1e9, 0.0)):
         model = GradientBoostingRegressor(n_estimators=1, clip_targets=True).fit(X[TRAIN], y)
         assert model._model.forest.baseline == pytest.approx(y.mean())
+
+
+def test_a_share_too_small_to_hold_a_row_still_fits():
+    model = GradientBoostingRegressor(validation_fraction=0.001).fit(X[:100], Y[:100])
+    assert model.score(X[TEST], Y[TEST]) > 0.5
+    assert model.n_estimators_ == 100

@@ -130,8 +130,8 @@ def test_saved_models_and_single_rows_agree_with_the_batch(tmp_path):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda d: {"calendar": d.calendar + [1, 0]},
-        lambda d: {"calendar": d.calendar + [0, 4]},
+        lambda d: {"calendar": np.add(d.calendar, [1, 0])},
+        lambda d: {"calendar": np.add(d.calendar, [0, 4])},
         lambda d: {"projected": d.projected + 4},
         lambda d: {"standards": d.standards[1:]},
         lambda d: {"directions": d.directions * np.nan},

@@ -28,14 +28,14 @@ class Queue(Struct):
 def plant_root(queue: Queue, draft: Draft, key: int) -> None:
     queue.size, queue.splits_left = 0, queue.max_splits
     draft.n_nodes = draft.batch_size = 0
-    _add_node(draft, np.int64(0), key, queue.max_depth)
+    _add_node(draft, 0, key, queue.max_depth)
 
 
 @subroutine
 def choose_batch(queue: Queue, draft: Draft) -> int:
     """Accept the divisions whose turn has come, and choose the next. Return how many."""
     if not draft.batch_size:
-        _push(queue, draft, np.int64(0))
+        _push(queue, draft, 0)
     for position in range(draft.batch_size if queue.splits_all else 0):
         _accept(queue, draft, draft.batch[position])
     while queue.size and queue.splits_left and draft.nodes[queue.heap[0]].left:

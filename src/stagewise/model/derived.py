@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,24 +15,30 @@ LOW, HIGH, CENTRE, SPREAD = range(4)
 _PREFIX = "derived."
 
 
-def _empty(dtype: type, *shape: int) -> Any:
-    return field(default_factory=partial(np.zeros, shape, dtype))
-
-
 @dataclass(frozen=True, eq=False)
 class Derived:
     """Three kinds, in this order: calendar parts, projections, and lookups by category."""
 
-    calendar: np.ndarray = _empty(np.int64, 0, 2)  # a column and a position in CALENDAR_PARTS
+    calendar: np.ndarray = field(
+        default_factory=partial(np.zeros, (0, 2), np.int64)
+    )  # a column and a position in CALENDAR_PARTS
     # A projection is a weighted sum of clipped, standardised columns; missing counts as the centre.
-    projected: np.ndarray = _empty(np.int64, 0)
-    standards: np.ndarray = _empty(np.float64, 0, 4)  # for each of those columns
-    directions: np.ndarray = _empty(np.float64, 0, 0)  # projection, column
+    projected: np.ndarray = field(default_factory=partial(np.zeros, 0, np.int64))
+    standards: np.ndarray = field(
+        default_factory=partial(np.zeros, (0, 4), np.float64)
+    )  # for each of those columns
+    directions: np.ndarray = field(
+        default_factory=partial(np.zeros, (0, 0), np.float64)
+    )  # projection, column
     # A lookup maps the categories of one or two columns to a row of values, or else to zeros.
-    grouped: np.ndarray = _empty(np.int64, 0, 2)  # the second may be NO_COLUMN
-    key_counts: np.ndarray = _empty(np.int64, 0)
-    keys: np.ndarray = _empty(np.int64, 0)  # (code + 1) << 32 | (second code + 1), sorted
-    values: np.ndarray = _empty(np.float32, 0, 0)
+    grouped: np.ndarray = field(
+        default_factory=partial(np.zeros, (0, 2), np.int64)
+    )  # the second may be NO_COLUMN
+    key_counts: np.ndarray = field(default_factory=partial(np.zeros, 0, np.int64))
+    keys: np.ndarray = field(
+        default_factory=partial(np.zeros, 0, np.int64)
+    )  # (code + 1) << 32 | (second code + 1), sorted
+    values: np.ndarray = field(default_factory=partial(np.zeros, (0, 0), np.float32))
 
     @property
     def n_looked_up(self) -> int:

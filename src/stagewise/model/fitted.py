@@ -68,10 +68,10 @@ class Model:
         """Each feature's share of the gain of all splits."""
         nodes = self.forest.nodes
         is_split = nodes["feature"] != LEAF
-        gains = np.bincount(
+        totals = np.bincount(
             nodes["feature"][is_split], nodes["gain"][is_split], len(self.category_counts)
         )
-        gains, derived_gains = np.split(gains.astype(np.float64), [self.schema.n_features])
+        gains, derived_gains = np.split(totals.astype(np.float64), [self.schema.n_features])
         for gain, sources in zip(derived_gains, self.derived.sources(), strict=True):
             gains[list(sources)] += gain * np.array(list(sources.values()))
         return gains / (gains.sum() or 1.0)

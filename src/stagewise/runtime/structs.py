@@ -56,7 +56,9 @@ class Struct:
         for name, value in values.items():
             self._fields[name].__set__(self, value)
         kinds = tuple(field.type_of(values[name]) for name, field in self._fields.items())
-        self._numba_type_ = _struct_type(type(self), kinds)
+        self._numba_type_ = _struct_type(
+            type(self).__name__, tuple(zip(self._fields, kinds, strict=True))
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy needs a block of its own, with the addresses of its own arrays.
@@ -118,8 +120,8 @@ def _array_type(dtype: np.dtype, ndim: int) -> types.Array:
 
 
 @functools.cache
-def _struct_type(kind: type[Struct], field_types: tuple[types.Type, ...]) -> "_StructType":
-    return _StructType(kind.__name__, tuple(zip(kind._fields, field_types, strict=True)))
+def _struct_type(title: str, fields: tuple[tuple[str, types.Type], ...]) -> "_StructType":
+    return _StructType(title, fields)
 
 
 class _StructType(types.Type):

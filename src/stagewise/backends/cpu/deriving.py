@@ -8,6 +8,7 @@ from stagewise.model.derived import CALENDAR_PARTS, CENTRE, HIGH, LOW, NO_COLUMN
 from stagewise.model.schema import Column, Schema
 from stagewise.model.table import DenseTable, SparseTable, Table
 from stagewise.runtime.compiling import inlined, kernel
+from stagewise.runtime.scalars import int64
 from stagewise.runtime.team import Team, parallel
 
 _BLOCK = 512
@@ -138,7 +139,7 @@ def _look_up_block(
     for group in range(len(grouped)):
         is_pair, first_key = grouped[group, 1] != NO_COLUMN, key_stops[group - 1] if group else 0
         read_column(directory, grouped[group, 0], start, firsts)
-        read_column(directory, grouped[group, np.int64(is_pair)], start, seconds)
+        read_column(directory, grouped[group, int64(is_pair)], start, seconds)
         for row in range(len(firsts)):
             key = _code_plus_one(firsts[row]) << 32 | is_pair * _code_plus_one(seconds[row])
             at, size = first_key, key_stops[group] - first_key
@@ -151,7 +152,7 @@ def _look_up_block(
 
 @inlined
 def _code_plus_one(code: float) -> int:
-    return np.int64(code) + 1 if code >= 0 else 0
+    return int64(code) + 1 if code >= 0 else 0
 
 
 @kernel

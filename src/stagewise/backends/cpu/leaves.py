@@ -4,6 +4,7 @@ import numpy as np
 
 from stagewise.backends.cpu.partition import IN_BAG, PASSENGERS, Rows, span
 from stagewise.runtime.compiling import brief_kernel, subroutine
+from stagewise.runtime.scalars import int64, uint64
 from stagewise.runtime.team import parallel
 
 BLOCK = 8192  # rows in a task of a plain pass
@@ -39,7 +40,7 @@ def visit_leaves(
             _add_up(order[start:stop], node, labels, statistics, by_class, sums[node])
             weight = 0.0 if len(weights) else np.float64(stop - start)
             for position in range(start, stop if len(weights) else start):
-                weight += weights[np.uint64(first_row) + order[position]]
+                weight += weights[uint64(first_row) + order[position]]
             sums[node, -1] += weight
 
 
@@ -69,7 +70,7 @@ def _add_up(
 def add_leaf_values(
     block: int, thread: int, scores: np.ndarray, leaf_of_row: np.ndarray, values: np.ndarray
 ) -> None:
-    for row in range(np.uint64(block * BLOCK), np.uint64(min(block * BLOCK + BLOCK, len(scores)))):
+    for row in range(uint64(block * BLOCK), uint64(min(block * BLOCK + BLOCK, len(scores)))):
         scores[row] += values[np.uint32(leaf_of_row[row])]
 
 
@@ -82,7 +83,7 @@ def place_groups(rows: Rows, drafted: np.ndarray, places: np.ndarray, starts: np
         for shard in range(len(rows.order) if drafted[node] != NOT_A_LEAF else 0):
             start, stop = span(rows, shard, drafted[node], IN_BAG)
             places[shard, node] = position
-            position += np.int64(stop - start)
+            position += int64(stop - start)
     starts[len(drafted)] = position
 
 

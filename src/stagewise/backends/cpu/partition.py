@@ -11,6 +11,7 @@ from stagewise.backends.cpu.binning.layout import NOWHERE, BinnedTable
 from stagewise.backends.draft import BATCH, Draft
 from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.instructions import add_in_any_order
+from stagewise.runtime.scalars import int64, uint64
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.team import parallel_subroutine
 
@@ -52,9 +53,9 @@ def new_rows(table: BinnedTable, n_train: int, n_nodes: int, n_threads: int) -> 
 
 
 @inlined
-def span(rows: Rows, shard: int, node: int, kind: int) -> tuple[np.uint64, np.uint64]:
+def span(rows: Rows, shard: int, node: int, kind: int) -> tuple[int, int]:
     bounds = rows.ranges[shard, node, kind]
-    return np.uint64(bounds[0]), np.uint64(bounds[1])
+    return uint64(bounds[0]), uint64(bounds[1])
 
 
 @subroutine
@@ -62,7 +63,7 @@ def count_in_bag(rows: Rows, node: int) -> int:
     count = 0
     for shard in range(len(rows.order)):
         start, stop = span(rows, shard, node, IN_BAG)
-        count += np.int64(stop - start)
+        count += int64(stop - start)
     return count
 
 
@@ -89,7 +90,7 @@ def gather_in_root(shard: int, thread: int, rows: Rows) -> None:
 @subroutine
 def _mass(statistics: np.ndarray, start: int, stop: int) -> tuple[float, float]:
     first, second = 0.0, 0.0
-    for row in range(np.uint64(start), np.uint64(stop)):
+    for row in range(uint64(start), uint64(stop)):
         first = add_in_any_order(first, abs(statistics[row, 0]))
         second = add_in_any_order(second, statistics[row, 1])
     return first, second
@@ -146,19 +147,19 @@ def divide_rows(shard: int, thread: int, rows: Rows, draft: Draft) -> None:
 @inlined
 def _divide(
     order: np.ndarray,
-    start: np.uint64,
-    stop: np.uint64,
+    start: int,
+    stop: int,
     codes: np.ndarray,
     stride: int,
     goes_left: np.ndarray,
     spare: np.ndarray,
-) -> np.uint64:
+) -> int:
     """Stable, and free of branches: each offset is written to both sides, and one side moves on."""
     middle = start
     for position in range(start, stop):
         offset = order[position]
         order[middle], spare[position - middle] = offset, offset
-        middle += goes_left[codes[offset * np.uint64(stride)]]
+        middle += goes_left[codes[offset * uint64(stride)]]
     for position in range(middle, stop):
         order[position] = spare[position - middle]
     return middle

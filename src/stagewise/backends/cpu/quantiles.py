@@ -5,6 +5,7 @@ import numpy as np
 from stagewise.formulas.draws import mix
 from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.instructions import add_in_any_order
+from stagewise.runtime.scalars import int64, uint64
 from stagewise.runtime.team import Team, parallel
 
 
@@ -78,9 +79,9 @@ def _weights_around(
 def _keep_side(
     values: np.ndarray, weights: np.ndarray, size: int, pivot: float, sign: float
 ) -> int:
-    kept = np.uint64(0)
+    kept = uint64(0)
     for row in range(size):
         value = values[row]
         values[kept], weights[kept] = value, weights[row]
-        kept += np.uint64(value * sign > pivot * sign)
-    return np.int64(kept)
+        kept += uint64(value * sign > pivot * sign)
+    return int64(kept)

@@ -13,6 +13,7 @@ from stagewise.boosting.automatic.staging import Staging
 from stagewise.boosting.fitting import Schedule, fit_model
 
 _RATE, _PATIENCE, _MOST_ROUNDS, _TOLERANCE = 0.3, 8, 400, 2e-3
+_AUDITIONED = {"learning_rate", "max_leaf_nodes", "rows_per_threshold", "derived_features"}
 _ENOUGH_VALIDATION_ROWS = 3_000
 _SMALL_TABLE, _COARSE_BINS = 10_000, 63
 _ROUNDS_TO_AIM_FOR, _LOWEST_RATE, _HIGHEST_RATE = 250, 0.05, 0.12
@@ -26,14 +27,7 @@ class Auditions:
     ) -> None:
         self.staging, self.best, self.is_open = staging, recipe, is_open
         self.schedule = Schedule(_MOST_ROUNDS, _PATIENCE, verbose, tolerance=_TOLERANCE)
-        self.held_out: list[np.ndarray | None] = []
-        self.n_rows = 0
-        for rows in staging.held_out(recipe, stops=True):
-            if self.n_rows < _ENOUGH_VALIDATION_ROWS:
-                self.held_out.append(rows)
-                self.n_rows += (
-                    len(staging.validation.y) if staging.validation else int(np.sum(rows))
-                )
+        self.held_out, self.n_rows = _rows_to_judge_by(staging, recipe)
         self.loss, self.n_rounds = self._try(recipe)
 
     def challenge(self, handicap: float = 0.3, **changes: Any) -> bool:
@@ -58,12 +52,23 @@ class Auditions:
         return model.history["validation_loss"][model.n_rounds - 1], model.n_rounds
 
 
+def _rows_to_judge_by(staging: Staging, recipe: Recipe) -> tuple[list[np.ndarray | None], int]:
+    """As few folds as hold enough validation rows, and how many that is."""
+    if staging.validation is not None:
+        return [None], len(staging.validation.y)
+    folds: list[np.ndarray | None] = []
+    n_rows = 0
+    for rows in staging.held_out(recipe, stops=True):
+        if rows is not None and rows.any() and n_rows < _ENOUGH_VALIDATION_ROWS:
+            folds.append(rows)
+            n_rows += int(rows.sum())
+    return folds, n_rows
+
+
 def choose_recipe(
     staging: Staging, recipe: Recipe, is_open: Collection[str], verbose: int | None
 ) -> Recipe:
-    if not {"learning_rate", "max_leaf_nodes", "rows_per_threshold", "derived_features"} & set(
-        is_open
-    ):
+    if _AUDITIONED.isdisjoint(is_open) or not _rows_to_judge_by(staging, recipe)[1]:
         return recipe
     auditions, n_rows = Auditions(staging, recipe, is_open, verbose), len(staging.training.y)
     counts = staging.training.schema.category_counts

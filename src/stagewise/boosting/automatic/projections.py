@@ -78,7 +78,7 @@ def _with_projections(
         np.append(derived.projected, columns), return_index=True, return_inverse=True
     )
     merged = np.zeros((len(joined), len(projected)))
-    np.add.at(merged, (slice(None), places), joined)
+    np.add.at(merged.T, places, joined.T)
     standards = np.vstack([derived.standards, standards])[firsts]
     return replace(derived, projected=projected, standards=standards, directions=merged)
 

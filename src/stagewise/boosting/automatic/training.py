@@ -51,11 +51,12 @@ def train(
             )
     start = previous if previous.n_rounds else staging.blank_model(recipe)
 
+    def has_rows_to_watch(held_out: list[np.ndarray | None]) -> bool:
+        return has_validation or all(rows is not None and rows.any() for rows in held_out)
+
     def fit(start: Model, n_rounds: int, stops: bool, **chosen: Any) -> Model:
         held_out = staging.held_out(recipe, stops)
-        stops = stops and (
-            has_validation or all(rows is not None and rows.any() for rows in held_out)
-        )
+        stops = stops and has_rows_to_watch(held_out)
         schedule = schedule_for(start, n_rounds, recipe.n_iter_no_change if stops else None)
         schedule = replace(schedule, tolerance=_TOLERANCE if is_automatic else 0.0)
         start = replace(start, chosen=asdict(recipe) | chosen)
@@ -63,7 +64,7 @@ def train(
             staging.algorithm(recipe, start, held_out, is_judged=True), start, schedule
         )
 
-    if not (is_automatic and can_validate):
+    if not (is_automatic and can_validate and has_rows_to_watch(staging.held_out(recipe, True))):
         return fit(start, n_rounds or max(_PLAIN_ROUNDS, start.n_rounds), bool(stops))
     if refit_rounds := previous.chosen.get("refit_rounds"):  # a warm start that had got that far
         return fit(start, refit_rounds, False, refit_rounds=refit_rounds)

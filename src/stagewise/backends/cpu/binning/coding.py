@@ -40,8 +40,8 @@ def starts_of(sizes: np.ndarray | Sequence[int]) -> np.ndarray:
     return starts
 
 
-def code_type(bins: Bins) -> type:
-    return np.uint8 if bins.n_bins.max() < 256 else np.uint16
+def code_type(bins: Bins) -> np.dtype:
+    return np.dtype(np.uint8 if bins.n_bins.max() < 256 else np.uint16)
 
 
 def code_dense(

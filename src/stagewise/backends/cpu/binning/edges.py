@@ -58,7 +58,7 @@ def find_bins(table: Table, category_counts: np.ndarray, max_bins: int, team: Te
         has_missing=np.zeros(len(room), bool),
         max_bins=max_bins,
     )
-    for feature in np.flatnonzero(category_counts > _FEW_CATEGORIES):
+    for feature in np.flatnonzero(category_counts > _FEW_CATEGORIES).tolist():
         assert isinstance(table, DenseTable)
         bins.n_bins[feature] = _count_common_categories(
             table.columns[feature], bins.n_bins[feature]

@@ -121,13 +121,13 @@ def _place_features(
 
 
 def _place_columns(
-    n_codes: np.ndarray, column_of_member: np.ndarray, n_rows: int, dtype: type
+    n_codes: np.ndarray, column_of_member: np.ndarray, n_rows: int, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
     columns = np.zeros(len(n_codes), COLUMN)
     padded = -(-n_codes // LANES) * LANES
     first_bins = starts_of(padded)
     columns["n_bins"], columns["first_bin"] = padded, first_bins[:-1]
-    pitch = BYTE_PITCH if dtype is np.uint8 else padded.max(initial=0) + LANES
+    pitch = BYTE_PITCH if dtype == np.uint8 else padded.max(initial=0) + LANES
     n_tiles = -(-len(columns) // min(max(2 * _TILE_BINS // pitch, 1), TILE_COLUMNS))
     bounds = (np.arange(n_tiles + 1) * len(columns) // max(n_tiles, 1)).tolist()
     tiles = np.zeros(n_tiles, TILE)

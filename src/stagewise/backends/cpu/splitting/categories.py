@@ -15,7 +15,7 @@ _CATEGORY_PRIOR_ROWS = 10.0
 def scan_categories(
     scan: Scan, thread: int, seat: int, feature: int, histogram: np.ndarray, first: int
 ) -> None:
-    """Sort the categories by mean residual, or by each class's share in turn, and cut that order."""
+    """Sort the categories by mean residual, or by each class's share in turn, and cut there."""
     n_bins, rearranged = scan.bins.n_bins[feature], scan.rearranged[thread]
     keys = scan.sort_keys[thread, 0]
     for ordering in range(scan.channels.weight + 1, len(histogram)):

@@ -8,6 +8,7 @@ from stagewise.formulas.draws import mix
 from stagewise.formulas.gains import absorbed, imbalance, penalised_imbalance, splitting_penalty
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import inlined, subroutine
+from stagewise.runtime.scalars import float32, uint64
 from stagewise.runtime.simd import Lanes
 
 _LEAST_THRESHOLDS = 1.5  # that a node draws for a feature, on average
@@ -69,11 +70,11 @@ def _best_cut(
     direction: int,
 ) -> tuple[float, int]:
     weight_channel, min_count, min_weight = scan.channels.weight, scan.min_count, scan.min_weight
-    l1, l2, by_error = np.float32(scan.l1), np.float32(scan.l2), scan.by_error
-    per_weight = np.float32(1 / (running[weight_channel, np.uint64(size)] + 2 * scan.l2))
+    l1, l2, by_error = float32(scan.l1), float32(scan.l2), scan.by_error
+    per_weight = float32(1 / (running[weight_channel, uint64(size)] + 2 * scan.l2))
     # Under Gini an impure node is split even for no gain, or a perfect XOR would have no tree.
-    least_score = np.float32(_LEAST_SCORE if scan.channels.by_class else 0)
-    best_scores, best_positions = simd.splat(np.float32(0), LANES), simd.lane_numbers(LANES)
+    least_score = float32(_LEAST_SCORE if scan.channels.by_class else 0)
+    best_scores, best_positions = simd.splat(float32(0), LANES), simd.lane_numbers(LANES)
     for start in range(0, size, LANES):
         left, right = _sides(running, weight_channel, start, size, missing_left)
         is_valid = min(left, right) >= min_weight
@@ -130,10 +131,10 @@ def _sides(
     running: np.ndarray, channel: int, start: int, size: int, missing_left: int
 ) -> tuple[Lanes, Lanes]:
     """One channel's sums on the left and right of `LANES` cuts."""
-    total = running[np.uint64(channel), np.uint64(size)]
+    total = running[uint64(channel), uint64(size)]
     left = simd.load(running, (channel, start), LANES)
     if missing_left:
-        left += total - running[np.uint64(channel), np.uint64(size - 1)]
+        left += total - running[uint64(channel), uint64(size - 1)]
     return left, total - left
 
 

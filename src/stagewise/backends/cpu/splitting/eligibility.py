@@ -5,6 +5,7 @@ import numpy as np
 from stagewise.backends.draft import Draft, TreeSettings
 from stagewise.formulas.draws import uniform
 from stagewise.runtime.compiling import subroutine
+from stagewise.runtime.scalars import int64
 from stagewise.runtime.structs import Struct
 
 
@@ -63,7 +64,7 @@ def _keep_share(allowed: np.ndarray, share: float, key: int) -> None:
     remaining = 0
     for feature in range(len(allowed)):
         remaining += allowed[feature]
-    wanted = max(1, np.int64(share * remaining + (1 - 1e-9)))
+    wanted = max(1, int64(share * remaining + (1 - 1e-9)))
     for feature in range(len(allowed)):
         if allowed[feature]:
             allowed[feature] = uniform(key, feature + 2) * remaining < wanted

@@ -17,6 +17,7 @@ from stagewise.backends.draft import Criterion, TreeSettings
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.instructions import prefetch, round_to_integer, scatter_add
+from stagewise.runtime.scalars import float32, int64, uint64
 from stagewise.runtime.structs import Struct, aligned_empty
 
 # One 64-bit add updates a bin's residual (26 bits, signed), weight (25) and count (13). These
@@ -64,10 +65,8 @@ def rescale(channels: Channels, mass: np.ndarray) -> None:
         residuals, weights = residuals + mass[shard, 0], weights + mass[shard, 1]
     if not residuals + weights < np.inf:
         raise ValueError("The fit diverged: its gradients are not finite. Lower learning_rate.")
-    channels.residual_scale = 1.0 if channels.by_class else np.float32(channels.units / residuals)
-    channels.weight_scale = (
-        1.0 if channels.has_unit_weights else np.float32(channels.units / weights)
-    )
+    channels.residual_scale = 1.0 if channels.by_class else float32(channels.units / residuals)
+    channels.weight_scale = 1.0 if channels.has_unit_weights else float32(channels.units / weights)
 
 
 @inlined
@@ -78,8 +77,8 @@ def rounded(statistics: np.ndarray, row: int, scales: tuple[float, float]) -> tu
 
 
 @inlined
-def scales_of(channels: Channels) -> tuple[np.float32, np.float32]:
-    return np.float32(channels.residual_scale), np.float32(channels.weight_scale)
+def scales_of(channels: Channels) -> tuple[float, float]:
+    return float32(channels.residual_scale), float32(channels.weight_scale)
 
 
 @inlined
@@ -91,7 +90,7 @@ def add_row(
         histogram[0, bin] += 1
     histogram[weight_channel, bin] += weight
     channel, amount = (first, weight) if by_class else (0, first)
-    histogram[np.uint64(weight_channel + 1 + channel), bin] += amount
+    histogram[uint64(weight_channel + 1 + channel), bin] += amount
 
 
 class Scratch(Struct):
@@ -151,7 +150,7 @@ def _collect(rows: Rows, shard: int, node: int, collected: np.ndarray, size: int
     order, first_row, count = (
         rows.order[shard][start:],
         shard * rows.shard_size,
-        np.int64(stop - start),
+        int64(stop - start),
     )
     for position in range(0, count, LANES):
         offsets = simd.convert(simd.load(order, position, LANES), np.uint32)
@@ -178,16 +177,14 @@ def _add_statistics(
     histogram: np.ndarray,
 ) -> int:
     """`load` bounds every field of `packed`. Return what it has become."""
-    position, load = _add_packed(rows, channels, tile, collected, np.int64(0), size, load, packed)
+    position, load = _add_packed(rows, channels, tile, collected, 0, size, load, packed)
     while position < size:
         if load:
             _unpack(rows, channels, tile, packed, histogram)
         else:  # this row alone would overflow
             _add_large_row(rows, channels, tile, collected[position], histogram)
             position += 1
-        position, load = _add_packed(
-            rows, channels, tile, collected, position, size, np.int64(0), packed
-        )
+        position, load = _add_packed(rows, channels, tile, collected, position, size, 0, packed)
     return load
 
 
@@ -202,16 +199,16 @@ def _add_packed(
     load: int,
     packed: np.ndarray,
 ) -> tuple[int, int]:
-    """Add rows until `stop`, or until the next might overflow. Return that position and the load."""
+    """Add rows until `stop`, or until the next might overflow. Return where, and the load."""
     codes, statistics, scales = rows.table.codes[tile.start :], rows.statistics, scales_of(channels)
     width, pitch = tile.width, BYTE_PITCH if codes.itemsize == 1 else tile.pitch
-    for position in range(np.uint64(start), np.uint64(stop)):
-        _prefetch_row(codes, statistics, collected[position + np.uint64(_ROWS_AHEAD)], width)
+    for position in range(uint64(start), uint64(stop)):
+        _prefetch_row(codes, statistics, collected[position + uint64(_ROWS_AHEAD)], width)
         row = collected[position]
         residual, weight = rounded(statistics, row, scales)
         added = max(abs(residual), weight, _LEAST_LOAD)
         if load + added >= _CAPACITY:
-            return np.int64(position), load
+            return int64(position), load
         load += added
         cell = (residual << _RESIDUAL_SHIFT) + (weight << _COUNT_BITS) + 1
         scatter_add(packed, pitch, codes, row * width, width, cell, TILE_COLUMNS)
@@ -274,10 +271,10 @@ def _add_classes(
         _prefetch_row(codes, statistics, collected[position + _ROWS_AHEAD], width)
         row = collected[position]
         label, weight = rounded(statistics, row, scales)
-        channel = np.uint64(first_class + label)
+        channel = uint64(first_class + label)
         for column in range(width):
-            code = codes[np.uint64(row * width + column)]
-            bin = np.uint64(columns[column].first_bin - first_bin + code)
+            code = codes[uint64(row * width + column)]
+            bin = uint64(columns[column].first_bin - first_bin + code)
             histogram[channel, bin] += weight
             if counts_rows:
                 histogram[0, bin] += 1

@@ -8,6 +8,7 @@ from stagewise.backends.cpu.splitting.histograms import Scratch, new_scratch
 from stagewise.backends.cpu.splitting.scan import SEATS, Scan, beats
 from stagewise.backends.draft import Draft, TreeSettings
 from stagewise.runtime.compiling import subroutine
+from stagewise.runtime.scalars import int64
 from stagewise.runtime.structs import Struct, aligned_empty
 
 NONE = -1
@@ -76,7 +77,7 @@ def plan_search(plan: Plan, draft: Draft) -> int:
         _add_job(plan, draft, 0, _seat(plan, draft, 0), NONE, NONE)
     for position in range(draft.batch_size):
         parent = nodes[draft.batch[position]]
-        small, large = np.int64(parent.left), np.int64(parent.left + 1)
+        small, large = int64(parent.left), int64(parent.left + 1)
         small_seat, large_seat = (
             _seat(plan, draft, small),
             _seat(plan, draft, large),

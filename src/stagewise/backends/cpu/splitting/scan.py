@@ -56,6 +56,7 @@ class Scan(Struct):
 def new_scan(rows: Rows, settings: TreeSettings, is_weighted: bool, n_threads: int) -> Scan:
     table, channels = rows.table, new_channels(settings, len(rows.statistics))
     bins, n_channels = table.bins, channels.count
+    total_weight = len(rows.statistics) if channels.has_unit_weights else channels.units
     room = (np.diff(table.list_starts).max(initial=bins.n_bins.max()) // LANES + 3) * LANES
     room += _SCRATCH_GAP
     n_categories = bins.n_bins[bins.is_category].max(initial=0)
@@ -68,8 +69,7 @@ def new_scan(rows: Rows, settings: TreeSettings, is_weighted: bool, n_threads: i
         heavier_channel=channels.weight * is_weighted,
         directions=settings.directions(len(bins.n_bins)),
         min_gain=settings.min_split_gain,
-        min_weight=settings.min_weight_fraction_leaf
-        * (len(rows.statistics) if channels.has_unit_weights else channels.units),
+        min_weight=int(settings.min_weight_fraction_leaf * total_weight),
         l1_regularization=settings.l1_regularization,
         l2_regularization=settings.l2_regularization,
         rows_per_threshold=settings.rows_per_threshold or 0.0,
