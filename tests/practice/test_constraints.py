@@ -63,9 +63,14 @@ def test_the_defaults_are_monotone(copies_of):
 def test_names_positions_and_lists_agree():
     first, *others = (
         GradientBoostingRegressor(n_estimators=5, monotonic_cst=form).fit(X, Y).predict(X)
-        for form in (DIRECTIONS, {0: 1, 1: -1, 4: 1}, np.array([1, -1, 0, 0, 1, 0, 0]))
+        for form in (
+            DIRECTIONS,
+            pd.Series(DIRECTIONS)[::-1],
+            {0: 1, 1: -1, 4: 1},
+            np.array([1, -1, 0, 0, 1, 0, 0]),
+        )
     )
-    assert_array_equal(others, [first, first])
+    assert_array_equal(others, [first] * 3)
 
 
 def interaction(model, *groups):

@@ -138,3 +138,9 @@ def test_several_targets_are_as_if_fitted_apart(loss, copies_of):
         assert_allclose(same.predict(X), apart)
         assert_allclose(same.predict(X[:1]), apart[:1])
     assert_allclose(list(model.staged_predict(X))[-1], apart)
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e36])
+def test_counts_beyond_the_growers_range_are_refused(scale):
+    with pytest.raises(ValueError, match="Change its units"):
+        regressor("poisson").fit(X, COUNTS * scale)

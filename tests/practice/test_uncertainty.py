@@ -116,3 +116,9 @@ def test_a_damaged_file_is_refused(name, spoil, tmp_path):
     write_model(path, header, arrays)
     with pytest.raises(ValueError, match="damaged"):
         load(path)
+
+
+def test_a_perfect_model_has_intervals_of_no_width():
+    X, y = TRAINING[0], np.full(len(TRAINING[1]), 3.0)
+    model = GradientBoostingRegressor(n_estimators=2).fit(X, y).calibrate(X, y)
+    assert_array_equal(model.predict_interval(NEW_X), 3.0)

@@ -28,7 +28,7 @@ from stagewise.model.table import DenseTable, SparseTable, Table
 from stagewise.runtime.team import Team
 
 _FEWEST_ROWS_TO_LEARN_NOISE = 200
-_LEAST_NOISE = 0.05  # as a share of the mean, so that no interval has zero width
+_LEAST_NOISE = 0.05  # as a share of the mean, since residuals are divided by it
 _N_FOLDS, _MAX_BINS = 4, 64
 _SETTINGS = GradientSettings(TreeSettings(max_depth=3, min_samples_leaf=15), 0.1, method="gradient")
 _SCHEDULE = Schedule(n_rounds=300, patience=10)
@@ -40,7 +40,7 @@ def calibrate(
     """`predicted` and `y` have a row for each row of `table`."""
     centres, gaps = _centres_and_gaps(model, predicted)
     sizes = np.abs(y - centres)
-    floors = _LEAST_NOISE * sizes.mean(axis=0) + np.finfo(np.float64).tiny
+    floors = np.where(sizes.any(axis=0), _LEAST_NOISE * sizes.mean(axis=0), 1.0)
     spread, is_judged = assemble([], np.log(floors), 1), np.ones(len(y), bool)
     if model.link != SORTED and len(y) >= _FEWEST_ROWS_TO_LEARN_NOISE:
         rows = TrainingSet(model.schema, extended(table, centres.T), sizes + floors, None, None)

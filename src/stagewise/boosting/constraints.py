@@ -1,6 +1,6 @@
 """What the user allows a model's shape to be, and what follows for derived features."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -71,7 +71,9 @@ def read_constraints(
 
 
 def _directions(given: Any, schema: Schema) -> tuple[int, ...]:
-    if not isinstance(given, Mapping):
+    if hasattr(given, "items"):  # a pandas Series too, whose order may not be the columns'
+        given = dict(given.items())
+    else:
         if len(given) != schema.n_features:
             raise ValueError(
                 f"monotonic_cst has {len(given)} entries, but X has {schema.n_features} columns."
