@@ -72,6 +72,7 @@ class Task:
     depth: int
     n_folds: int = 1
     monotone: dict = field(default_factory=dict)
+    has_statistics: bool = False  # in place of a column of many categories, as CatBoost always has
 
 
 TASKS = {
@@ -81,6 +82,7 @@ TASKS = {
     ),
     "severity": Task("fremtpl2_severity", "gamma", 30, 3, N_FOLDS),
     "amount": Task("bemtpl97_amount", "tweedie", 50, 3, N_FOLDS),
+    "amount_encoded": Task("bemtpl97_amount", "tweedie", 50, 3, N_FOLDS, has_statistics=True),
     "quantiles": Task("california_housing", "quantiles", 200, 6),
     "mq2008": Task("mq2008", "ranking", 100, 4, 4 * N_FOLDS),
     "ranking": Task(None, "ranking", 100, 6),
@@ -119,6 +121,8 @@ def make(task, name, X, **more):
     library = LIBRARIES[name]
     parameters = library.parameters(Settings(False, task.rounds, task.depth, 2**task.depth))
     parameters |= OBJECTIVES[task.objective][family(name)] | more | {"learning_rate": RATE}
+    if task.has_statistics and name == "stagewise":
+        parameters["derived_features"] = ["category_statistics"]
     if task.monotone:
         directions = tuple(task.monotone.get(column, 0) for column in X)
         if name == "bonsai":

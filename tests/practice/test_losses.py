@@ -144,3 +144,12 @@ def test_several_targets_are_as_if_fitted_apart(loss, copies_of):
 def test_counts_beyond_the_growers_range_are_refused(scale):
     with pytest.raises(ValueError, match="Change its units"):
         regressor("poisson").fit(X, COUNTS * scale)
+
+
+def test_many_categories_with_few_claims_each_are_not_split_on():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"age": rng.random(20_000), "postcode": rng.integers(70, size=20_000)})
+    y = rng.exponential(size=len(frame)) * (rng.random(len(frame)) < 0.2 * frame.age)
+    options = {"categorical_features": ["postcode"], "derived_features": ["category_statistics"]}
+    nodes = regressor("tweedie", **options).fit(frame, y)._model.forest.nodes
+    assert 0 in nodes["feature"] and 1 not in nodes["feature"]

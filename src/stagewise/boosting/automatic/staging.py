@@ -122,7 +122,7 @@ class Staging:
         ]
         if STATISTICS in recipe.derived_features and isinstance(tables[0], DenseTable):
             tables[0] = _without(
-                tables[0], columns_to_hide(tables[0].n_rows, start.schema.category_counts)
+                tables[0], columns_to_hide(self._n_telling_rows, start.schema.category_counts)
             )
         # A warm start on other rows has nothing to leak, and keeps to the stored lookups.
         would_leak = (
@@ -142,6 +142,13 @@ class Staging:
                 problems[number], tables=own, category_counts=start.category_counts
             )
         return problems
+
+    @property
+    def _n_telling_rows(self) -> int:
+        """Where most targets are zero, as claims are, a category is known only by the others."""
+        y = self.training.y
+        is_amount = self.training.classes is None
+        return int(np.count_nonzero(y.reshape(len(y), -1).any(axis=1))) if is_amount else len(y)
 
     @cached_property
     def _statistics(self) -> CategoryStatistics | None:
