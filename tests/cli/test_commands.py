@@ -68,12 +68,10 @@ def test_the_score_is_from_rows_that_the_model_has_not_seen(run, frame):
     assert ours > constant == pytest.approx(1, abs=0.3)
 
 
-@pytest.mark.parametrize("flags", [[], ["--holdout", 0], ["--rounds", 10]])
-def test_the_saved_classifier_is_the_librarys_on_all_rows(run, predict, frame, flags):
-    rounds = int(re.search(r"(\d+) rounds", run("fit", "train.csv", *CLASSIFY, *flags))[1])
-    model = stagewise.GradientBoostingClassifier(
-        n_estimators=rounds, early_stopping=False, random_state=0
-    )
+@pytest.mark.parametrize(("flags", "rounds"), [([], "auto"), (["--rounds", 10], 10)])
+def test_the_saved_classifier_is_the_librarys_on_all_rows(run, predict, frame, flags, rounds):
+    run("fit", "train.csv", *CLASSIFY, *flags)
+    model = stagewise.GradientBoostingClassifier(n_estimators=rounds, random_state=0)
     model.fit(frame[FEATURES], frame.churn)
     output = predict()
     assert list(output) == ["prediction", "probability_no", "probability_yes"]

@@ -3,9 +3,9 @@ import pyarrow as pa
 import pytest
 
 from stagewise.cli.algorithms import Task
-from stagewise.cli.holdout import held_out_rows
 from stagewise.cli.parsing import Reading
 from stagewise.cli.sheet import Column
+from stagewise.cli.splits import held_out_rows
 from stagewise.cli.target import guess_task
 
 

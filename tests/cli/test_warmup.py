@@ -32,6 +32,22 @@ for name in [name for name in stagewise.__all__ if name.endswith(("Classifier", 
             model = getattr(stagewise, name)(n_estimators=3).fit(X, target)
             model.predict(X)
             model.predict(X[:1])
+many = random.normal(size=(400_000, 2))
+stagewise.GradientBoostingRegressor(n_estimators=1).fit(many, many[:, 0])
+frame, y = frame[:600], y[:600]
+grades, queries = np.digitize(y, [-1, 0, 1]), frame.index // 20
+for rounds in 3, "auto":
+    limits = {"n_estimators": rounds, "monotonic_cst": {"a": 1}, "interaction_cst": [["a", "b"]]}
+    for loss in "poisson", "gamma", "tweedie", "quantile":
+        model = stagewise.GradientBoostingRegressor(loss, **limits, learning_rate=0.5)
+        model.fit(frame, np.exp(y), offset=frame.b, groups=queries).predict(frame, offset=frame.b)
+        model.predict_contributions(frame)
+    ranker = stagewise.GradientBoostingRanker(**limits).fit(frame, grades, qid=queries)
+    ranker.score(frame, grades, qid=queries)
+for target in y > 0, grades:
+    model = stagewise.GradientBoostingClassifier().fit(frame, target)
+    model.predict(frame[:1])
+    model.predict_contributions(frame[:9])
 assert warm
 assert not (cold := loaded_kernels() - warm), {name for name, _ in cold}
 """

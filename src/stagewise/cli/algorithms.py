@@ -1,15 +1,18 @@
 """From `--algorithm` and the other flags to an estimator."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
 import stagewise
+from stagewise.cli.roles import Roles
 
 
 class Task(StrEnum):
     CLASSIFICATION = "classification"
     REGRESSION = "regression"
+    RANKING = "ranking"
 
 
 class Algorithm(StrEnum):
@@ -26,6 +29,7 @@ ESTIMATORS = {
     Algorithm.GRADIENT: {
         Task.CLASSIFICATION: "GradientBoostingClassifier",
         Task.REGRESSION: "GradientBoostingRegressor",
+        Task.RANKING: "GradientBoostingRanker",
     },
     Algorithm.DISCRETE: {Task.CLASSIFICATION: "AdaBoostClassifier"},
     Algorithm.REAL: {Task.CLASSIFICATION: "AdaBoostClassifier"},
@@ -38,6 +42,7 @@ ESTIMATORS = {
 LOSSES = {
     Algorithm.GRADIENT: {
         **dict.fromkeys(["squared_error", "absolute_error", "huber", "quantile"], Task.REGRESSION),
+        **dict.fromkeys(["poisson", "gamma", "tweedie"], Task.REGRESSION),
         **dict.fromkeys(["log_loss", "exponential"], Task.CLASSIFICATION),
     },
     Algorithm.R2: dict.fromkeys(["linear", "square", "exponential"], Task.REGRESSION),
@@ -46,34 +51,43 @@ LOSSES = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """An algorithm and its estimator's parameters, where None stands for the default."""
+    """An algorithm and its estimator's parameters."""
 
     algorithm: Algorithm
     parameters: dict[str, Any]
 
-    def required_task(self, asked: Task | None) -> tuple[Task, str] | None:
+    def required_task(self, asked: Task | None, roles: Roles) -> tuple[Task, str] | None:
         """The task that the flags call for, if they do, and the flag."""
         demands = [(asked, f"--task {asked}")] if asked else []
+        demands += [*self._own_demands(), *self._demands_of(roles)]
+        for task, flag in demands:
+            if task != demands[0][0]:
+                raise ValueError(f"{flag} is for {task}, which does not go with {demands[0][1]}")
+        if asked is Task.RANKING and "query" not in roles.companions:
+            raise ValueError("--task ranking needs --query")
+        return demands[0] if demands else None
+
+    def _own_demands(self) -> Iterator[tuple[Task, str]]:
         if len(tasks := list(ESTIMATORS[self.algorithm])) == 1:
-            demands.append((tasks[0], f"--algorithm {self.algorithm}"))
-        if loss := self.parameters.get("loss"):
+            yield tasks[0], f"--algorithm {self.algorithm}"
+        if loss := str(self.parameters.get("loss", "")):
             losses = LOSSES.get(self.algorithm, {})
             if loss not in losses:
                 choices = ", ".join(losses) or "none"
                 raise ValueError(
                     f"--algorithm {self.algorithm} has no loss {loss!r}; it has {choices}"
                 )
-            demands.append((losses[loss], f"--loss {loss}"))
-        if self.parameters.get("quantile") is not None and loss != "quantile":
+            yield losses[loss], f"--loss {loss}"
+        if "quantile" in self.parameters and loss != "quantile":
             raise ValueError("--quantile needs --loss quantile")
-        for task, flag in demands:
-            if task != demands[0][0]:
-                raise ValueError(f"{flag} is for {task}, which does not go with {demands[0][1]}")
-        return demands[0] if demands else None
+
+    def _demands_of(self, roles: Roles) -> Iterator[tuple[Task, str]]:
+        if "query" in roles.companions:
+            yield Task.RANKING, "--query"
+        if len(roles.targets) > 1:
+            yield Task.REGRESSION, "a second --target"
 
     def estimator(self, task: Task) -> Any:
         name = ESTIMATORS[self.algorithm][task]
-        parameters = {key: value for key, value in self.parameters.items() if value is not None}
-        if name == "AdaBoostClassifier":
-            parameters["algorithm"] = self.algorithm.value
-        return getattr(stagewise, name)(**parameters)
+        variant = {"algorithm": self.algorithm.value} if name == "AdaBoostClassifier" else {}
+        return getattr(stagewise, name)(**variant).set_params(**self.parameters)

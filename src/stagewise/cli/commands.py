@@ -7,6 +7,8 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from stagewise.cli.algorithms import Algorithm, Recipe, Task
+from stagewise.cli.roles import Roles
+from stagewise.cli.settings import gather_parameters, quantile_parameter
 
 app = Typer(
     help="Fit boosted trees to a CSV or Parquet table, and predict with them.",
@@ -38,10 +40,21 @@ def _columns(help: str) -> object:
     return Option(metavar="COLUMN", help=f"{help} Repeat for more.")
 
 
+def _column(help: str) -> object:
+    return Option(metavar="COLUMN", help=help)
+
+
+SavedModel = Annotated[Path, Argument(metavar="FILE", help="A saved model.")]
+Weight = Annotated[str | None, _column("How much each row counts.")]
+Offset = Annotated[str | None, _column("A known part of each row's score.")]
+Exposure = Annotated[str | None, _column("Its log is the offset; for poisson, gamma and tweedie.")]
+Query = Annotated[str | None, _column("Rows are ranked within each of its values.")]
+
+
 @app.command()
 def fit(
     table: Table,
-    target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
+    target: Annotated[list[str], _columns("The column to predict.")],
     model: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")],
     task: Annotated[Task | None, Option(help="By default, told from the target.")] = None,
     algorithm: Annotated[Algorithm, Option(help="How to boost.")] = Algorithm.GRADIENT,
@@ -50,13 +63,28 @@ def fit(
     depth: Annotated[int | None, Option(min=1, help="Most levels in a tree.")] = None,
     leaves: Annotated[int | None, Option(min=2, help="Most leaves in a tree.")] = None,
     loss: Annotated[str | None, Option(help="For the gradient and r2 algorithms.")] = None,
-    quantile: Annotated[float | None, Option(help="The level for --loss quantile.")] = None,
+    quantile: Annotated[
+        list[float] | None, Option(help="A level for --loss quantile. Repeat for more.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Any estimator parameter. Repeat for more."),
+    ] = None,
+    weight: Weight = None,
+    offset: Offset = None,
+    exposure: Exposure = None,
+    group: Annotated[str | None, _column("Validation keeps each of its values whole.")] = None,
+    time: Annotated[str | None, _column("Validation uses its latest rows.")] = None,
+    query: Query = None,
     ignore: Annotated[list[str] | None, _columns("Leave a column out.")] = None,
     categorical: Annotated[list[str] | None, _columns("Read a column as categories.")] = None,
     numeric: Annotated[list[str] | None, _columns("Read a column as numbers.")] = None,
     holdout: Annotated[
         float, Option(min=0, max=0.9, help="Share of rows to score on; 0 for no score.")
     ] = 0.2,
+    cv: Annotated[
+        int | None, Option(min=2, metavar="K", help="Score on K folds, in place of --holdout.")
+    ] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes every random draw.")] = 0,
     threads: Threads = None,
     encoding: Encoding = "utf-8",
@@ -66,39 +94,50 @@ def fit(
 ) -> None:
     """Score on held-out rows, then fit on all rows and save."""
     from stagewise.cli.database import limit_threads
-    from stagewise.cli.fitting import fit_table
+    from stagewise.cli.fitting import Treatment, fit_table
+    from stagewise.cli.holdout import Validation
     from stagewise.cli.sheet import Source
 
     limit_threads(threads)
-    parameters = {
+    flagged = {
         "n_estimators": rounds,
         "learning_rate": learning_rate,
         "max_depth": depth,
         "max_leaf_nodes": leaves,
         "loss": loss,
-        "quantile": quantile,
-        "random_state": seed,
+        "quantile": quantile_parameter(quantile),
         "n_jobs": threads,
     }
     fit_table(
         Source(table, encoding, delimiter, decimal, date_order),
-        target,
+        Roles.of(
+            target,
+            weight=weight,
+            offset=offset,
+            exposure=exposure,
+            group=group,
+            time=time,
+            query=query,
+        ),
         model,
-        Recipe(algorithm, parameters),
+        Recipe(algorithm, {"random_state": seed} | gather_parameters(flagged, settings or [])),
         task=task,
-        ignored=ignore or [],
-        categorical=categorical or [],
-        numeric=numeric or [],
-        holdout=holdout,
+        treatment=Treatment(ignore or [], categorical or [], numeric or []),
+        validation=Validation(holdout, cv, seed),
     )
 
 
 @app.command()
 def predict(
-    model: Annotated[Path, Argument(metavar="FILE", help="A saved model.")],
+    model: SavedModel,
     table: Table,
     output: Annotated[Path, Option(metavar="FILE", help="A CSV or Parquet file to write.")],
     keep: Annotated[list[str] | None, _columns("Copy a column, such as an id.")] = None,
+    coverage: Annotated[
+        float | None, Option(help="Add intervals that hold this share; for a calibrated model.")
+    ] = None,
+    offset: Offset = None,
+    exposure: Exposure = None,
     threads: Threads = None,
     encoding: Encoding = "utf-8",
     delimiter: Delimiter = None,
@@ -112,17 +151,44 @@ def predict(
 
     limit_threads(threads)
     source = Source(table, encoding, delimiter, decimal, date_order)
-    predict_table(model, source, output, kept=keep or [], threads=threads)
+    given = Roles.of([], offset=offset, exposure=exposure)
+    predict_table(
+        model, source, output, given=given, kept=keep or [], coverage=coverage, threads=threads
+    )
+
+
+@app.command()
+def evaluate(
+    model: SavedModel,
+    table: Table,
+    target: Annotated[list[str] | None, _columns("The column that the model predicts.")] = None,
+    weight: Weight = None,
+    offset: Offset = None,
+    exposure: Exposure = None,
+    query: Query = None,
+    threads: Threads = None,
+    encoding: Encoding = "utf-8",
+    delimiter: Delimiter = None,
+    decimal: DecimalMark = None,
+    date_order: Dates = None,
+) -> None:
+    """Print a model's scores. Columns default to those that fit was given."""
+    from stagewise.cli.database import limit_threads
+    from stagewise.cli.evaluating import evaluate_table
+    from stagewise.cli.sheet import Source
+
+    limit_threads(threads)
+    source = Source(table, encoding, delimiter, decimal, date_order)
+    given = Roles.of(target, weight=weight, offset=offset, exposure=exposure, query=query)
+    evaluate_table(model, source, given=given, threads=threads)
 
 
 @app.command()
 def report(
-    model: Annotated[Path, Argument(metavar="FILE", help="A saved model.")],
+    model: SavedModel,
     table: Table,
     output: Annotated[Path, Option(metavar="FILE", help="An HTML file to write.")],
-    target: Annotated[
-        str | None, Option(metavar="COLUMN", help="By default, the one that fit was given.")
-    ] = None,
+    target: Annotated[str | None, _column("By default, the one that fit was given.")] = None,
     threads: Threads = None,
     encoding: Encoding = "utf-8",
     delimiter: Delimiter = None,
@@ -136,7 +202,8 @@ def report(
 
     limit_threads(threads)
     source = Source(table, encoding, delimiter, decimal, date_order)
-    report_table(model, source, output, target=target, threads=threads)
+    given = Roles([] if target is None else [target])
+    report_table(model, source, output, given=given, threads=threads)
 
 
 @app.command()

@@ -1,65 +1,129 @@
 """`stagewise fit`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from sklearn.utils.validation import has_fit_parameter
 
 from stagewise.cli.algorithms import Recipe, Task
 from stagewise.cli.columns import read_columns
-from stagewise.cli.holdout import report_holdout
+from stagewise.cli.conventions import Conventions
+from stagewise.cli.holdout import Validation, fitted_on, report_validation
 from stagewise.cli.output import check_destination
 from stagewise.cli.parsing import Reading
 from stagewise.cli.printing import say
-from stagewise.cli.sheet import Source, read_sheet
-from stagewise.cli.target import guess_task, target_values
+from stagewise.cli.roles import KINDS, Roles
+from stagewise.cli.rows import Field, Rows, companion_values
+from stagewise.cli.sheet import Sheet, Source, read_sheet
+from stagewise.cli.target import check_exposure, guess_task, numeric_targets, target_values
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """The columns that the user wants left out, or read as one kind."""
+
+    ignored: Sequence[str]
+    categorical: Sequence[str]
+    numeric: Sequence[str]
+
+
+@dataclass(frozen=True)
+class _Fields:
+    targets: list[Field]
+    companions: dict[str, Field]
+    features: list[Field]
+    conventions: Conventions
 
 
 def fit_table(
     source: Source,
-    target_name: str,
+    roles: Roles,
     model_path: Path,
     recipe: Recipe,
     *,
     task: Task | None,
-    ignored: Sequence[str],
-    categorical: Sequence[str],
-    numeric: Sequence[str],
-    holdout: float,
+    treatment: Treatment,
+    validation: Validation,
 ) -> None:
-    required = recipe.required_task(task)
-    check_destination(model_path, inputs=[source.path])
-    sheet = read_sheet(source, [target_name, *ignored, *categorical, *numeric])
-    (target,) = sheet.find([target_name])
-    left_out = {column.name for column in sheet.find(ignored)} | {target.name}
-    forced = {target.name: "number"} if required and required[0] is Task.REGRESSION else {}
-    forced |= {column.name: "number" for column in sheet.find(numeric)}
-    forced |= {column.name: "category" for column in sheet.find(categorical)}
-    columns = [target, *(column for column in sheet.columns if column.name not in left_out)]
-    kinds = [forced.get(column.name) for column in columns]
-    (labels, *readings), conventions = read_columns(source, columns, kinds)
-    features = {c.name: reading for c, reading in zip(columns[1:], readings, strict=True)}
+    required = recipe.required_task(task, roles)
+    for written in filter(None, [model_path, recipe.parameters.get("checkpoint")]):
+        check_destination(Path(str(written)), inputs=[source.path])
+    named = [*roles.names, *treatment.ignored, *treatment.categorical, *treatment.numeric]
+    sheet = read_sheet(source, named)
+    needs_numbers = required is not None and required[0] is not Task.CLASSIFICATION
+    fields = _read_fields(sheet, roles, treatment, "number" if needs_numbers else None)
+    _describe_table(sheet, fields)
 
-    say(f"Read {len(target.rows):,} rows from {source.path}.")
+    task, reason = required or guess_task(*fields.targets[0])
+    estimator = recipe.estimator(task)
+    _check_roles(estimator, roles)
+    rows = _rows(fields, estimator, task)
+    say(f"Task: {task}, " + (f"from {reason}." if required else f"as {reason}; --task overrides."))
+    report_validation(estimator, rows, validation)
+    model = fitted_on(estimator, rows)
+    found = {role: field.column.name for role, field in fields.companions.items()}
+    model.metadata_ |= Roles(list(rows.target_names), found).to_metadata()
+    model.metadata_["conventions"] = fields.conventions
+    model.save(model_path)
+    say(f"Saved {model_path}: {model.n_estimators_:,} rounds on all {len(rows.y):,} rows.")
+
+
+def _read_fields(
+    sheet: Sheet, roles: Roles, treatment: Treatment, target_kind: str | None
+) -> _Fields:
+    special, n_targets = sheet.find(roles.names), len(roles.targets)
+    names = [column.name for column in special]
+    for name in names[:n_targets]:
+        if names.count(name) > 1:
+            raise ValueError(f"{name!r} is a target, so no other flag can give it a role")
+    forced = {column.name: "number" for column in sheet.find(treatment.numeric)}
+    forced |= {column.name: "category" for column in sheet.find(treatment.categorical)}
+    left_out = {*names, *(column.name for column in sheet.find(treatment.ignored))}
+    features = [column for column in sheet.columns if column.name not in left_out]
+    kinds = [forced.get(name, target_kind) for name in names[:n_targets]]
+    for role, name in zip(roles.companions, names[n_targets:], strict=True):
+        kinds.append(KINDS[role] or forced.get(name))
+    kinds += [forced.get(column.name) for column in features]
+    readings, conventions = read_columns(sheet.source, special + features, kinds)
+    fields = list(map(Field, special + features, readings))
+    companions = dict(zip(roles.companions, fields[n_targets : len(special)], strict=True))
+    return _Fields(fields[:n_targets], companions, fields[len(special) :], conventions)
+
+
+def _check_roles(estimator: Any, roles: Roles) -> None:
+    check_exposure(estimator, roles)
+    if roles.has_offset and not has_fit_parameter(estimator, "offset"):
+        raise ValueError("--offset needs --algorithm gradient")
+    is_split = roles.companions.keys() & {"group", "time"}
+    if is_split and estimator.early_stopping is True and not has_fit_parameter(estimator, "time"):
+        raise ValueError("early stopping by --group or --time needs --algorithm gradient")
+
+
+def _rows(fields: _Fields, estimator: Any, task: Task) -> Rows:
+    names = [target.column.name for target in fields.targets]
+    X = pa.table({c.name: r.values for c, r in fields.features if not _is_empty(r)})
+    if not X.num_columns:
+        raise ValueError(f"the table has no column to predict {names[0]!r} from")
+    if task is Task.CLASSIFICATION:
+        y = target_values(*fields.targets[0], task)
+    else:
+        y = numeric_targets(fields.targets, estimator, task)
+    return Rows(X, y, companion_values(fields.companions), names)
+
+
+def _describe_table(sheet: Sheet, fields: _Fields) -> None:
+    say(f"Read {len(sheet.columns[0].rows):,} rows from {sheet.source.path}.")
     for note in sheet.notes:
         say(note)
-    width = min(max(map(len, features), default=0), 40)
-    for name, reading in features.items():
-        say(f"  {name:<{width}}  {_describe(reading)}")
-    X = pa.table({name: r.values for name, r in features.items() if not _is_empty(r)})
-    if not X.num_columns:
-        raise ValueError(f"{source.path} has no column to predict {target.name!r} from")
-
-    task, reason = required or guess_task(target, labels)
-    y = target_values(target, labels, task)
-    say(f"Task: {task}, " + (f"from {reason}." if required else f"as {reason}; --task overrides."))
-    if holdout:
-        report_holdout(recipe, task, X, y, holdout)
-    model = recipe.estimator(task).fit(X, y)
-    model.metadata_ |= {"conventions": conventions, "target": target.name}
-    model.save(model_path)
-    say(f"Saved {model_path}: {model.n_estimators_:,} rounds on all {len(y):,} rows.")
+    lines = [(column.name, _describe(reading)) for column, reading in fields.features]
+    lines += [(c.name, f"the {role}, not a feature") for role, (c, _) in fields.companions.items()]
+    width = min(max((len(name) for name, _ in lines), default=0), 40)
+    for name, description in lines:
+        say(f"  {name:<{width}}  {description}")
 
 
 def _is_empty(reading: Reading) -> bool:

@@ -1,72 +1,71 @@
-"""Scores on held-out rows, beside those of the best constant."""
+"""Scores on rows that a fit has not seen."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from sklearn import metrics
+from sklearn.base import clone, is_classifier
+from sklearn.utils.validation import has_fit_parameter
 
-from stagewise.cli.algorithms import Recipe, Task
-from stagewise.cli.printing import say
+from stagewise.cli.printing import say, say_figures
+from stagewise.cli.rows import NO_CLASS, Rows, class_positions
+from stagewise.cli.splits import Split, fold_splits, holdout_split
+from stagewise.report.scores import Scores
 
 MIN_HELD_ROWS = 2
 
-Scores = dict[str, tuple[float, float]]  # for each measure, the model's and the constant's
+
+@dataclass(frozen=True)
+class Validation:
+    """Folds, if there are any, take the place of the held-out share."""
+
+    share: float
+    n_folds: int | None
+    seed: int
 
 
-def report_holdout(recipe: Recipe, task: Task, X: pa.Table, y: np.ndarray, share: float) -> None:
-    """Fit on the other rows and print the scores, if there are enough rows."""
-    classify = task is Task.CLASSIFICATION
-    strata = (
-        pa.array(y).dictionary_encode().indices.to_numpy() if classify else np.zeros(len(y), int)
-    )
-    held = held_out_rows(strata, share, recipe.parameters["random_state"])
-    if held.sum() < MIN_HELD_ROWS:
-        say("Too few rows to hold any out for a score.")
+def fitted_on(estimator: Any, rows: Rows) -> Any:
+    """A copy, fitted. Groups and times mean nothing to an estimator that holds no rows out."""
+    arguments = {
+        name: values
+        for name, values in rows.companions.items()
+        if name not in ("groups", "time") or has_fit_parameter(estimator, name)
+    }
+    return clone(estimator).fit(rows.X, rows.y, **arguments)
+
+
+def report_validation(estimator: Any, rows: Rows, validation: Validation) -> None:
+    classify, rows = is_classifier(estimator), rows.counted()
+    if validation.n_folds:
+        splits = fold_splits(rows, classify, validation.n_folds, validation.seed)
+        _report_folds([_scores(estimator, rows, split) for split in splits])
+    elif validation.share:
+        split = holdout_split(rows, classify, validation.share, validation.seed)
+        n_held = split.scored.sum()
+        if n_held >= MIN_HELD_ROWS and (scores := _scores(estimator, rows, split)):
+            say_figures(f"On {n_held:,} held-out rows", ["model", "constant"], scores)
+        else:
+            say("Too few rows or groups to hold any out for a score.")
+
+
+def _scores(estimator: Any, rows: Rows, split: Split) -> Scores:
+    """Empty if the scored rows hold nothing to judge by."""
+    model, scored = fitted_on(estimator, rows.filter(split.fitted)), rows.filter(split.scored)
+    if is_classifier(model) and (is_new := class_positions(scored.y, model) == NO_CLASS).any():
+        say(f"Held-out rows that are not scored, as their class is new: {is_new.sum():,}.")
+        scored = scored.filter(~is_new)
+    can_judge = scored.y.any() if "qid" in scored.companions else len(scored.y)
+    return scored.scores(model) if can_judge else {}
+
+
+def _report_folds(folds: list[Scores]) -> None:
+    folds = [scores for scores in folds if scores]
+    if len(folds) < 2:
+        say("Too few folds hold rows that can be scored.")
         return
-    model = recipe.estimator(task).fit(X.filter(~held), y[~held])
-    score = _classification_scores if classify else _regression_scores
-    say(f"{f'On {held.sum():,} held-out rows':<28}{'model':>12}{'constant':>12}")
-    for name, (ours, constant) in score(model, X.filter(held), y[held], y[~held]).items():
-        say(f"  {name:<26}{ours:>12.5g}{constant:>12.5g}")
-
-
-def held_out_rows(strata: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """A random `share` of each stratum, rounded down so that training sees every class."""
-    order = np.random.default_rng(seed).permutation(len(strata))
-    order = order[np.argsort(strata[order], kind="stable")]
-    sizes = np.bincount(strata)
-    place = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    held = np.zeros(len(order), bool)
-    held[order] = place < np.repeat((share * sizes).astype(int), sizes)
-    return held
-
-
-def _classification_scores(model: Any, X: pa.Table, y: np.ndarray, y_train: np.ndarray) -> Scores:
-    truth = np.searchsorted(model.classes_, y)
-    priors = np.bincount(np.searchsorted(model.classes_, y_train)) / len(y_train)
-    probabilities = model.predict_proba(X)
-    of_truth = np.maximum(probabilities[np.arange(len(y)), truth], np.finfo(float).eps)
-    return {
-        "accuracy": (
-            np.mean(probabilities.argmax(axis=1) == truth),
-            np.mean(priors.argmax() == truth),
-        ),
-        "log loss": (-np.log(of_truth).mean(), -np.log(priors[truth]).mean()),
-    }
-
-
-def _regression_scores(model: Any, X: pa.Table, y: np.ndarray, y_train: np.ndarray) -> Scores:
-    predicted = model.predict(X)
-
-    def compare(measure: Any, constant: Any, **options: float) -> tuple[float, float]:
-        return measure(y, predicted, **options), measure(y, np.full(len(y), constant), **options)
-
-    if model.loss == "quantile":
-        level = model.quantile
-        best = np.quantile(y_train, level)
-        return {"pinball loss": compare(metrics.mean_pinball_loss, best, alpha=level)}
-    return {
-        "root mean squared error": compare(metrics.root_mean_squared_error, y_train.mean()),
-        "mean absolute error": compare(metrics.mean_absolute_error, np.median(y_train)),
-    }
+    figures = {}
+    for name in folds[0]:
+        if all(name in scores for scores in folds):
+            ours, constant = np.transpose([scores[name] for scores in folds])
+            figures[name] = ours.mean(), constant.mean(), ours.std(ddof=1)
+    say_figures(f"Mean of {len(folds)} folds", ["model", "constant", "spread"], figures)

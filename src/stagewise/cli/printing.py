@@ -1,6 +1,7 @@
 """Showing users' text on a terminal."""
 
 import sys
+from collections.abc import Mapping, Sequence
 
 
 def printable(text: str) -> str:
@@ -11,3 +12,10 @@ def printable(text: str) -> str:
 def say(line: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     print(printable(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def say_figures(title: str, headings: Sequence[str], rows: Mapping[str, Sequence[float]]) -> None:
+    width = max(len(title), *(len(name) + 2 for name in rows))
+    say(title.ljust(width) + "".join(f" {heading:>11}" for heading in headings))
+    for name, figures in rows.items():
+        say(f"  {name}".ljust(width) + "".join(f" {figure:>11.5g}" for figure in figures))

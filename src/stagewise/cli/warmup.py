@@ -9,12 +9,16 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 from sklearn.dummy import DummyRegressor
+from sklearn.utils.validation import has_fit_parameter
 
+from stagewise import AdaBoostRegressor
 from stagewise.cli.algorithms import ESTIMATORS, LOSSES, Algorithm, Recipe, Task
 from stagewise.cli.printing import say
+from stagewise.cli.roles import Roles
 
 N_ROWS = 1000  # enough for more bins and more leaves than a byte can number
 SAMPLED_ROWS = 300_000  # so many that the bins come from a sample
+QUERIES = np.arange(N_ROWS) % 50
 HUGE_TREE = 20_000  # leaves; trees this large are predicted in another way
 
 # Kernels are specialised for the width of a bin's number and of a leaf's.
@@ -27,6 +31,13 @@ GRADIENT_SETTINGS: list[dict[str, Any]] = [
     {"method": "gradient", "leaf_fit": "newton"},
     {"method": "newton", "leaf_fit": "exact", "subsample": 0.5, "max_features": 0.5},
 ]
+CONSTRAINTS: list[dict[str, Any]] = [
+    {"monotonic_cst": [1, 0, -1], "interaction_cst": [[0, 1]], "l1_regularization": 0.1},
+    {"interaction_cst": "pairwise"},
+]
+QUICK = {"n_estimators": 2, "random_state": 0}
+
+Targets = dict[Task, list[np.ndarray]]
 
 
 def compile_kernels() -> None:
@@ -34,29 +45,64 @@ def compile_kernels() -> None:
     random = np.random.default_rng(0)
     numbers = random.normal(size=(N_ROWS, 3))
     signal = numbers.sum(axis=1) + random.normal(size=N_ROWS)
+    grades = np.digitize(signal, [-1, 1])
     targets = {
-        Task.REGRESSION: [signal],
-        Task.CLASSIFICATION: [signal > 0, np.digitize(signal, [-1, 1])],
+        Task.REGRESSION: [np.exp(signal / 4)],  # positive, for the log links
+        Task.CLASSIFICATION: [signal > 0, grades],
+        Task.RANKING: [grades],
     }
     for recipe, X in _cases(_tables(numbers, random)):
-        two_classes_only = recipe.parameters.get("loss") == "exponential"
-        required = recipe.required_task(None)
-        for task in required[:1] if required else Task:
-            for y in targets[task][: 1 if two_classes_only else None]:
-                _exercise(recipe.estimator(task).set_params(n_estimators=2, random_state=0), X, y)
+        for task, y in _suitable(recipe, targets):
+            _exercise(recipe.estimator(task).set_params(**QUICK), X, y)
+    _warm_large_tables(random)
+    _warm_automatic_fits(numbers, signal, targets)
+    _warm_offsets_and_outputs(numbers, targets)
+    say(f"The kernels are compiled ({time.perf_counter() - started:.1f} s).")
+
+
+def _gradient(task: Task, **parameters: Any) -> Any:
+    return Recipe(Algorithm.GRADIENT, parameters).estimator(task)
+
+
+def _suitable(recipe: Recipe, targets: Targets) -> Iterator[tuple[Task, np.ndarray]]:
+    parameters, required = recipe.parameters, recipe.required_task(None, Roles([]))
+    two_classes_only = parameters.get("loss") == "exponential" or "monotonic_cst" in parameters
+    for task in required[:1] if required else Task:
+        for y in targets[task][: 1 if two_classes_only else None]:
+            yield task, y
+
+
+def _warm_large_tables(random: np.random.Generator) -> None:
     huge = {"n_estimators": 1, "max_leaf_nodes": HUGE_TREE, "max_bins": 4096, "min_samples_leaf": 1}
     X = random.normal(size=(HUGE_TREE, 3))
-    _exercise(Recipe(Algorithm.GRADIENT, huge).estimator(Task.REGRESSION), X, X.sum(axis=1))
-    flags = np.arange(SAMPLED_ROWS)[:, None] % 2
-    Recipe(Algorithm.GRADIENT, {"n_estimators": 1}).estimator(Task.REGRESSION).fit(
-        flags, flags[:, 0]
-    )
-    # An automatic fit has kernels of its own: vector leaves, and derived features.
+    _exercise(_gradient(Task.REGRESSION, **huge), X, X.sum(axis=1))
+    flags = np.arange(SAMPLED_ROWS) % 2
+    columns = np.column_stack([flags, random.normal(size=SAMPLED_ROWS)])
+    for dtype in np.float64, np.float32:
+        _gradient(Task.REGRESSION, n_estimators=1).fit(columns.astype(dtype), flags)
+
+
+def _warm_automatic_fits(numbers: np.ndarray, signal: np.ndarray, targets: Targets) -> None:
+    """They have kernels of their own: vector leaves, and derived features."""
     X = pa.table({"a": numbers[:, 0], "b": numbers[:, 1], "c": (20 * signal).round().astype(str)})
-    for task, (*_, y) in targets.items():
-        derived = {"derived_features": ["components", "category_statistics"]}
-        _exercise(Recipe(Algorithm.GRADIENT, derived).estimator(task), X, y)
-    say(f"The kernels are compiled ({time.perf_counter() - started:.1f} s).")
+    derived = ["components", "category_statistics", "pairs"]
+    hasty = {"learning_rate": 1.0, "n_iter_no_change": 1, "random_state": 0}
+    for task, y in _suitable(Recipe(Algorithm.GRADIENT, {}), targets):
+        _exercise(_gradient(task, derived_features=derived, **hasty), X, y)
+    for splitter in "groups", "time":
+        model = _gradient(Task.REGRESSION, derived_features=derived, **hasty)
+        model.fit(X, signal, **{splitter: QUERIES})
+
+
+def _warm_offsets_and_outputs(X: np.ndarray, targets: Targets) -> None:
+    (y,), offset = targets[Task.REGRESSION], X[:, 0] / 4
+    for loss in "squared_error", "poisson":
+        model = _gradient(Task.REGRESSION, loss=loss, **QUICK).fit(X, y, offset=offset)
+        model.calibrate(X, y, offset=offset).predict_interval(X, offset=offset)
+    model = _gradient(Task.CLASSIFICATION, **QUICK).fit(X, y > 1, offset=offset)
+    model.predict_proba(X, offset=offset)
+    _exercise(_gradient(Task.REGRESSION, **QUICK), X, np.column_stack([y, y]))
+    _exercise(_gradient(Task.REGRESSION, loss="quantile", quantile=[0.1, 0.9], **QUICK), X, y)
 
 
 def _tables(numbers: np.ndarray, random: np.random.Generator) -> list[Any]:
@@ -77,6 +123,10 @@ def _cases(tables: list[Any]) -> Iterator[tuple[Recipe, Any]]:
     for algorithm in ESTIMATORS:
         yield Recipe(algorithm, {"early_stopping": True}), tables[0]
     yield Recipe(Algorithm.R2, {"estimator": DummyRegressor()}), tables[0]
+    for constraints in CONSTRAINTS:
+        yield Recipe(Algorithm.GRADIENT, constraints), tables[0]
+    for loss in "absolute_error", "huber", "poisson":
+        yield Recipe(Algorithm.GRADIENT, {"loss": loss, **CONSTRAINTS[0]}), tables[0]
     for algorithm, losses in LOSSES.items():
         variants = [{}, *GRADIENT_SETTINGS] if algorithm is Algorithm.GRADIENT else [{}]
         for loss, settings in product(losses, variants):
@@ -84,8 +134,13 @@ def _cases(tables: list[Any]) -> Iterator[tuple[Recipe, Any]]:
 
 
 def _exercise(model: Any, X: Any, y: np.ndarray) -> None:
-    model.fit(X, y, sample_weight=np.linspace(1, 2, len(y)))
-    model.fit(X, y)
+    queries = {"qid": QUERIES} if has_fit_parameter(model, "qid") else {}
+    model.fit(X, y, sample_weight=np.linspace(1, 2, len(y)), **queries)
+    model.fit(X, y, **queries)
+    if queries:
+        model.score(X, y, **queries)
+    if not isinstance(model, AdaBoostRegressor):
+        model.predict_contributions(X[:2])
     list(model.staged_predict(X))
     for rows in (X, X[:1]):
         model.predict(rows)

@@ -1,44 +1,143 @@
 """A model's scores on a table, beside those of the best constant for that table."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn import metrics
+from sklearn.base import is_classifier, is_regressor
 
-Scores = dict[str, tuple[float, float]]
+from stagewise.boosting.losses import LOG_LINKED
+from stagewise.boosting.losses.ranking import mean_ndcg
+from stagewise.runtime.team import team_of
+
+Scores = dict[str, tuple[float, float]]  # for each measure, the model's and the constant's
+
+_N_SHUFFLES = 10
 
 
-def classification_scores(y: np.ndarray, probabilities: np.ndarray) -> Scores:
-    """`y` holds positions in the classes."""
-    n_rows, n_classes = probabilities.shape
-    shares = np.bincount(y, minlength=n_classes) / n_rows
+@dataclass(frozen=True)
+class Truth:
+    """What predictions are judged against. For a classifier, `y` holds positions in its classes."""
+
+    y: np.ndarray
+    weights: np.ndarray  # all above 0
+    offset: np.ndarray | None = None
+    queries: np.ndarray | None = None
+
+    def mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=self.weights))
+
+    def offset_or_zeros(self) -> np.ndarray:
+        return np.zeros(len(self.y)) if self.offset is None else self.offset
+
+
+def responses(model: Any, X: Any, offset: np.ndarray | None = None) -> np.ndarray:
+    """A classifier's probabilities, or any other model's predictions."""
+    method = model.predict_proba if is_classifier(model) else model.predict
+    return method(X) if offset is None else method(X, offset=offset)
+
+
+def quantile_levels(model: Any) -> list[float]:
+    is_quantile = getattr(model, "loss", None) == "quantile"
+    return np.ravel(model.quantile).tolist() if is_quantile else []
+
+
+def model_scores(
+    model: Any, predicted: np.ndarray, truth: Truth, target_names: Sequence[str] = ()
+) -> Scores:
+    """The measures that suit the model's `responses`. Several targets need their names."""
+    if is_classifier(model):
+        return _classification_scores(predicted, truth)
+    if not is_regressor(model):
+        return _ranking_scores(model, predicted, truth)
+    if truth.y.ndim == 1:
+        return _regression_scores(model, predicted, truth)
+    return {
+        f"{name}: {measure}": pair
+        for name, values, y in zip(target_names, predicted.T, truth.y.T, strict=True)
+        for measure, pair in _regression_scores(model, values, replace(truth, y=y)).items()
+    }
+
+
+def _classification_scores(probabilities: np.ndarray, truth: Truth) -> Scores:
+    y, (n_rows, n_classes) = truth.y, probabilities.shape
+    totals = np.bincount(y, truth.weights, n_classes)
+    shares = totals / totals.sum()
     of_truth = np.maximum(probabilities[np.arange(n_rows), y], np.finfo(float).eps)
     scores = {
-        "accuracy": (np.mean(probabilities.argmax(axis=1) == y), shares.max()),
-        "log loss": (np.log(1 / of_truth).mean(), np.log(1 / shares[y]).mean()),
+        "accuracy": (truth.mean(probabilities.argmax(axis=1) == y), shares.max()),
+        "log loss": (truth.mean(np.log(1 / of_truth)), truth.mean(np.log(1 / shares[y]))),
     }
     if n_classes == 2 and shares.all():
-        scores["area under the ROC curve"] = metrics.roc_auc_score(y, probabilities[:, 1]), 0.5
+        area = metrics.roc_auc_score(y, probabilities[:, 1], sample_weight=truth.weights)
+        scores["area under the ROC curve"] = area, 0.5
     return scores
 
 
-def regression_scores(y: np.ndarray, predicted: np.ndarray, quantile: float | None) -> Scores:
-    def compare(measure: Any, constant: Any) -> tuple[float, float]:
-        return measure(y, predicted), measure(y, np.full(len(y), constant))
+def _ranking_scores(model: Any, predicted: np.ndarray, truth: Truth) -> Scores:
+    """A constant sets no order, so it gets the mean of some random ones."""
+    assert truth.queries is not None
+    if not truth.y.any():
+        raise ValueError("NDCG needs a relevant row, but every grade to score on is 0.")
+    queries, team = np.unique(truth.queries, return_inverse=True)[1], team_of(model.n_jobs)
 
-    if quantile is not None:
-        best = np.quantile(y, quantile, method="inverted_cdf")
-        return {
-            "pinball loss": compare(partial(metrics.mean_pinball_loss, alpha=quantile), best),
-            f"share at or below the prediction (aim: {quantile:g})": compare(_share_below, best),
-        }
+    def ndcg(scores: np.ndarray) -> float:
+        return mean_ndcg(queries, truth.y.copy(), truth.weights.copy(), scores, model.ndcg_at, team)
+
+    random = np.random.default_rng(0)
+    by_chance = np.mean([ndcg(random.random(len(predicted))) for _ in range(_N_SHUFFLES)])
+    return {f"NDCG at {model.ndcg_at}": (ndcg(predicted), float(by_chance))}
+
+
+def _regression_scores(model: Any, predicted: np.ndarray, truth: Truth) -> Scores:
+    if levels := quantile_levels(model):
+        return _quantile_scores(levels, predicted.reshape(len(predicted), -1), truth)
+    if model.loss in LOG_LINKED:
+        power = {"poisson": 1, "gamma": 2}.get(model.loss, model.tweedie_power)
+        return {f"{model.loss} deviance": _deviances(power, predicted, truth)}
+    y, offset = truth.y, truth.offset_or_zeros()
+    ours, flat, variance = (
+        truth.mean((y - guess) ** 2)
+        for guess in (predicted, offset + truth.mean(y - offset), truth.mean(y))
+    )
+    median = _best_quantile(0.5, truth)
     scores = {
-        "root mean squared error": compare(metrics.root_mean_squared_error, y.mean()),
-        "mean absolute error": compare(metrics.mean_absolute_error, np.median(y)),
+        "root mean squared error": (ours**0.5, flat**0.5),
+        "mean absolute error": (truth.mean(abs(y - predicted)), truth.mean(abs(y - median))),
     }
-    return scores | ({"R²": (metrics.r2_score(y, predicted), 0.0)} if np.ptp(y) else {})
+    has_spread = np.ptp(y) and variance
+    return scores | ({"R²": (1 - ours / variance, 1 - flat / variance)} if has_spread else {})
 
 
-def _share_below(y: np.ndarray, predicted: np.ndarray) -> float:
-    return float(np.mean(y <= predicted))
+def _deviances(power: float, predicted: np.ndarray, truth: Truth) -> tuple[float, float]:
+    """The constant is the one rate, for each unit of exposure, that has the least deviance."""
+    exposure = np.exp(truth.offset_or_zeros())
+    rate = truth.mean(truth.y * exposure ** (1 - power)) / truth.mean(exposure ** (2 - power))
+
+    def deviance(means: np.ndarray) -> float:
+        positive = np.maximum(means, np.finfo(float).tiny)
+        return metrics.mean_tweedie_deviance(
+            truth.y, positive, sample_weight=truth.weights, power=power
+        )
+
+    return deviance(predicted), deviance(rate * exposure)
+
+
+def _quantile_scores(levels: list[float], predicted: np.ndarray, truth: Truth) -> Scores:
+    pinball = partial(metrics.mean_pinball_loss, truth.y, sample_weight=truth.weights)
+    losses, shares = [], {}
+    for level, ours in zip(levels, predicted.T, strict=True):
+        flat = _best_quantile(level, truth)
+        losses.append((pinball(ours, alpha=level), pinball(flat, alpha=level)))
+        name = f"share at or below the prediction (aim: {level:g})"
+        shares[name] = truth.mean(truth.y <= ours), truth.mean(truth.y <= flat)
+    return {"pinball loss": tuple(np.mean(losses, axis=0)), **shares}
+
+
+def _best_quantile(level: float, truth: Truth) -> np.ndarray:
+    offset = truth.offset_or_zeros()
+    rest = truth.y - offset
+    return offset + np.quantile(rest, level, method="inverted_cdf", weights=truth.weights)

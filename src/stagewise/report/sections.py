@@ -10,7 +10,7 @@ from stagewise import plot
 from stagewise.plot.reading import labelled_rows
 from stagewise.plot.text import shown
 from stagewise.report.markup import element, page, picture, table
-from stagewise.report.scores import classification_scores, regression_scores
+from stagewise.report.scores import Truth, model_scores, responses
 
 _MOST_CLASSES, _MOST_COLUMNS, _MOST_EFFECTS, _MOST_SUSPECTS = 30, 15, 6, 15
 _LARGE, _SMALL = (5.2, 3.5), (3.5, 2.8)  # inches
@@ -48,7 +48,7 @@ class _Report:
         if self.row_names.shape != (n_rows,):
             raise ValueError(f"row_names must hold one name for each of the {n_rows:,} rows.")
         self.classes = getattr(model, "classes_", None)
-        self.predicted = model.predict(X) if self.classes is None else model.predict_proba(X)
+        self.predicted = responses(model, X)
 
     def summary(self) -> str:
         model = self.model
@@ -60,11 +60,8 @@ class _Report:
         )
 
     def scores(self) -> Iterator[str]:
-        if self.classes is None:
-            quantile = self.model.quantile if self.model.loss == "quantile" else None
-            scores = regression_scores(self.targets, self.predicted, quantile)
-        else:
-            scores = classification_scores(self.targets, self.predicted)
+        truth = Truth(self.targets, np.ones(len(self.targets)))
+        scores = model_scores(self.model, self.predicted, truth)
         yield element(
             "p",
             "On every row of this table. If the model was fitted on these rows, "

@@ -1,0 +1,19 @@
+"""`stagewise evaluate`."""
+
+from pathlib import Path
+
+from stagewise.cli.printing import say_figures
+from stagewise.cli.roles import OFFSETS, Roles
+from stagewise.cli.saved import check_offset, is_ranker, load_model, open_sheet, read_labelled
+from stagewise.cli.sheet import Source
+
+
+def evaluate_table(model_path: Path, source: Source, *, given: Roles, threads: int | None) -> None:
+    model = load_model(model_path, threads)
+    roles = given.or_remembered(model.metadata_, "target", "weight", "query", *OFFSETS)
+    check_offset(model, roles)
+    if is_ranker(model) != ("query" in roles.companions):
+        raise ValueError("a ranker needs --query, and no other model takes it")
+    rows = read_labelled(open_sheet(source, model, roles.names), model, roles).counted()
+    weighted = ", weighted" if "weight" in roles.companions else ""
+    say_figures(f"On {len(rows.y):,} rows{weighted}", ["model", "constant"], rows.scores(model))

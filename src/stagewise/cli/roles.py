@@ -1,0 +1,60 @@
+"""The columns that are not features, and what each is for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+# The kind that each companion of the target is read as. A time may be a number or a date.
+KINDS = {
+    "weight": "number",
+    "offset": "number",
+    "exposure": "number",
+    "group": "category",
+    "query": "category",
+    "time": None,
+}
+OFFSETS = ("offset", "exposure")
+SPLITTERS = ("group", "query", "time")
+
+
+@dataclass(frozen=True)
+class Roles:
+    targets: list[str]
+    companions: dict[str, str] = field(default_factory=dict)  # from a role in KINDS to its column
+
+    @classmethod
+    def of(cls, targets: list[str] | None, **flags: str | None) -> "Roles":
+        given = {role: name for role, name in flags.items() if name is not None}
+        for rivals in OFFSETS, SPLITTERS:
+            if len(both := [role for role in rivals if role in given]) > 1:
+                raise ValueError(f"--{both[0]} does not go with --{both[1]}; pass only one")
+        return cls(targets or [], given)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.targets, *self.companions.values()]
+
+    @property
+    def has_offset(self) -> bool:
+        return any(role in self.companions for role in OFFSETS)
+
+    def to_metadata(self) -> dict[str, Any]:
+        return {"target": self.targets if self.targets[1:] else self.targets[0], **self.companions}
+
+    def or_remembered(self, metadata: Mapping[str, Any], *wanted: str) -> "Roles":
+        """Fill in the wanted roles that no flag gave. A flag with no name drops its role."""
+        open_roles = [role for role in wanted if not (self.has_offset and role in OFFSETS)]
+        remembered = {r: metadata[r] for r in open_roles if isinstance(metadata.get(r), str)}
+        companions = {
+            role: name
+            for role, name in (remembered | self.companions).items()
+            if name and role in KINDS
+        }
+        targets = self.targets or (remembered_targets(metadata) if "target" in wanted else [])
+        return Roles(targets, companions)
+
+
+def remembered_targets(metadata: Mapping[str, Any]) -> list[str]:
+    target = metadata.get("target")
+    names: list[Any] = target if isinstance(target, list) else [target]
+    return names if all(isinstance(name, str) for name in names) else []

@@ -1,0 +1,111 @@
+"""A saved model, and a table read as that model was fitted."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from sklearn.base import is_classifier, is_regressor
+
+import stagewise
+from stagewise.cli.algorithms import Task
+from stagewise.cli.columns import match_categories, read_columns
+from stagewise.cli.parsing import Reading
+from stagewise.cli.printing import say
+from stagewise.cli.roles import KINDS, Roles
+from stagewise.cli.rows import NO_CLASS, Field, Rows, class_positions, companion_values, refuse
+from stagewise.cli.sheet import Sheet, Source, read_sheet
+from stagewise.cli.target import check_exposure, numeric_targets
+
+
+def load_model(path: Path, threads: int | None) -> Any:
+    return stagewise.load(path).set_params(n_jobs=threads)
+
+
+def is_ranker(model: Any) -> bool:
+    return not (is_classifier(model) or is_regressor(model))
+
+
+def count_targets(model: Any) -> int:
+    return 1 if is_classifier(model) else model._model.n_targets
+
+
+def check_offset(model: Any, roles: Roles) -> None:
+    if model._model.has_offset and not roles.has_offset:
+        raise ValueError("the model was fitted with an offset; pass --offset or --exposure")
+    if roles.has_offset and not model._model.has_offset:
+        raise ValueError("the model was fitted without an offset or exposure, so it takes neither")
+    check_exposure(model, roles)
+
+
+def open_sheet(source: Source, model: Any, others: Sequence[str]) -> Sheet:
+    sheet = read_sheet(source, [*_feature_names(model), *others])
+    for note in sheet.notes:
+        say(note)
+    return sheet
+
+
+def read_unlabelled(
+    sheet: Sheet, model: Any, roles: Roles
+) -> tuple[pa.Table, dict[str, np.ndarray]]:
+    """The features, and the companions as arguments of `fit`."""
+    names, fitted = _feature_names(model), model.schema_.columns
+    wanted = [(column.kind, column.categories) for column in fitted]
+    wanted += [(KINDS[role], None) for role in roles.companions]
+    fields = _read_fields(sheet, model, [*names, *roles.companions.values()], wanted)
+    X = pa.table([field.reading.values for field in fields[: len(names)]], names)
+    return X, companion_values(dict(zip(roles.companions, fields[len(names) :], strict=True)))
+
+
+def read_labelled(sheet: Sheet, model: Any, roles: Roles) -> Rows:
+    _check_targets(sheet, model, roles.targets)
+    X, companions = read_unlabelled(sheet, model, roles)
+    kind = ("category", model.classes_.tolist()) if is_classifier(model) else ("number", None)
+    targets = _read_fields(sheet, model, roles.targets, [kind] * len(roles.targets))
+    if is_classifier(model):
+        y = _known_labels(targets[0], model, companions.get("sample_weight", 1) > 0)
+    else:
+        y = numeric_targets(targets, model, Task.RANKING if is_ranker(model) else Task.REGRESSION)
+    return Rows(X, y, companions, [target.column.name for target in targets])
+
+
+def _feature_names(model: Any) -> list[str]:
+    return [column.name for column in model.schema_.columns]
+
+
+def _check_targets(sheet: Sheet, model: Any, names: Sequence[str]) -> None:
+    if not names:
+        raise ValueError("the model does not name its target column; pass --target")
+    if len(names) != (count := count_targets(model)):
+        times = "once" if count == 1 else f"{count} times"
+        raise ValueError(f"pass --target {times}, for each column that the model predicts")
+    features = {column.name for column in sheet.find(_feature_names(model))}
+    for column in sheet.find(names):
+        if column.name in features:
+            raise ValueError(f"the model predicts from {column.name!r}, so that is not its target")
+
+
+def _read_fields(
+    sheet: Sheet, model: Any, names: Sequence[str], wanted: Sequence[tuple[str | None, Any]]
+) -> list[Field]:
+    """Each column as its wanted kind, and matched to the model's categories if it has any."""
+    columns, readings, kinds = sheet.find(names), {}, {}
+    for at, (kind, categories) in enumerate(wanted):
+        if kind != "category" or categories is None:
+            kinds[at] = kind
+        elif all(isinstance(category, str) for category in categories):
+            readings[at] = Reading(kind, match_categories(columns[at], categories))
+        else:  # a model's categories or classes may be numbers or booleans
+            kinds[at] = "boolean" if isinstance(categories[0], bool) else "number"
+    if kinds:
+        remembered, to_parse = model.metadata_.get("conventions"), [columns[at] for at in kinds]
+        parsed, _ = read_columns(sheet.source, to_parse, list(kinds.values()), remembered)
+        readings.update(zip(kinds, parsed, strict=True))
+    return [Field(column, readings[at]) for at, column in enumerate(columns)]
+
+
+def _known_labels(target: Field, model: Any, has_weight: Any) -> np.ndarray:
+    positions = class_positions(target.reading.values.to_numpy(), model)
+    refuse(target.column, (positions == NO_CLASS) & has_weight, "one of the model's classes")
+    return model.classes_[positions]
