@@ -15,6 +15,7 @@ from stagewise.boosting.fitting import Schedule, fit_model
 _RATE, _PATIENCE, _MOST_ROUNDS, _TOLERANCE = 0.3, 8, 400, 2e-3
 _AUDITIONED = {"learning_rate", "max_leaf_nodes", "rows_per_threshold", "derived_features"}
 _ENOUGH_VALIDATION_ROWS = 3_000
+_HANDICAP, _AVERAGING_GAIN = 0.3, 1.0  # shares of the loss, times the root of the validation rows
 _SMALL_TABLE, _COARSE_BINS = 10_000, 63
 _ROUNDS_TO_AIM_FOR, _LOWEST_RATE, _HIGHEST_RATE = 250, 0.05, 0.12
 
@@ -30,7 +31,7 @@ class Auditions:
         self.held_out, self.n_rows = _rows_to_judge_by(staging, recipe)
         self.loss, self.n_rounds = self._try(recipe)
 
-    def challenge(self, handicap: float = 0.3, **changes: Any) -> bool:
+    def challenge(self, handicap: float = _HANDICAP, **changes: Any) -> bool:
         """Adopt the changes if they win by more than chance would, and say whether they did."""
         if not changes.keys() <= set(self.is_open):
             return False
@@ -74,23 +75,22 @@ def choose_recipe(
     counts = staging.training.schema.category_counts
     if len(columns_to_encode(counts)):
         auditions.challenge(derived_features=(CALENDAR,))
-    if auditions.challenge(rows_per_threshold=None):  # a table that likes less chance may like none
-        auditions.challenge(max_features=1.0)
+    # Whatever makes the members differ gains from their average, which no single member's loss
+    # shows. On a small table that matters enough to tilt each choice.
+    tilt = _AVERAGING_GAIN if recipe.n_models > 1 and n_rows < _SMALL_TABLE else 0.0
 
     leaves = recipe.max_leaf_nodes or 0
-    fills_more_leaves = n_rows > 4 * leaves * recipe.min_samples_leaf
-    if not (fills_more_leaves and leaves < 128 and auditions.challenge(max_leaf_nodes=4 * leaves)):
+    may_grow = leaves < 128 and n_rows > 4 * leaves * recipe.min_samples_leaf
+    if not (may_grow and auditions.challenge(_HANDICAP - tilt, max_leaf_nodes=4 * leaves)):
         while leaves >= 10 and auditions.challenge(max_leaf_nodes=max(leaves // 3, 4)):
             leaves //= 3
 
+    if auditions.challenge(_HANDICAP + tilt, rows_per_threshold=None):
+        auditions.challenge(_HANDICAP + tilt, max_features=1.0)
+
     if np.count_nonzero(counts == 0) > 1:
-        kinds = auditions.best.derived_features
-        if n_rows < _SMALL_TABLE:
-            # They make the members differ more, a gain that no single member's loss shows.
-            handicap = -1.2 if recipe.n_models > 1 else 0.3
-            auditions.challenge(handicap, derived_features=(*kinds, COMPONENTS))
-        else:
-            auditions.challenge(derived_features=(*kinds, PAIRS))
+        kinds = *auditions.best.derived_features, COMPONENTS if n_rows < _SMALL_TABLE else PAIRS
+        auditions.challenge(_HANDICAP - 1.5 * tilt, derived_features=kinds)
 
     if "learning_rate" not in is_open:
         return auditions.best
