@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.boosting.automatic.category_statistics import columns_to_encode
-from stagewise.boosting.automatic.recipe import CALENDAR, COMPONENTS, PAIRS, Recipe
+from stagewise.boosting.automatic.recipe import CALENDAR, COMPONENTS, PAIRS, SMALL_TABLE, Recipe
 from stagewise.boosting.automatic.staging import Staging
 from stagewise.boosting.fitting import Schedule, fit_model
 
@@ -16,7 +16,7 @@ _RATE, _PATIENCE, _MOST_ROUNDS, _TOLERANCE = 0.3, 8, 400, 2e-3
 _AUDITIONED = {"learning_rate", "max_leaf_nodes", "rows_per_threshold", "derived_features"}
 _ENOUGH_VALIDATION_ROWS = 3_000
 _HANDICAP, _AVERAGING_GAIN = 0.3, 1.0  # shares of the loss, times the root of the validation rows
-_SMALL_TABLE, _COARSE_BINS = 10_000, 63
+_COARSE_BINS = 127
 _ROUNDS_TO_AIM_FOR, _LOWEST_RATE, _HIGHEST_RATE = 250, 0.05, 0.12
 
 
@@ -44,7 +44,7 @@ class Auditions:
 
     def _try(self, recipe: Recipe) -> tuple[float, int]:
         recipe = replace(recipe, learning_rate=_RATE)
-        if len(self.staging.training.y) < _SMALL_TABLE:  # where a tree's cost is mostly its bins
+        if len(self.staging.training.y) < SMALL_TABLE:  # where a tree's cost is mostly its bins
             recipe = replace(recipe, max_bins=min(recipe.max_bins, _COARSE_BINS))
         start = self.staging.blank_model(recipe)
         model = fit_model(
@@ -77,20 +77,22 @@ def choose_recipe(
         auditions.challenge(derived_features=(CALENDAR,))
     # Whatever makes the members differ gains from their average, which no single member's loss
     # shows. On a small table that matters enough to tilt each choice.
-    tilt = _AVERAGING_GAIN if recipe.n_models > 1 and n_rows < _SMALL_TABLE else 0.0
+    tilt = _AVERAGING_GAIN if recipe.n_models > 1 and n_rows < SMALL_TABLE else 0.0
 
     leaves = recipe.max_leaf_nodes or 0
-    may_grow = leaves < 128 and n_rows > 4 * leaves * recipe.min_samples_leaf
-    if not (may_grow and auditions.challenge(_HANDICAP - tilt, max_leaf_nodes=4 * leaves)):
-        while leaves >= 10 and auditions.challenge(max_leaf_nodes=max(leaves // 3, 4)):
+    may_grow = leaves <= 64 and n_rows > 4 * leaves * recipe.min_samples_leaf
+    if not (may_grow and auditions.challenge(max_leaf_nodes=4 * leaves)):
+        while leaves >= 10 and auditions.challenge(
+            _HANDICAP + tilt, max_leaf_nodes=max(leaves // 3, 4)
+        ):
             leaves //= 3
 
     if auditions.challenge(_HANDICAP + tilt, rows_per_threshold=None):
         auditions.challenge(_HANDICAP + tilt, max_features=1.0)
 
     if np.count_nonzero(counts == 0) > 1:
-        kinds = *auditions.best.derived_features, COMPONENTS if n_rows < _SMALL_TABLE else PAIRS
-        auditions.challenge(_HANDICAP - 1.5 * tilt, derived_features=kinds)
+        kinds = *auditions.best.derived_features, COMPONENTS if n_rows < SMALL_TABLE else PAIRS
+        auditions.challenge(_HANDICAP - 2 * tilt, derived_features=kinds)
 
     if "learning_rate" not in is_open:
         return auditions.best

@@ -18,7 +18,7 @@ CALENDAR, STATISTICS, COMPONENTS, PAIRS = DERIVED_KINDS = (
     "components",
     "pairs",
 )
-FEWEST_ROWS_TO_VALIDATE = 20
+FEWEST_ROWS_TO_VALIDATE, SMALL_TABLE = 20, 10_000
 _N_FOLDS = 5
 _MOST_ROWS_FOR_FOLDS, _MOST_CELLS_FOR_FOLDS, _MOST_CLASSES_FOR_FOLDS = 100_000, 2e7, 50
 
@@ -89,7 +89,7 @@ def first_guess(
     )
     has_vectors = given.get("vector_leaves", n_classes > 2 and given.get("leaf_fit") != "exact")
     guess = {
-        "max_leaf_nodes": min(16 * n_classes, 128) if has_vectors and n_classes > 2 else 32,
+        "max_leaf_nodes": _leaves_to_start_from(table.n_rows, n_classes, has_vectors),
         "min_samples_leaf": min(max(table.n_rows // 20, 1), 5),
         # Only for classes does the penalty matter: there the hessians fall toward zero.
         "l2_regularization": 0.02 if n_classes > 2 else 0.2 if n_classes else 0.0,
@@ -109,3 +109,10 @@ def first_guess(
     if loss == RANKING:
         guess["l2_regularization"] = 1.0
     return guess
+
+
+def _leaves_to_start_from(n_rows: int, n_classes: int, has_vectors: bool) -> int:
+    if has_vectors and n_classes > 2:
+        return min(16 * n_classes, 128)
+    # Classes are often all but separable, and a small table's large trees are cheap to average.
+    return 96 if n_classes and n_rows < SMALL_TABLE else 32
