@@ -88,9 +88,11 @@ def first_guess(
         and not training.groups_are_times
     )
     has_vectors = given.get("vector_leaves", n_classes > 2 and given.get("leaf_fit") != "exact")
+    # Counts and amounts are so skewed that a few rows' mean says little.
+    rows_for_a_rate = min(table.n_rows // 100, 200) if loss in LOG_LINKED else 0
     guess = {
         "max_leaf_nodes": _leaves_to_start_from(table.n_rows, n_classes, has_vectors),
-        "min_samples_leaf": min(max(table.n_rows // 20, 1), 5),
+        "min_samples_leaf": max(min(table.n_rows // 20, 5), rows_for_a_rate, 1),
         # Only for classes does the penalty matter: there the hessians fall toward zero.
         "l2_regularization": 0.02 if n_classes > 2 else 0.2 if n_classes else 0.0,
         "max_features": 0.35,
