@@ -87,17 +87,20 @@ def test_weights_and_exposures_reach_every_command(run, fit, predict, frame, tri
     expected = model.predict(frame[FEATURES], offset=np.log(frame.years))
     np.testing.assert_array_equal(predict().prediction, expected)
 
-    def deviances(model, rows):
-        def of(means):
+    def deviances(model, rows, known=None):
+        def of(rows, means):
             return metrics.mean_tweedie_deviance(
                 rows.cost, means, sample_weight=rows.w, power=power
             )
 
-        best = minimize_scalar(lambda rate: of(rate * rows.years), bounds=(0.1, 9))
-        return [of(model.predict(rows[FEATURES], offset=np.log(rows.years))), best.fun]
+        known = rows if known is None else known
+        rate = minimize_scalar(lambda rate: of(known, rate * known.years), bounds=(0.1, 9)).x
+        predicted = model.predict(rows[FEATURES], offset=np.log(rows.years))
+        return [of(rows, predicted), of(rows, rate * rows.years)]
 
     ((fitted, trial),) = trials
-    assert figures(printed, f"{loss} deviance") == deviances(trial, frame.drop(fitted))
+    held_out = deviances(trial, frame.drop(fitted), frame.loc[fitted])
+    assert figures(printed, f"{loss} deviance") == held_out
     assert figures(run("evaluate", "m", "all.csv"), f"{loss} deviance") == deviances(model, frame)
     unweighted = run("evaluate", "m", "all.csv", "--weight", "")
     assert figures(unweighted, f"{loss} deviance") == deviances(model, frame.assign(w=1))
@@ -152,6 +155,14 @@ def test_each_fit_sees_only_the_past(fit, frame, trials, scheme, shares):
     assert [len(fitted) / N_ROWS for fitted, _ in trials] == pytest.approx(shares, abs=0.05)
     for fitted, _ in trials:
         assert frame.day[fitted].max() < frame.day.drop(fitted).min()
+
+
+def test_the_constant_does_not_see_the_held_out_rows(fit, frame):
+    frame["cost"] = np.where(frame.row < 240, 0.5, 3.5)
+    frame["day"] = frame.row
+    printed = fit("--target cost --time day")
+    assert figures(printed, "root mean squared error") == [3, 3]
+    assert figures(printed, "mean absolute error") == [3, 3]
 
 
 def test_the_librarys_own_validation_gets_the_times(fit, predict, frame):

@@ -50,12 +50,20 @@ def report_validation(estimator: Any, rows: Rows, validation: Validation) -> Non
 
 def _scores(estimator: Any, rows: Rows, split: Split) -> Scores:
     """Empty if the scored rows hold nothing to judge by."""
-    model, scored = fitted_on(estimator, rows.filter(split.fitted)), rows.filter(split.scored)
-    if is_classifier(model) and (is_new := class_positions(scored.y, model) == NO_CLASS).any():
-        say(f"Held-out rows that are not scored, as their class is new: {is_new.sum():,}.")
-        scored = scored.filter(~is_new)
+    known, scored = rows.filter(split.fitted), rows.filter(split.scored)
+    model = fitted_on(estimator, known)
+    if is_classifier(model):  # `class_weight` can keep a class of the known rows out of the model
+        known, n_held = _of_model_classes(known, model), len(scored.y)
+        scored = _of_model_classes(scored, model)
+        if n_new := n_held - len(scored.y):
+            say(f"Held-out rows that are not scored, as their class is new: {n_new:,}.")
     can_judge = scored.y.any() if "qid" in scored.companions else len(scored.y)
-    return scored.scores(model) if can_judge else {}
+    return scored.scores(model, known) if can_judge else {}
+
+
+def _of_model_classes(rows: Rows, model: Any) -> Rows:
+    is_known = class_positions(rows.y, model) != NO_CLASS
+    return rows if is_known.all() else rows.filter(is_known)
 
 
 def _report_folds(folds: list[Scores]) -> None:

@@ -36,12 +36,16 @@ class Rows:
         weights = self.companions.get("sample_weight")
         return self if weights is None else self.filter(weights > 0)
 
-    def scores(self, model: Any) -> Scores:
-        """Every row must have some weight, and a class that the model knows."""
+    def scores(self, model: Any, known: "Rows | None" = None) -> Scores:
+        """The constant comes from `known`, or these rows. All need a weight and a known class."""
+        truth, basis = self._truth(model), known._truth(model) if known else None
+        predicted = responses(model, self.X, truth.offset)
+        return model_scores(model, predicted, truth, basis, self.target_names)
+
+    def _truth(self, model: Any) -> Truth:
         y = class_positions(self.y, model) if hasattr(model, "classes_") else self.y
         weights = self.companions.get("sample_weight", np.ones(len(y)))
-        truth = Truth(y, weights, self.companions.get("offset"), self.companions.get("qid"))
-        return model_scores(model, responses(model, self.X, truth.offset), truth, self.target_names)
+        return Truth(y, weights, self.companions.get("offset"), self.companions.get("qid"))
 
 
 def class_positions(labels: np.ndarray, model: Any) -> np.ndarray:

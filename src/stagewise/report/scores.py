@@ -1,4 +1,4 @@
-"""A model's scores on a table, beside those of the best constant for that table."""
+"""A model's scores on a table, beside those of the best constant."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +30,9 @@ class Truth:
     def mean(self, values: np.ndarray) -> float:
         return float(np.average(values, weights=self.weights))
 
+    def of_target(self, at: int) -> "Truth":
+        return replace(self, y=self.y[:, at])
+
     def offset_or_zeros(self) -> np.ndarray:
         return np.zeros(len(self.y)) if self.offset is None else self.offset
 
@@ -46,32 +49,43 @@ def quantile_levels(model: Any) -> list[float]:
 
 
 def model_scores(
-    model: Any, predicted: np.ndarray, truth: Truth, target_names: Sequence[str] = ()
+    model: Any,
+    predicted: np.ndarray,
+    truth: Truth,
+    known: Truth | None = None,
+    target_names: Sequence[str] = (),
 ) -> Scores:
-    """The measures that suit the model's `responses`. Several targets need their names."""
+    """The measures that suit the model's `responses`. Several targets need their names.
+
+    The constant is the best one for the `known` rows, which by default are the scored ones.
+    """
+    known = known or truth
     if is_classifier(model):
-        return _classification_scores(predicted, truth)
+        return _classification_scores(predicted, truth, known)
     if not is_regressor(model):
         return _ranking_scores(model, predicted, truth)
     if truth.y.ndim == 1:
-        return _regression_scores(model, predicted, truth)
-    return {
-        f"{name}: {measure}": pair
-        for name, values, y in zip(target_names, predicted.T, truth.y.T, strict=True)
-        for measure, pair in _regression_scores(model, values, replace(truth, y=y)).items()
-    }
+        return _regression_scores(model, predicted, truth, known)
+    scores: Scores = {}
+    for at, name in enumerate(target_names):
+        own = _regression_scores(model, predicted[:, at], truth.of_target(at), known.of_target(at))
+        scores |= {f"{name}: {measure}": pair for measure, pair in own.items()}
+    return scores
 
 
-def _classification_scores(probabilities: np.ndarray, truth: Truth) -> Scores:
+def _classification_scores(probabilities: np.ndarray, truth: Truth, known: Truth) -> Scores:
     y, (n_rows, n_classes) = truth.y, probabilities.shape
-    totals = np.bincount(y, truth.weights, n_classes)
+    totals = np.bincount(known.y, known.weights, n_classes)
     shares = totals / totals.sum()
     of_truth = np.maximum(probabilities[np.arange(n_rows), y], np.finfo(float).eps)
     scores = {
-        "accuracy": (truth.mean(probabilities.argmax(axis=1) == y), shares.max()),
+        "accuracy": (
+            truth.mean(probabilities.argmax(axis=1) == y),
+            truth.mean(shares.argmax() == y),
+        ),
         "log loss": (truth.mean(np.log(1 / of_truth)), truth.mean(np.log(1 / shares[y]))),
     }
-    if n_classes == 2 and shares.all():
+    if n_classes == 2 and np.ptp(y):
         area = metrics.roc_auc_score(y, probabilities[:, 1], sample_weight=truth.weights)
         scores["area under the ROC curve"] = area, 0.5
     return scores
@@ -92,18 +106,20 @@ def _ranking_scores(model: Any, predicted: np.ndarray, truth: Truth) -> Scores:
     return {f"NDCG at {model.ndcg_at}": (ndcg(predicted), float(by_chance))}
 
 
-def _regression_scores(model: Any, predicted: np.ndarray, truth: Truth) -> Scores:
+def _regression_scores(model: Any, predicted: np.ndarray, truth: Truth, known: Truth) -> Scores:
     if levels := quantile_levels(model):
-        return _quantile_scores(levels, predicted.reshape(len(predicted), -1), truth)
+        return _quantile_scores(levels, predicted.reshape(len(predicted), -1), truth, known)
     if model.loss in LOG_LINKED:
         power = {"poisson": 1, "gamma": 2}.get(model.loss, model.tweedie_power)
-        return {f"{model.loss} deviance": _deviances(power, predicted, truth)}
+        return {f"{model.loss} deviance": _deviances(power, predicted, truth, known)}
     y, offset = truth.y, truth.offset_or_zeros()
-    ours, flat, variance = (
-        truth.mean((y - guess) ** 2)
-        for guess in (predicted, offset + truth.mean(y - offset), truth.mean(y))
+    mean, median = (
+        offset + known.mean(known.y - known.offset_or_zeros()),
+        offset + _best_quantile(0.5, known),
     )
-    median = _best_quantile(0.5, truth)
+    ours, flat, variance = (
+        truth.mean((y - guess) ** 2) for guess in (predicted, mean, truth.mean(y))
+    )
     scores = {
         "root mean squared error": (ours**0.5, flat**0.5),
         "mean absolute error": (truth.mean(abs(y - predicted)), truth.mean(abs(y - median))),
@@ -112,10 +128,12 @@ def _regression_scores(model: Any, predicted: np.ndarray, truth: Truth) -> Score
     return scores | ({"R²": (1 - ours / variance, 1 - flat / variance)} if has_spread else {})
 
 
-def _deviances(power: float, predicted: np.ndarray, truth: Truth) -> tuple[float, float]:
+def _deviances(
+    power: float, predicted: np.ndarray, truth: Truth, known: Truth
+) -> tuple[float, float]:
     """The constant is the one rate, for each unit of exposure, that has the least deviance."""
-    exposure = np.exp(truth.offset_or_zeros())
-    rate = truth.mean(truth.y * exposure ** (1 - power)) / truth.mean(exposure ** (2 - power))
+    exposure = np.exp(known.offset_or_zeros())
+    rate = known.mean(known.y * exposure ** (1 - power)) / known.mean(exposure ** (2 - power))
 
     def deviance(means: np.ndarray) -> float:
         positive = np.maximum(means, np.finfo(float).tiny)
@@ -123,21 +141,22 @@ def _deviances(power: float, predicted: np.ndarray, truth: Truth) -> tuple[float
             truth.y, positive, sample_weight=truth.weights, power=power
         )
 
-    return deviance(predicted), deviance(rate * exposure)
+    return deviance(predicted), deviance(rate * np.exp(truth.offset_or_zeros()))
 
 
-def _quantile_scores(levels: list[float], predicted: np.ndarray, truth: Truth) -> Scores:
+def _quantile_scores(
+    levels: list[float], predicted: np.ndarray, truth: Truth, known: Truth
+) -> Scores:
     pinball = partial(metrics.mean_pinball_loss, truth.y, sample_weight=truth.weights)
     losses, shares = [], {}
     for level, ours in zip(levels, predicted.T, strict=True):
-        flat = _best_quantile(level, truth)
+        flat = truth.offset_or_zeros() + _best_quantile(level, known)
         losses.append((pinball(ours, alpha=level), pinball(flat, alpha=level)))
         name = f"share at or below the prediction (aim: {level:g})"
         shares[name] = truth.mean(truth.y <= ours), truth.mean(truth.y <= flat)
     return {"pinball loss": tuple(np.mean(losses, axis=0)), **shares}
 
 
-def _best_quantile(level: float, truth: Truth) -> np.ndarray:
-    offset = truth.offset_or_zeros()
-    rest = truth.y - offset
-    return offset + np.quantile(rest, level, method="inverted_cdf", weights=truth.weights)
+def _best_quantile(level: float, known: Truth) -> float:
+    rest = known.y - known.offset_or_zeros()
+    return float(np.quantile(rest, level, method="inverted_cdf", weights=known.weights))
