@@ -1,12 +1,15 @@
-"""Test loss with every library left at its defaults, on bundled, generated and your own tables.
+"""Test loss with every library left at its defaults, on bundled and generated tables or yours.
 
-    python benchmarks/defaults.py --data FOLDER --seed 7
+    python benchmarks/defaults.py --seed 7
+    python benchmarks/defaults.py --data FOLDER adult letter --libraries stagewise --set n_models=1
 
-Each Parquet file in the folder needs a column `target`. Loss is log loss or RMSE, shown as a
-ratio to the best peer's on that table.
+Without --data the tables are bundled or generated. A Parquet file needs a column `target`, which is
+taken for classes if it has at most 26 values. Loss is log loss or RMSE on a quarter of the rows,
+averaged over three splits for tables of under 10,000 rows.
 """
 
 import argparse
+import ast
 from pathlib import Path
 from time import perf_counter
 
@@ -17,7 +20,8 @@ from sklearn import datasets
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import train_test_split
 
-MOST_ROWS, MOST_CLASSES = 20_000, 26
+MOST_ROWS, MOST_CLASSES = 60_000, 26
+LIBRARIES = ["stagewise", "catboost", "lightgbm"]
 
 
 def bundled_tables():
@@ -50,20 +54,21 @@ def generated_tables(rng):
     yield "friedman", *datasets.make_friedman1(4_000, noise=1.0, random_state=rng.integers(2**31))
 
 
-def tables_in(folder, seed):
-    for path in sorted(folder.glob("*.parquet")) if folder else []:
+def tables_in(folder, names, seed):
+    for path in [folder / f"{name}.parquet" for name in names] or sorted(folder.glob("*.parquet")):
         table = pd.read_parquet(path)
         table = table.sample(min(len(table), MOST_ROWS), random_state=seed)
         yield path.stem, table.drop(columns="target"), table["target"].to_numpy()
 
 
-def fitted(library, classify, X, y):
+def fitted(library, classify, X, y, changes):
     """The model's prediction function."""
     kind, prepare, arguments = "Classifier" if classify else "Regressor", lambda X: X, {}
     if library == "stagewise":
         import stagewise
 
         model = getattr(stagewise, f"GradientBoosting{kind}")(random_state=0)
+        model.set_params(**{name: changes[name] for name in changes.keys() & model.get_params()})
     elif library == "lightgbm":
         import lightgbm
 
@@ -81,32 +86,46 @@ def fitted(library, classify, X, y):
     return lambda X: (model.predict_proba if classify else model.predict)(prepare(X))
 
 
-def measure(library, X, y, seed):
+def measure(library, X, y, seed, changes):
     classify = len(np.unique(y)) <= MOST_CLASSES
     y = np.unique(y, return_inverse=True)[1] if classify else y.astype(float)
-    X_train, X_test, y_train, y_test = train_test_split(
-        pd.DataFrame(X).rename(columns=str), y, random_state=seed, stratify=y if classify else None
-    )
-    start = perf_counter()
-    predict = fitted(library, classify, X_train, y_train)
-    seconds = perf_counter() - start
-    return (log_loss if classify else root_mean_squared_error)(y_test, predict(X_test)), seconds
+    X, losses, seconds = pd.DataFrame(X).rename(columns=str), [], []
+    for split in range(3 if len(y) < 10_000 else 1):
+        X_train, X_test, y_train, y_test = train_test_split(
+            X, y, random_state=3 * seed + split, stratify=y if classify else None
+        )
+        start = perf_counter()
+        predict = fitted(library, classify, X_train, y_train, changes)
+        seconds.append(perf_counter() - start)
+        losses.append((log_loss if classify else root_mean_squared_error)(y_test, predict(X_test)))
+    return np.mean(losses), min(seconds)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="files in the folder, without .parquet")
     parser.add_argument("--data", type=Path, help="a folder of Parquet files")
-    parser.add_argument("--seed", type=int, default=0, help="draws the tables and the split")
-    options, libraries = parser.parse_args(), ["stagewise", "catboost", "lightgbm"]
-    generated = generated_tables(np.random.default_rng(options.seed))
-    print_header(["table"], [*libraries, *(f"{name} fit" for name in libraries)])
+    parser.add_argument("--seed", type=int, default=0, help="draws the tables and the splits")
+    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
+    parser.add_argument("--set", action="append", default=[], help="NAME=VALUE, for Stagewise")
+    options = parser.parse_args()
+    pairs = (setting.split("=", 1) for setting in options.set)
+    changes = {name: ast.literal_eval(value) for name, value in pairs}
+    if options.data:
+        tables = tables_in(options.data, options.names, options.seed)
+    else:
+        tables = [*bundled_tables(), *generated_tables(np.random.default_rng(options.seed))]
+
+    def show(name, losses, seconds):
+        print_row(name, *(f"{loss:.5g}" for loss in losses), *map(duration, seconds))
+
+    print_header(["table"], [*options.libraries, *(f"{who} fit" for who in options.libraries)])
     rows = []
-    for name, X, y in [*bundled_tables(), *generated, *tables_in(options.data, options.seed)]:
-        losses, seconds = np.transpose([measure(who, X, y, options.seed) for who in libraries])
-        rows.append([losses / losses[1:].min(), seconds])
-        print_row(name, *(f"{ratio:.3f}" for ratio in rows[-1][0]), *map(duration, seconds))
-    ratios, seconds = np.exp(np.log(rows).mean(axis=0))
-    print_row("geometric mean", *(f"{ratio:.3f}" for ratio in ratios), *map(duration, seconds))
+    for name, X, y in tables:
+        figures = [measure(who, X, y, options.seed, changes) for who in options.libraries]
+        rows.append(np.transpose(figures))
+        show(name, *rows[-1])
+    show("geometric mean", *np.exp(np.log(rows).mean(axis=0)))
 
 
 if __name__ == "__main__":

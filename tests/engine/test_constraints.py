@@ -127,6 +127,19 @@ def test_random_thresholds_vary_with_the_key_but_not_with_the_storage():
         assert_array_equal(dense.nodes, sparse.nodes)
 
 
+def test_many_categories_of_noise_lose_to_a_weak_number():
+    rng = np.random.default_rng(0)
+    table = np.column_stack([rng.integers(0, 100, 4_000), rng.integers(0, 2, 4_000)]) * 1.0
+    residuals = rng.normal(size=4_000) + 0.24 * (table[:, 1] - 0.5)
+    sums = np.column_stack([residuals, np.ones(4_000)])
+    rules = trees.Rules(trees.second_order())
+    by_mean = np.bincount(table[:, 0].astype(int), residuals) / np.bincount(table[:, 0].astype(int))
+    noise_gain = trees.column_split(by_mean[table[:, 0].astype(int)], sums, rules)[0]
+    assert noise_gain > trees.column_split(table[:, 1], sums, rules)[0]
+    grower = grower_for(binned(table, categories=[0]), sums, TreeSettings(max_depth=1))
+    assert grower.grow(0)[0].nodes["feature"][0] == 1
+
+
 def test_gini_splits_a_perfect_xor():
     corners, y = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), [0, 1, 1, 0]
     assert_array_equal(AdaBoostClassifier(max_depth=2).fit(corners, y).predict(corners), y)

@@ -26,7 +26,9 @@ class Rows(Struct):
     shard_size: int
     order: np.ndarray  # shard, position
     ranges: np.ndarray  # shard, node, IN_BAG or PASSENGERS, start or stop
-    mass: np.ndarray  # for each shard, the sum of the sizes of each statistic
+    mass: (
+        np.ndarray
+    )  # for each shard, the sum of the sizes of each statistic, and of the first's squares
     goes_left: np.ndarray  # for each split in the batch, a flag for each code
     spare: np.ndarray  # for each thread, room for a shard's offsets
     spread: np.ndarray  # for each thread, room for a shard's codes
@@ -45,7 +47,7 @@ def new_rows(table: BinnedTable, n_train: int, n_nodes: int, n_threads: int) -> 
         shard_size=shard_size,
         order=np.zeros((n_shards, shard_size + 64), np.uint16),  # vectors read past the end
         ranges=np.empty((n_shards, n_nodes, 2, 2), np.uint16),
-        mass=np.empty((n_shards, 2)),
+        mass=np.empty((n_shards, 3)),
         goes_left=np.empty((BATCH, max(table.bins.n_bins.max() + 1, 256)), np.uint8),
         spare=np.empty((n_threads, shard_size + 64), np.uint16),
         spread=np.empty((n_threads, shard_size), table.codes.dtype),
@@ -84,16 +86,18 @@ def gather_in_root(shard: int, thread: int, rows: Rows) -> None:
             order[n_in_bag + position] = rows.spare[thread, position]
     _set_span(rows, shard, 0, IN_BAG, 0, n_in_bag)
     _set_span(rows, shard, 0, PASSENGERS, n_in_bag, size)
-    rows.mass[shard, 0], rows.mass[shard, 1] = _mass(rows.statistics, first, first + n_train)
+    _weigh(rows.statistics, first, first + n_train, rows.mass[shard])
 
 
 @subroutine
-def _mass(statistics: np.ndarray, start: int, stop: int) -> tuple[float, float]:
-    first, second = 0.0, 0.0
+def _weigh(statistics: np.ndarray, start: int, stop: int, mass: np.ndarray) -> None:
+    sizes, weights, squares = 0.0, 0.0, 0.0
     for row in range(uint64(start), uint64(stop)):
-        first = add_in_any_order(first, abs(statistics[row, 0]))
-        second = add_in_any_order(second, statistics[row, 1])
-    return first, second
+        residual = np.float64(statistics[row, 0])
+        sizes = add_in_any_order(sizes, abs(residual))
+        weights = add_in_any_order(weights, statistics[row, 1])
+        squares = add_in_any_order(squares, residual * residual)
+    mass[0], mass[1], mass[2] = sizes, weights, squares
 
 
 @inlined

@@ -88,11 +88,9 @@ def first_guess(
         and not training.groups_are_times
     )
     has_vectors = given.get("vector_leaves", n_classes > 2 and given.get("leaf_fit") != "exact")
-    # Counts and amounts are so skewed that a few rows' mean says little.
-    rows_for_a_rate = min(table.n_rows // 100, 200) if loss in LOG_LINKED else 0
     guess = {
         "max_leaf_nodes": _leaves_to_start_from(table.n_rows, n_classes, has_vectors),
-        "min_samples_leaf": max(min(table.n_rows // 20, 5), rows_for_a_rate, 1),
+        "min_samples_leaf": min(max(table.n_rows // 20, 1), 5),
         # Only for classes does the penalty matter: there the hessians fall toward zero.
         "l2_regularization": 0.02 if n_classes > 2 else 0.2 if n_classes else 0.0,
         "max_features": 0.35,
@@ -107,7 +105,8 @@ def first_guess(
     if loss in LOG_LINKED:
         # Counts and amounts are noisy, and only their positive rows tell of their size.
         rows_per_positive = training.y.size / np.count_nonzero(training.y)
-        guess["min_samples_leaf"] = min(max(table.n_rows // 20, 1), round(20 * rows_per_positive))
+        wanted = max(round(20 * rows_per_positive), min(table.n_rows // 100, 200))
+        guess["min_samples_leaf"] = min(max(table.n_rows // 20, 1), wanted)
     if loss == RANKING:
         guess["l2_regularization"] = 1.0
     return guess

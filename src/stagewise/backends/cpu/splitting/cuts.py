@@ -13,6 +13,8 @@ from stagewise.runtime.simd import Lanes
 
 _LEAST_THRESHOLDS = 1.5  # that a node draws for a feature, on average
 _ROUNDING_NOISE = 1e-13  # of the gain, relative to the node's own score
+_FREE_CATEGORIES = 10
+_PRICE_PER_CATEGORY = 0.55  # in dispersions; halving sorted normal noise gains 2/π for each
 _LEAST_SCORE = 1e-20
 
 
@@ -43,10 +45,12 @@ def scan_ordered(
     n_cuts = min(scan.bins.n_bins[feature] - 1, scan.counts[seat] - 2 * scan.min_count + 1)
     n_drawn = _LEAST_THRESHOLDS + scan.counts[seat] / scan.rows_per_threshold
     lottery = mix(scan.keys[seat], -1 - feature), n_drawn / n_cuts
+    price = _price_of_choice(scan, feature, running, size)
     for missing_left in range(1 + has_missing):
         score, position = _best_cut(
             scan, running, size, missing_left, bin_at, lottery, scan.directions[feature]
         )
+        score -= price
         if score > 0 and beats(score, feature, best):
             chosen = position
             best.score, best.feature, best.gain = score, feature, _gain(scan, running, size, score)
@@ -57,6 +61,15 @@ def scan_ordered(
             left_is_heavier = sums[position] >= sums[size] - sums[position]
             best.missing_left = missing_left if has_missing else left_is_heavier
     return chosen
+
+
+@inlined
+def _price_of_choice(scan: Scan, feature: int, running: np.ndarray, size: int) -> float:
+    """Sorting many categories finds a gain in pure noise too, in proportion to their number."""
+    if size <= _FREE_CATEGORIES or not scan.bins.is_category[feature]:
+        return 0.0
+    gain = _PRICE_PER_CATEGORY * (size - _FREE_CATEGORIES) * scan.channels.dispersion
+    return gain * (running[scan.channels.weight, size] + 2 * scan.l2)
 
 
 @inlined

@@ -39,6 +39,7 @@ class Channels(Struct):
     has_unit_weights: bool
     residual_scale: float = 1.0
     weight_scale: float = 1.0
+    dispersion: float = 0.0  # about what a split on pure noise gains, in these units
 
 
 def new_channels(settings: TreeSettings, n_rows: int) -> Channels:
@@ -61,12 +62,16 @@ def new_channels(settings: TreeSettings, n_rows: int) -> Channels:
 def rescale(channels: Channels, mass: np.ndarray) -> None:
     """Choose a tree's integer units from the sizes of the rows' statistics."""
     residuals = weights = channels.units / _LARGEST_SCALE
+    squares = 0.0
     for shard in range(len(mass)):
+        squares += mass[shard, 2]
         residuals, weights = residuals + mass[shard, 0], weights + mass[shard, 1]
     if not residuals + weights < np.inf:
         raise ValueError("The fit diverged: its gradients are not finite. Lower learning_rate.")
     channels.residual_scale = 1.0 if channels.by_class else float32(channels.units / residuals)
     channels.weight_scale = 1.0 if channels.has_unit_weights else float32(channels.units / weights)
+    dispersion = squares * channels.residual_scale**2 / (weights * channels.weight_scale)
+    channels.dispersion = 0.0 if channels.by_class else float32(dispersion)
 
 
 @inlined
