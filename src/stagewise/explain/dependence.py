@@ -24,7 +24,7 @@ def partial_dependence(
     scorer: Scorer, table: Table, column: Any, grid: Any, max_rows: int | None
 ) -> tuple[Any, np.ndarray]:
     schema, is_several = scorer.model.schema, isinstance(column, tuple | list)
-    positions = [_position(key, schema) for key in (column if is_several else [column])]
+    positions = [column_position(key, schema) for key in (column if is_several else [column])]
     if len(positions) not in _GRID_SIZES or len(set(positions)) < len(positions):
         raise ValueError(f"column must be one column or two different ones, not {column!r}.")
     given = [None] * len(positions) if grid is None else grid if is_several else [grid]
@@ -32,7 +32,7 @@ def partial_dependence(
         raise ValueError("grid must hold a list of values, or None, for each of the columns.")
     labels, axes = zip(
         *(
-            _default_axis(_values(table, at), schema.column(at), _GRID_SIZES[len(positions)])
+            _default_axis(column_values(table, at), schema.column(at), _GRID_SIZES[len(positions)])
             if values is None
             else _given_axis(values, schema.column(at))
             for at, values in zip(positions, given, strict=True)
@@ -45,7 +45,7 @@ def partial_dependence(
     return labels if is_several else labels[0], means[..., 0] if means.shape[-1] == 1 else means
 
 
-def _position(key: Any, schema: Schema) -> int:
+def column_position(key: Any, schema: Schema) -> int:
     if isinstance(key, str):
         names = schema.names or [column.name for column in schema.columns]
         if key not in names:
@@ -60,7 +60,7 @@ def _position(key: Any, schema: Schema) -> int:
     return int(key)
 
 
-def _values(table: Table, position: int) -> np.ndarray:
+def column_values(table: Table, position: int) -> np.ndarray:
     if isinstance(table, SparseTable):
         return table.matrix[:, [position]].toarray()[:, 0]
     return table.columns[position]

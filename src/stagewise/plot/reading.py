@@ -9,8 +9,7 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from stagewise.data.training import TrainingSet, read_labelled_set
-from stagewise.explain.dependence import _position as column_position
-from stagewise.explain.dependence import _values as column_values
+from stagewise.explain.dependence import column_position, column_values
 from stagewise.model.fitted import LOG
 from stagewise.plot.text import brief
 
