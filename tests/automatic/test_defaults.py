@@ -126,3 +126,20 @@ def test_a_share_too_small_to_hold_a_row_still_fits():
     model = GradientBoostingRegressor(validation_fraction=0.001).fit(X[:100], Y[:100])
     assert model.score(X[TEST], Y[TEST]) > 0.5
     assert model.n_estimators_ == 100
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"n_models": 1}, {"early_stopping": False}, {"early_stopping": True, "n_estimators": 900}],
+    ids=["committee", "refit", "unwatched", "whole"],
+)
+def test_a_warm_start_on_other_rows_keeps_its_rounds_and_learns_them(settings, tmp_path):
+    model = GradientBoostingRegressor(**settings, learning_rate=0.3, random_state=0)
+    before = model.fit(X[:200], Y[:200]).predict(X)
+    n_rounds, changed = model.n_estimators_, 10 * Y + 100 * X[:, 5]
+    model.set_params(warm_start=True).fit(X[200:600], changed[200:600])
+    assert model.score(X[TEST], changed[TEST]) > 0.7
+    assert_allclose(list(model.staged_predict(X))[n_rounds - 1], before)
+    model.save(tmp_path / "model")
+    again = load(tmp_path / "model").fit(X[200:600], changed[200:600])
+    assert_array_equal(again.predict(X), model.predict(X))

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from stagewise.boosting.loop import Algorithm, EarlyStopping, Stage, boost
+from stagewise.boosting.loop import VALIDATION_SCORE, Algorithm, EarlyStopping, Stage, boost
 from stagewise.boosting.progress import progress_bar
 from stagewise.growing.freezing import Tree, assemble, take_apart
 from stagewise.model.fitted import Model
+
+REFIT_ROUNDS = "refit_rounds"  # in `Model.chosen`, once validation has found the rounds
 
 
 class Observer:
@@ -84,6 +86,29 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
         hooks = schedule.observer.before_round, after_round
         boost(algorithm, stages, schedule.n_rounds, start.seed, stopping, *hooks)
     return model_after(stopping.best_round if stopping else len(stages))
+
+
+def moved_to_rows(model: Model, checksum: int) -> Model:
+    """Losses on other rows are no mark to beat, so early stopping must forget them."""
+    if not model.n_rounds or model.rows_checksum == checksum:
+        return replace(model, rows_checksum=checksum)
+    history = {
+        name: np.full(len(values), np.nan)
+        if name in ("validation_loss", VALIDATION_SCORE)
+        else values
+        for name, values in model.history.items()
+    }
+    chosen = {name: value for name, value in model.chosen.items() if name != REFIT_ROUNDS}
+    return replace(
+        model, history=history, chosen=chosen, rows_checksum=checksum, n_inherited=model.n_rounds
+    )
+
+
+def inherited_part(model: Model) -> Model:
+    """The model without the rounds that were fitted to the latest rows."""
+    forest = model.forest
+    trees = take_apart(forest)[: model.n_inherited * forest.trees_per_round]
+    return replace(model, forest=assemble(trees, forest.baseline, forest.trees_per_round))
 
 
 def _stages_of(model: Model) -> list[Stage]:

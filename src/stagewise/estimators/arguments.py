@@ -1,8 +1,10 @@
 """From the arguments of `fit` to training rows, validation rows, and a model to add rounds to."""
 
+import zlib
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state, get_tags
 
@@ -56,6 +58,16 @@ def read_validation(
         if _row_shape(own) != _row_shape(theirs):
             raise ValueError(f"With X_val, {name} needs {name}_val of its width, and the reverse.")
     return validation
+
+
+def checksum_of(*sets: TrainingSet | None) -> int:
+    """Of all that a validation loss depends on but X, which is too large to read for this."""
+    checksum = 0
+    for rows in filter(None, sets):
+        for values in rows.y, rows.weights, rows.offsets, rows.groups:
+            if values is not None:
+                checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
+    return checksum
 
 
 def _row_shape(array: Any) -> Any:

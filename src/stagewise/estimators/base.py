@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from stagewise.backends.cpu.deriving import derive, extended
-from stagewise.boosting.fitting import Observer, Schedule, ScheduleFor
+from stagewise.boosting.fitting import Observer, Schedule, ScheduleFor, moved_to_rows
 from stagewise.boosting.holdout import hold_out
 from stagewise.boosting.links import linked_predictor
 from stagewise.boosting.problem import Problem, pose_problem
@@ -22,7 +22,7 @@ from stagewise.data.tables import read_row, read_table
 from stagewise.data.targets import read_matrix
 from stagewise.data.training import TrainingSet
 from stagewise.estimators import persistence
-from stagewise.estimators.arguments import Rows, read_training, read_validation
+from stagewise.estimators.arguments import Rows, checksum_of, read_training, read_validation
 from stagewise.estimators.callbacks import CallbackObserver
 from stagewise.estimators.explaining import Explaining
 from stagewise.estimators.parameters import Allowed, check_parameters
@@ -92,6 +92,7 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         is_warm = self.warm_start and self._fitted is not None
         start, training = read_training(self, given, self._model if is_warm else None)
         validation = read_validation(self, watched, start, training)
+        start = moved_to_rows(start, checksum_of(training, validation))
         context = self._init_callback_context(
             max_subtasks=None if self.n_estimators == "auto" else self.n_estimators
         )

@@ -7,7 +7,7 @@ from stagewise.boosting.automatic.recipe import DERIVED_KINDS, Recipe
 from stagewise.boosting.automatic.staging import Staging
 from stagewise.boosting.automatic.training import train
 from stagewise.boosting.constraints import PATH_LIMITS, read_constraints
-from stagewise.boosting.fitting import ScheduleFor
+from stagewise.boosting.fitting import REFIT_ROUNDS, ScheduleFor
 from stagewise.boosting.losses import LossChoice
 from stagewise.data.training import TrainingSet
 from stagewise.estimators import parameters as allowed
@@ -150,7 +150,7 @@ class GradientBooster(Booster):
         return given
 
     def _suits(self, model: Model) -> bool:
-        rules = _RECIPE_RULES | {"refit_rounds": allowed.whole(1)}
+        rules = _RECIPE_RULES | {REFIT_ROUNDS: allowed.whole(1)}
         is_sound = all(
             name in rules and rules[name].accepts(value) for name, value in model.chosen.items()
         )

@@ -44,6 +44,8 @@ class Model:
     foreign: tuple[Any, ...] = ()  # a user's weak learners; the forest then has no trees
     has_offset: bool = False  # so that its scores mean nothing until one is added
     calibration: Calibration | None = None
+    rows_checksum: int = -1  # of the latest fit's targets, if known; tells a warm start's apart
+    n_inherited: int = 0  # the first rounds, which were fitted to other rows than those
 
     @property
     def n_targets(self) -> int:
@@ -85,6 +87,8 @@ class Model:
             "link_scale": self.link_scale,
             "chosen": encode_value(self.chosen),
             "has_offset": self.has_offset,
+            "rows_checksum": self.rows_checksum,
+            "n_inherited": self.n_inherited,
         }
         history = {_HISTORY + name: values for name, values in self.history.items()}
         arrays = forest_to_arrays(self.forest) | self.derived.to_arrays() | history
@@ -111,6 +115,8 @@ class Model:
             },
             chosen=decode_value(header.get("chosen")),
             has_offset=header.get("has_offset", ""),
+            rows_checksum=header.get("rows_checksum", -1),
+            n_inherited=header.get("n_inherited", 0),
         )
         model._check()
         calibration = Calibration.from_arrays(arrays, model.category_counts, model.n_targets)
@@ -125,6 +131,10 @@ class Model:
             raise damaged("its scores do not match its classes")
         if type(self.has_offset) is not bool:
             raise damaged("it does not say whether it needs an offset")
+        if not (
+            type(self.rows_checksum) is type(self.n_inherited) is int and self.n_inherited >= 0
+        ):
+            raise damaged("it does not say which rows its rounds were fitted to")
         for values in self.history.values():
             if values.dtype != np.float64 or values.ndim != 1 or len(values) < self.forest.n_rounds:
                 raise damaged("its history does not cover its rounds")

@@ -13,7 +13,7 @@ from stagewise.boosting.automatic.recipe import (
     first_guess,
 )
 from stagewise.boosting.automatic.staging import Staging
-from stagewise.boosting.fitting import ScheduleFor, fit_model
+from stagewise.boosting.fitting import REFIT_ROUNDS, ScheduleFor, fit_model, inherited_part
 from stagewise.data.training import TrainingSet
 from stagewise.model.fitted import Model
 
@@ -49,7 +49,11 @@ def train(
             recipe = replace(
                 recipe, n_iter_no_change=min(max(round(2 / recipe.learning_rate), 20), 200)
             )
-    start = previous if previous.n_rounds else staging.blank_model(recipe)
+
+    def blank_model() -> Model:
+        return replace(staging.blank_model(recipe), rows_checksum=previous.rows_checksum)
+
+    start = previous if previous.n_rounds else blank_model()
 
     def has_rows_to_watch(held_out: list[np.ndarray | None]) -> bool:
         return has_validation or all(rows is not None and rows.any() for rows in held_out)
@@ -65,13 +69,15 @@ def train(
         )
 
     if not (is_automatic and can_validate and has_rows_to_watch(staging.held_out(recipe, True))):
-        return fit(start, n_rounds or max(_PLAIN_ROUNDS, start.n_rounds), bool(stops))
-    if refit_rounds := previous.chosen.get("refit_rounds"):  # a warm start that had got that far
+        n_rounds = n_rounds or max(start.n_inherited + _PLAIN_ROUNDS, start.n_rounds)
+        return fit(start, n_rounds, bool(stops))
+    if refit_rounds := previous.chosen.get(REFIT_ROUNDS):  # a warm start that had got that far
         return fit(start, refit_rounds, False, refit_rounds=refit_rounds)
-    model = fit(start, max(_most_rounds(recipe, start), start.n_rounds), True)
+    model = fit(start, max(start.n_inherited + _most_rounds(recipe, start), start.n_rounds), True)
     if has_validation or staging.has_folds(recipe):
         return model
-    refit = fit(staging.blank_model(recipe), model.n_rounds, False, refit_rounds=model.n_rounds)
+    start = inherited_part(model) if model.n_inherited else blank_model()
+    refit = fit(start, model.n_rounds, False, refit_rounds=model.n_rounds)
     return replace(refit, history=model.history)
 
 
