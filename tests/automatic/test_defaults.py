@@ -143,3 +143,41 @@ def test_a_warm_start_on_other_rows_keeps_its_rounds_and_learns_them(settings, t
     model.save(tmp_path / "model")
     again = load(tmp_path / "model").fit(X[200:600], changed[200:600])
     assert_array_equal(again.predict(X), model.predict(X))
+
+
+def test_one_far_target_among_the_validation_rows_does_not_end_the_fit():
+    y_val = np.append(1e7, Y[601:900])
+    model = GradientBoostingRegressor(random_state=0)
+    model.fit(X[:300], Y[:300], X_val=X[600:900], y_val=y_val)
+    assert model.score(X[TEST], Y[TEST]) > 0.75
+
+
+@pytest.mark.parametrize("loss", ["absolute_error", "poisson", "gamma"])
+def test_clipping_saves_any_loss_from_one_far_target(loss):
+    model = GradientBoostingRegressor(loss, clip_targets=True, random_state=0)
+    model.fit(X[:300], np.append(1e7, Y[1:300] + 5))
+    assert model.score(X[TEST], Y[TEST] + 5) > 0.75
+
+
+def test_clipping_leaves_counts_that_their_exposure_explains():
+    counts, exposures = np.round(Y[TRAIN]), np.ones(600)
+    counts[0], exposures[:2] = 1e7, (1e6, 1e-6)
+    model = GradientBoostingRegressor("poisson", n_estimators=1, clip_targets=True)
+    model.fit(X[TRAIN], counts, offset=np.log(exposures))
+    assert np.exp(model._model.forest.baseline) == pytest.approx(counts.sum() / exposures.sum())
+
+
+@pytest.mark.parametrize("argument", ["groups", "time"])
+def test_a_giant_group_is_learned_from(argument):
+    model = GradientBoostingRegressor(random_state=0)
+    model.fit(X[:300], Y[:300], **{argument: np.arange(300) > 2})
+    assert model.score(X[TEST], Y[TEST]) > 0.7
+
+
+def test_one_enormous_weight_does_not_hide_what_categories_tell():
+    rng = np.random.default_rng(0)
+    codes, effects = rng.integers(0, 200, len(X)), rng.normal(size=200)
+    frame, y = pd.DataFrame({"shop": codes.astype(str), "x": X[:, 0]}), effects[codes] + X[:, 0]
+    weights = np.append(1e6, np.ones(1_199))
+    model = GradientBoostingRegressor(random_state=0).fit(frame[:1_200], y[:1_200], weights)
+    assert model.score(frame[1_200:], y[1_200:]) > 0.8

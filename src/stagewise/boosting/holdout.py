@@ -4,6 +4,8 @@ import numpy as np
 
 from stagewise.data.training import TrainingSet
 
+_GIANT_SHARE = 0.75  # of the rows; without such a group, too little is left to learn from
+
 
 def hold_out(training: TrainingSet, fraction: float, seed: int) -> np.ndarray:
     """Flag that share of the rows, class by class. Every class keeps a row to learn from."""
@@ -62,11 +64,16 @@ def _deal_groups(training: TrainingSet, groups: np.ndarray, n_folds: int, seed: 
 
 
 def _free_groups(training: TrainingSet, groups: np.ndarray) -> np.ndarray:
-    """All but the first group of each class, which stays to be learned from."""
+    """Those that need not stay to be learned from: the first of each class, and a giant one."""
     classes = np.zeros(len(groups), int) if training.classes is None else training.y
     firsts = np.full(classes.max() + 1, groups.max())
     np.minimum.at(firsts, classes, groups)
-    return np.delete(np.arange(groups.max() + 1), firsts)
+    shares = np.bincount(groups) / len(groups)
+    stays = shares > _GIANT_SHARE
+    if training.groups_are_times:  # the past must not validate a model of its future
+        stays = np.logical_or.accumulate(stays[::-1])[::-1]
+    stays[firsts] = True
+    return np.flatnonzero(~stays)
 
 
 def _shuffled_by_class(training: TrainingSet, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from stagewise.boosting.automatic.category_statistics import (
     columns_to_encode,
     columns_to_hide,
 )
+from stagewise.boosting.automatic.outliers import with_near_weights
 from stagewise.boosting.automatic.recipe import CALENDAR, COMPONENTS, PAIRS, STATISTICS, Recipe
 from stagewise.boosting.committee import Committee
 from stagewise.boosting.constraints import Constraints
@@ -156,7 +157,7 @@ class Staging:
         table, counts = self.training.table, self.training.schema.category_counts
         if not (len(columns_to_encode(counts)) and isinstance(table, DenseTable)):
             return None
-        problem = pose_problem(self.training, None, None, 2, self.team)
+        problem = pose_problem(with_near_weights(self.training), None, None, 2, self.team)
         loss, pairs, statistics = (
             self.make_loss(problem),
             np.empty((table.n_rows, 2), np.float32),

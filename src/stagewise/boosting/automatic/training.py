@@ -6,20 +6,18 @@ from typing import Any
 import numpy as np
 
 from stagewise.boosting.automatic.auditions import choose_recipe
+from stagewise.boosting.automatic.outliers import with_near_targets
 from stagewise.boosting.automatic.recipe import (
-    FEWEST_ROWS_TO_VALIDATE,
     Recipe,
     can_hold_out,
     first_guess,
 )
 from stagewise.boosting.automatic.staging import Staging
 from stagewise.boosting.fitting import REFIT_ROUNDS, ScheduleFor, fit_model, inherited_part
-from stagewise.data.training import TrainingSet
 from stagewise.model.fitted import Model
 
 _PLAIN_ROUNDS, _MOST_ROUNDS, _MOST_LEAF_VALUES = 100, 5_000, 2**27
 _TOLERANCE = 3e-4
-_FAR_OUT = 1_000  # times the range of the other targets
 
 
 def train(
@@ -41,7 +39,9 @@ def train(
     earlier = {name: value for name, value in previous.chosen.items() if hasattr(Recipe, name)}
     recipe = Recipe(**guess | earlier | given)
     if recipe.clip_targets:
-        staging = replace(staging, training=_clipped(staging.training))
+        watched = staging.validation and with_near_targets(staging.validation, loss)
+        training = with_near_targets(staging.training, loss)
+        staging = replace(staging, training=training, validation=watched)
     if is_automatic and can_validate and not previous.n_rounds:
         is_open = asdict(recipe).keys() - given.keys()
         recipe = choose_recipe(staging, recipe, is_open, None if verbose else verbose)
@@ -86,23 +86,3 @@ def _most_rounds(recipe: Recipe, start: Model) -> int:
     n_outputs = 1 if start.classes is None else len(start.classes)
     values_per_round = 2 * (recipe.max_leaf_nodes or 128) * n_outputs * recipe.n_models
     return min(max(_MOST_LEAF_VALUES // values_per_round, _PLAIN_ROUNDS), _MOST_ROUNDS)
-
-
-def _clipped(training: TrainingSet) -> TrainingSet:
-    y = training.y.reshape(len(training.y), -1)
-    offsets = 0.0 if training.offsets is None else training.offsets
-    near = np.apply_along_axis(_clip_far_out, 0, y - offsets)
-    return replace(
-        training, y=np.where(near == y - offsets, y, near + offsets).reshape(training.y.shape)
-    )
-
-
-def _clip_far_out(y: np.ndarray) -> np.ndarray:
-    """Pull in the few targets, if any, that are so far out that they would drown all the others."""
-    ordered, few = np.sort(y), min(max(len(y) // 1000, 1), 10)
-    if len(y) < FEWEST_ROWS_TO_VALIDATE or ordered[len(y) // 10] == ordered[-1 - len(y) // 10]:
-        return y  # where nearly all are equal, the exceptions are what there is to learn
-    with np.errstate(over="ignore"):
-        reach = _FAR_OUT * (ordered[-1 - few] - ordered[few])
-        near = ordered[(ordered >= ordered[few] - reach) & (ordered <= ordered[-1 - few] + reach)]
-    return y.clip(near[0], near[-1])
