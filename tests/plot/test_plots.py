@@ -224,6 +224,6 @@ def test_a_plot_that_does_not_apply_says_why_and_opens_no_figure(draw, reason):
 
 
 def test_the_extra_is_named_when_matplotlib_is_absent():
-    code = "import sys; sys.modules['matplotlib'] = None; import stagewise.report"
+    code = "import sys; sys.modules['matplotlib'] = None; from stagewise.report import html_report"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "stagewise[plot]" in done.stderr.splitlines()[-1]
