@@ -181,3 +181,20 @@ def test_one_enormous_weight_does_not_hide_what_categories_tell():
     weights = np.append(1e6, np.ones(1_199))
     model = GradientBoostingRegressor(random_state=0).fit(frame[:1_200], y[:1_200], weights)
     assert model.score(frame[1_200:], y[1_200:]) > 0.8
+
+
+@pytest.mark.parametrize("change", [{"derived_features": ["pairs"]}, {"n_models": 2}])
+def test_a_warm_start_cannot_change_what_the_trees_are_built_on(change):
+    model = GradientBoostingRegressor(n_estimators=2, warm_start=True).fit(X, Y)
+    with pytest.raises(ValueError, match=f"cannot change {next(iter(change))}"):
+        model.set_params(n_estimators=4, **change).fit(X, Y)
+
+
+def test_a_class_of_zero_weight_is_left_out_of_the_validation_rows_too():
+    y = np.digitize(Y, [10, 18])
+    settings = {"n_estimators": 3, "early_stopping": True, "class_weight": {0: 0, 1: 2}}
+    with_it, without_it = (
+        GradientBoostingClassifier(**settings).fit(X, y, X_val=X[rows], y_val=y[rows])
+        for rows in (y >= 0, y > 0)
+    )
+    assert_array_equal(with_it.history_["validation_loss"], without_it.history_["validation_loss"])

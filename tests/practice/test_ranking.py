@@ -101,3 +101,9 @@ def test_bad_arguments_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             model.fit(X, **arguments)
+
+
+def test_validation_rows_with_nothing_relevant_are_refused():
+    X, y, qid = sample(10, 0)
+    with pytest.raises(ValueError, match="y_val is 0 in every row"):
+        GradientBoostingRanker().fit(X, y, qid=qid, X_val=X, y_val=0 * y, qid_val=qid)

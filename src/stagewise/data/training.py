@@ -1,5 +1,6 @@
 """Reading the arguments of `fit`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,7 +92,13 @@ def read_labelled_set(
         target = _read_amounts(y, source.n_rows, suffix, multi_output, owner)
     else:
         found, codes = read_labels(open_target(y, source.n_rows, suffix, owner), f"y{suffix}")
-        target = look_up(codes, match_labels(found, classes))
+        places = match_labels(found, classes)
+        target = look_up(codes, places)
+        if isinstance(class_weight, Mapping):  # a class that it weighs at zero was never learned
+            labels = np.array([*classes.tolist(), *found[places < 0].tolist()], object)
+            places = np.where(places < 0, len(classes) + (places < 0).cumsum() - 1, places)
+            factors = {label: class_weight.get(label, 1) for label in labels.tolist()}
+            weights = _weigh_classes(weights, factors, labels, places[codes])
         unseen = target < 0 if weights is None else (target < 0) & (weights > 0)
         if unseen.any():
             row = int(unseen.argmax())
@@ -99,7 +106,8 @@ def read_labelled_set(
                 f"Row {row} of y{suffix} is {found.tolist()[codes[row]]!r}, which is not among the "
                 f"classes of the training rows: {listing(classes.tolist())}."
             )
-        weights = _weigh_classes(weights, class_weight, classes, np.maximum(target, 0))
+        if not isinstance(class_weight, Mapping):
+            weights = _weigh_classes(weights, class_weight, classes, np.maximum(target, 0))
     target, weights, kept = _drop_weightless(target, weights)
     table = encode_source(source, schema, owner, kept)
     return TrainingSet(schema, table, target, weights, classes, kept, source.n_rows)

@@ -18,6 +18,7 @@ from stagewise.model.fitted import Model
 
 _PLAIN_ROUNDS, _MOST_ROUNDS, _MOST_LEAF_VALUES = 100, 5_000, 2**27
 _TOLERANCE = 3e-4
+_BUILT_INTO_THE_TREES = {"derived_features", "n_models"}
 
 
 def train(
@@ -37,6 +38,9 @@ def train(
 
     guess = first_guess(staging.training, loss, given, has_validation) if is_automatic else {}
     earlier = {name: value for name, value in previous.chosen.items() if hasattr(Recipe, name)}
+    for name in _BUILT_INTO_THE_TREES & earlier.keys() & given.keys():
+        if given[name] != earlier[name]:
+            raise ValueError(f"warm_start cannot change {name}, which was {earlier[name]!r}.")
     recipe = Recipe(**guess | earlier | given)
     if recipe.clip_targets:
         watched = staging.validation and with_near_targets(staging.validation, loss)

@@ -92,8 +92,8 @@ class LossChoice:
             row, column = np.argwhere(is_bad)[0]
             given_row = row if rows.kept is None else rows.kept[row]
             raise ValueError(f"{need}, but row {given_row} of {argument} is {y[row, column]}.")
-        if argument == "y" and not y.any(axis=0).all():
-            raise ValueError(f"{need}, and some above 0, but y is 0 in every row.")
+        if (argument == "y" or self.loss == RANKING) and not y.any(axis=0).all():
+            raise ValueError(f"{need}, and some above 0, but {argument} is 0 in every row.")
         if self.loss in ("poisson", "tweedie") and y.any() and not 1e-20 < y.max() < 1e20:
             raise ValueError(
                 f"The largest value of {argument} is {y.max():g}, but loss={self.loss!r} needs it "
