@@ -198,3 +198,13 @@ def test_a_class_of_zero_weight_is_left_out_of_the_validation_rows_too():
         for rows in (y >= 0, y > 0)
     )
     assert_array_equal(with_it.history_["validation_loss"], without_it.history_["validation_loss"])
+
+
+def test_a_warm_start_on_more_rows_does_not_learn_from_statistics_of_their_targets():
+    rng = np.random.default_rng(0)
+    codes, effects = rng.integers(0, 200, len(X)), rng.normal(size=200)
+    frame, y = pd.DataFrame({"shop": codes.astype(str)}), effects[codes] + rng.normal(size=len(X))
+    model = GradientBoostingRegressor(warm_start=True, random_state=0).fit(frame[:800], y[:800])
+    n_rounds = model.n_estimators_
+    nodes = pd.DataFrame(model.fit(frame[:900], y[:900]).trees_to_frame()).dropna(subset="feature")
+    assert_array_equal(nodes.feature.str.startswith("statistic(shop)"), nodes["round"] < n_rounds)

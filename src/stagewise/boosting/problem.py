@@ -13,7 +13,7 @@ from stagewise.backends.draft import TreeSettings
 from stagewise.data.training import TrainingSet
 from stagewise.growing.grower import Grower
 from stagewise.model.forest import Forest
-from stagewise.model.table import Table
+from stagewise.model.table import DenseTable, Table
 from stagewise.runtime.team import Team
 
 _WIDEST_WEIGHT_RATIO = 1e20
@@ -32,6 +32,7 @@ class Problem:
     team: Team
     offsets: np.ndarray | None = None  # row, score; one column may stand for all the scores
     groups: np.ndarray | None = None
+    n_withheld: int = 0  # the last columns of a dense table, which new trees may not split on
 
     @property
     def n_rows(self) -> int:
@@ -39,8 +40,15 @@ class Problem:
 
     @cached_property
     def binned(self) -> BinnedTable:
-        bins = find_bins(self.tables[0], self.category_counts, self.max_bins, self.team)
-        return bin_tables(self.tables, bins, self.team, self.order)
+        tables = [self._splittable(table) for table in self.tables]
+        bins = find_bins(tables[0], self.category_counts, self.max_bins, self.team)
+        return bin_tables(tables, bins, self.team, self.order)
+
+    def _splittable(self, table: Table) -> Table:
+        if not (self.n_withheld and isinstance(table, DenseTable)):
+            return table
+        constants = [np.zeros(table.n_rows, np.float32)] * self.n_withheld
+        return DenseTable([*table.columns[: -self.n_withheld], *constants], table.n_rows)
 
     def weights_of(self, start: int, stop: int) -> np.ndarray:
         """A fresh array, whether or not the rows have weights."""

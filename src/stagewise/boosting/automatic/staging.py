@@ -121,18 +121,24 @@ class Staging:
             for table in tables
             if derived.n_features
         ]
-        if STATISTICS in recipe.derived_features and isinstance(tables[0], DenseTable):
-            tables[0] = _without(
-                tables[0], columns_to_hide(self._n_telling_rows, start.schema.category_counts)
-            )
-        # A warm start on other rows has nothing to leak, and keeps to the stored lookups.
-        would_leak = (
+        are_own_lookups = (
             derived.n_looked_up
             and self._statistics
             and np.array_equal(self._lookup_values, derived.values)
         )
+        # A warm start's rows may include some whose targets are in the stored lookups, so its
+        # trees split on the categories themselves.
+        n_withheld = 0 if are_own_lookups else derived.n_looked_up
+        if (
+            STATISTICS in recipe.derived_features
+            and not n_withheld
+            and isinstance(tables[0], DenseTable)
+        ):
+            tables[0] = _without(
+                tables[0], columns_to_hide(self._n_telling_rows, start.schema.category_counts)
+            )
         for number, rows in enumerate(held_out):
-            if would_leak and self._statistics:
+            if are_own_lookups and self._statistics:
                 features[0] = features[0].copy()
                 is_training = np.ones(tables[0].n_rows, bool) if rows is None else ~rows
                 self._statistics.encode(
@@ -140,7 +146,10 @@ class Staging:
                 )
             own = list(map(extended, tables, features)) or tables
             problems[number] = replace(
-                problems[number], tables=own, category_counts=start.category_counts
+                problems[number],
+                tables=own,
+                category_counts=start.category_counts,
+                n_withheld=n_withheld,
             )
         return problems
 
