@@ -93,7 +93,8 @@ def pose_problem(
     """Validate on a second set, or on the training rows that `held_out` flags, or on nothing."""
     parts = [training] if validation is None else [training, validation]
     tables, counts = [part.table for part in parts], training.schema.category_counts
-    y, weights = np.concatenate([part.y for part in parts]), NO_WEIGHTS
+    y = training.y if validation is None else np.concatenate([training.y, validation.y])
+    y, weights = np.require(y, requirements=["C", "A", "W"]), NO_WEIGHTS
     if any(part.weights is not None for part in parts):
         weights = np.concatenate([_typically_one(part) for part in parts])
         weights = NO_WEIGHTS if (weights == 1).all() else weights

@@ -100,7 +100,7 @@ def first_guess(
         if affords_folds and not has_validation and "validation_fraction" not in given
         else 1,
         "derived_features": (CALENDAR, STATISTICS),
-        "clip_targets": loss == "squared_error",
+        "clip_targets": training.classes is None and isinstance(loss, str) and loss != RANKING,
     }
     if loss in LOG_LINKED:
         # Counts and amounts are noisy, and only their positive rows tell of their size.

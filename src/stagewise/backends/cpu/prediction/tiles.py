@@ -7,10 +7,10 @@ from stagewise.backends.cpu.prediction.blocks import PITCH
 from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.instructions import prefetch, read_at
 
-TILE_COLUMNS = 32
+TILE_COLUMNS = 128
 _RUN = 16  # rows taken from one column before moving to the next
-_LOOK_AHEAD = 2 * _RUN
-_HALF_CACHE_LINE = 32
+_LOOK_AHEAD = _RUN
+_MOST_OF_A_LINE = 48  # bytes
 
 
 @subroutine
@@ -31,7 +31,7 @@ def read_tile(directory: np.ndarray, first: int, start: int, n_rows: int, tile: 
                 continue
             stride, place = directory[column, STRIDE], (column - first) * PITCH + row
             address = directory[column, ADDRESS] + (start + row) * stride
-            if stride > 8 and abs(address - fetched) >= _HALF_CACHE_LINE:
+            if stride > 8 and abs(address - fetched) >= _MOST_OF_A_LINE:
                 fetched = address
                 _prefetch_run(tile, address + _LOOK_AHEAD * stride, stride)
             if directory[column, CELL_TYPE] == FLOAT32:

@@ -12,7 +12,7 @@ from stagewise.runtime.scalars import int64
 from stagewise.runtime.structs import Struct, aligned_empty
 
 NONE = -1
-_STORE_BYTES = 2**28
+_STORE_BYTES, _LEAST_STORE_BYTES, _LEAST_STORED = 2**28, 2**22, 32
 _TASKS_PER_THREAD = 12
 _LEAST_PIECE = 6_000  # rows; any fewer, and merging the pieces' histograms would dominate
 
@@ -34,6 +34,7 @@ class Plan(Struct):
     seated: np.ndarray  # the node in each seat
     store: np.ndarray  # histograms of nodes that may yet be split
     free: np.ndarray  # a stack of the unused places in the store
+    owners: np.ndarray  # the node in each place that is used
     partials: np.ndarray  # histograms of pieces
     unfinished: np.ndarray  # at a tile's first partial, how many of its pieces are still out
     n_threads: int
@@ -45,10 +46,9 @@ class Plan(Struct):
 def new_plan(rows: Rows, scan: Scan, settings: TreeSettings, n_threads: int) -> Plan:
     table, n_channels = rows.table, scan.channels.count
     n_bins, tile_bins = table.columns["n_bins"].sum(), table.tiles["n_bins"].max(initial=0)
-    n_stored = min(
-        2 * (settings.max_leaf_nodes or table.n_rows),
-        _STORE_BYTES // (4 * n_channels * n_bins + 1024),
-    )
+    size = 4 * n_channels * n_bins + 1024
+    affordable = max(_LEAST_STORED, max(table.codes.nbytes // 10, _LEAST_STORE_BYTES) // size)
+    n_stored = min(2 * (settings.max_leaf_nodes or table.n_rows), affordable, _STORE_BYTES // size)
     n_partials = 2 * _TASKS_PER_THREAD * n_threads if len(rows.order) > 1 else 0
     return Plan(
         rows=rows,
@@ -58,6 +58,7 @@ def new_plan(rows: Rows, scan: Scan, settings: TreeSettings, n_threads: int) -> 
         seated=np.empty(SEATS, np.int64),
         store=aligned_empty((n_stored, n_channels, n_bins + 16), np.int32),
         free=np.empty(n_stored, np.int64),
+        owners=np.empty(n_stored, np.int64),
         partials=aligned_empty((n_partials + n_threads, n_channels, tile_bins + 16), np.int32),
         unfinished=np.empty(n_partials, np.int64),
         n_threads=n_threads,
@@ -85,7 +86,7 @@ def plan_search(plan: Plan, draft: Draft) -> int:
         if nodes[small].count > nodes[large].count:
             small, small_seat, large, large_seat = large, large_seat, small, small_seat
         if large_seat != NONE and parent.histogram != NONE:
-            nodes[large].histogram = parent.histogram
+            nodes[large].histogram, plan.owners[parent.histogram] = parent.histogram, large
             _add_job(plan, draft, small, small_seat, large, large_seat)
         else:
             _release(plan, parent)
@@ -118,9 +119,26 @@ def _add_job(
     job = plan.jobs[plan.n_jobs]
     job.node, job.seat, job.sibling, job.sibling_seat = node, seat, sibling, sibling_seat
     plan.n_jobs += 1
-    if seat != NONE and draft.nodes[node].levels_left > 1 and plan.n_free:
+    if seat == NONE or draft.nodes[node].levels_left <= 1:
+        return
+    if not plan.n_free:
+        _evict(plan, draft)
+    if plan.n_free:
         plan.n_free -= 1
         draft.nodes[node].histogram = plan.free[plan.n_free]
+        plan.owners[plan.free[plan.n_free]] = node
+
+
+@subroutine
+def _evict(plan: Plan, draft: Draft) -> None:
+    """Drop the histogram of the waiting leaf that is least likely to get its turn."""
+    victim, least_gain = NONE, np.inf
+    for place in range(len(plan.owners)):
+        node = draft.nodes[plan.owners[place]]
+        if not node.left and 0 < node.gain < least_gain:
+            victim, least_gain = plan.owners[place], node.gain
+    if victim != NONE:
+        _release(plan, draft.nodes[victim])
 
 
 @subroutine
