@@ -64,8 +64,10 @@ def _from_pandas(array: Any) -> Vector:
 def _from_polars(series: Any) -> Vector:
     pl = installed.get_polars()
     dtype = series.dtype
-    if dtype in (pl.String, pl.Categorical, pl.Enum):
-        return _polars_text(series)
+    if dtype == pl.String:  # Arrow finds the distinct values in half the time
+        return _from_arrow(series.to_arrow())
+    if dtype in (pl.Categorical, pl.Enum):
+        return _polars_categories(series)
     if dtype.is_decimal() or dtype == pl.Int128 or dtype == getattr(pl, "UInt128", pl.Int128):
         # Through text, because only parsing rounds a decimal to the nearest float.
         text = series.cast(pl.String)
@@ -86,16 +88,17 @@ def _from_polars(series: Any) -> Vector:
     return from_objects(series.to_list())
 
 
-def _polars_text(series: Any) -> Coded:
+def _polars_categories(series: Any) -> Coded:
     pl = installed.get_polars()
-    is_declared = series.dtype != pl.String
     # A category type's codes may be shared with other columns, and so be far more than the rows.
-    if not is_declared or (series.to_physical().max() or 0) > 64 + len(series) // 16:
+    if (series.to_physical().max() or 0) > 64 + len(series) // 16:
         series = series.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
     highest = series.to_physical().max()
     values = list(islice(series.dtype.categories, 0 if highest is None else highest + 1))
     signed = {1: pl.Int8, 2: pl.Int16, 4: pl.Int32}[code_type(len(values)).itemsize]
-    return Coded(series.to_physical().cast(signed).fill_null(-1).to_numpy(), values, is_declared)
+    return Coded(
+        series.to_physical().cast(signed).fill_null(-1).to_numpy(), values, is_declared=True
+    )
 
 
 def _from_arrow(array: Any) -> Vector:

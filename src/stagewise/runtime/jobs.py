@@ -12,8 +12,10 @@ _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _TASK = ir.FunctionType(_INT64, [_INT64, _INT64, _INT64])  # (arguments, index, thread) -> failed
 _HAS_PAUSE = platform.machine() in ("x86_64", "AMD64")
 
-# About 0.2 ms, which outlasts the Python between two kernels of one round.
-PAUSES_BEFORE_SLEEP = 10_000 if _HAS_PAUSE else 300_000
+_PAUSES_PER_MICROSECOND = 50 if _HAS_PAUSE else 1_500  # roughly
+# A helper outlasts the Python between two kernels. Spinning any longer uses up its share of a busy
+# core, and it is then descheduled in the middle of a task. The leader outlasts a typical task.
+HELPER_PAUSES, LEADER_PAUSES = 50 * _PAUSES_PER_MICROSECOND, 200 * _PAUSES_PER_MICROSECOND
 
 
 def task_launcher(task: Callable[..., None], lead: Callable[..., None]) -> Any:

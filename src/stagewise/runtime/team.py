@@ -18,7 +18,15 @@ import numpy as np
 
 from stagewise.runtime.compiling import compile_entry, kernel, subroutine
 from stagewise.runtime.instructions import atomic_add, atomic_read, atomic_replace, atomic_swap
-from stagewise.runtime.jobs import PAUSES_BEFORE_SLEEP, call_task, pause, task_launcher, wait, wake
+from stagewise.runtime.jobs import (
+    HELPER_PAUSES,
+    LEADER_PAUSES,
+    call_task,
+    pause,
+    task_launcher,
+    wait,
+    wake,
+)
 from stagewise.runtime.structs import Struct
 
 MAX_THREADS = 256
@@ -157,7 +165,7 @@ def _await_helpers(board: np.ndarray, crew: int) -> None:
         while atomic_read(board, (thread, _STATE)) == _WORKING:
             pause()
             pauses += 1
-            if pauses > PAUSES_BEFORE_SLEEP:  # give up this core: the helper may be needing it
+            if pauses > LEADER_PAUSES:  # give up this core: the helper may be needing it
                 wait(board[0, _LOCK], _NAP_MICROSECONDS)
 
 
@@ -173,7 +181,7 @@ def _serve(board: np.ndarray, thread: int) -> None:
             _claim_tasks(board, thread)
             atomic_swap(board, (thread, _STATE), _IDLE)
             pauses = 0
-        elif pauses > PAUSES_BEFORE_SLEEP:
+        elif pauses > HELPER_PAUSES:
             if atomic_replace(board, (thread, _STATE), _IDLE, _ASLEEP):
                 wait(board[thread, _LOCK], _FOREVER)
             pauses = 0
