@@ -208,3 +208,9 @@ def test_a_warm_start_on_more_rows_does_not_learn_from_statistics_of_their_targe
     n_rounds = model.n_estimators_
     nodes = pd.DataFrame(model.fit(frame[:900], y[:900]).trees_to_frame()).dropna(subset="feature")
     assert_array_equal(nodes.feature.str.startswith("statistic(shop)"), nodes["round"] < n_rounds)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_targets_whose_squares_leave_float64_are_refused(scale):
+    with pytest.raises(ValueError, match="y spans about"):
+        GradientBoostingRegressor().fit(X[TRAIN], Y[TRAIN] * scale)

@@ -36,6 +36,9 @@ def train(
     has_validation = staging.validation is not None
     can_validate = has_validation or can_hold_out(staging.training)
 
+    if (is_automatic or stops) and loss in ("squared_error", "huber"):
+        _check_squares_fit(staging.training.y)
+
     guess = first_guess(staging.training, loss, given, has_validation) if is_automatic else {}
     earlier = {name: value for name, value in previous.chosen.items() if hasattr(Recipe, name)}
     for name in _BUILT_INTO_THE_TREES & earlier.keys() & given.keys():
@@ -83,6 +86,16 @@ def train(
     start = inherited_part(model) if model.n_inherited else blank_model()
     refit = fit(start, model.n_rounds, False, refit_rounds=model.n_rounds)
     return replace(refit, history=model.history)
+
+
+def _check_squares_fit(y: np.ndarray) -> None:
+    """A validation loss that underflows or overflows would end the fit at a meaningless round."""
+    half_range = float(y.max() / 2 - y.min() / 2)
+    if half_range and not 1e-140 < half_range < 1e140:
+        raise ValueError(
+            f"y spans about {2 * half_range:.0e}, so its squared errors do not fit in float64. "
+            "Rescale y, or pass a whole n_estimators without early stopping."
+        )
 
 
 def _most_rounds(recipe: Recipe, start: Model) -> int:
