@@ -22,7 +22,7 @@ from stagewise.runtime.linking import link_on_call
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-FLAGS = {"_nrt": False, "error_model": "numpy"}
+FLAGS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _IMPORT = re.compile(r"^from (stagewise[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _PACKAGE_PARENT = Path(__file__).parents[2]
 
@@ -39,12 +39,12 @@ def brief_kernel(function: Function) -> Function:
 
 def subroutine(function: Function) -> Function:
     """Let kernels call a function. Called from Python, it stays plain Python."""
-    return link_on_call(function, always_inline=False)
+    return link_on_call(function, forceinline=False, **FLAGS)
 
 
 def inlined(function: Function) -> Function:
     """A subroutine for hot loops: it is always compiled into its caller."""
-    return link_on_call(function, always_inline=True)
+    return link_on_call(function, forceinline=True, **FLAGS)
 
 
 def compile_entry(entry: Callable[..., Any], nogil: bool) -> Any:

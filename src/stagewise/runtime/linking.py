@@ -17,12 +17,16 @@ from numba.extending import lower_builtin
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def link_on_call(function: Function, always_inline: bool) -> Function:
+def link_on_call(
+    function: Function, *, forceinline: bool, _nrt: bool, error_model: str
+) -> Function:
+    """The options are named as `numba.njit` names them."""
+
     @functools.cache
     def compiled(*argument_types: types.Type) -> Any:
         flags = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-        flags.nrt, flags.error_model, flags.forceinline = False, "numpy", always_inline
+        flags.nrt, flags.error_model, flags.forceinline = _nrt, error_model, forceinline
         flags.boundscheck = None  # follows NUMBA_BOUNDSCHECK
         contexts = cpu_target.typing_context, cpu_target.target_context
         library = _UnoptimisedLibrary(cpu_target.target_context.codegen(), function.__name__)

@@ -24,11 +24,16 @@ class Auditions:
     """Holds the best recipe so far. Only the settings named in `is_open` may change."""
 
     def __init__(
-        self, staging: Staging, recipe: Recipe, is_open: Collection[str], verbose: int | None
+        self,
+        staging: Staging,
+        recipe: Recipe,
+        is_open: Collection[str],
+        judged_by: tuple[list[np.ndarray | None], int],
+        verbose: int | None,
     ) -> None:
         self.staging, self.best, self.is_open = staging, recipe, is_open
         self.schedule = Schedule(_MOST_ROUNDS, _PATIENCE, verbose, tolerance=_TOLERANCE)
-        self.held_out, self.n_rows = _rows_to_judge_by(staging, recipe)
+        self.held_out, self.n_rows = judged_by
         self.loss, self.n_rounds = self._try(recipe)
 
     def challenge(self, handicap: float = _HANDICAP, **changes: Any) -> bool:
@@ -69,9 +74,13 @@ def _rows_to_judge_by(staging: Staging, recipe: Recipe) -> tuple[list[np.ndarray
 def choose_recipe(
     staging: Staging, recipe: Recipe, is_open: Collection[str], verbose: int | None
 ) -> Recipe:
-    if _AUDITIONED.isdisjoint(is_open) or not _rows_to_judge_by(staging, recipe)[1]:
+    if _AUDITIONED.isdisjoint(is_open):
         return recipe
-    auditions, n_rows = Auditions(staging, recipe, is_open, verbose), len(staging.training.y)
+    held_out, n_judged = _rows_to_judge_by(staging, recipe)
+    if not n_judged:
+        return recipe
+    auditions = Auditions(staging, recipe, is_open, (held_out, n_judged), verbose)
+    n_rows = len(staging.training.y)
     counts = staging.training.schema.category_counts
     if len(columns_to_encode(counts)):
         auditions.challenge(derived_features=(CALENDAR,))
