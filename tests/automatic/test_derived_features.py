@@ -99,9 +99,7 @@ def test_no_row_sees_its_own_target_or_a_validation_rows():
 
     def encode(residuals):
         statistics = np.column_stack([residuals, np.ones(N_ROWS)]).astype(np.float32)[None]
-        features = np.empty((2, N_ROWS), np.float32)
-        CategoryStatistics(table, np.array([70]), statistics).encode(is_training, 0, features)
-        return features
+        return CategoryStatistics(table, np.array([70]), statistics).encode(is_training, 0)
 
     plain = encode(np.sin(SHOP))
     assert np.corrcoef(plain[0], np.sin(SHOP))[0, 1] > 0.9

@@ -9,6 +9,7 @@ from stagewise.backends.cpu.workbench import NO_WEIGHTS, Workbench
 from stagewise.backends.draft import Criterion, TreeSettings
 from stagewise.growing.grower import Grower
 from stagewise.model.table import DenseTable, SparseTable
+from stagewise.runtime.share import Share
 from stagewise.runtime.team import team_of
 
 
@@ -22,7 +23,7 @@ def binned(X, max_bins=255, categories=(), sparse=False, n_threads=2):
 
 
 def grower_for(table, statistics, settings, weights=NO_WEIGHTS, in_bag=None, n_threads=2):
-    bench = Workbench(table, len(statistics), weights, settings, team_of(n_threads))
+    bench = Workbench(table, Share.whole(len(statistics)), weights, settings, team_of(n_threads))
     bench.statistics[:] = statistics
     if in_bag is not None:
         bench.use_bag(in_bag)

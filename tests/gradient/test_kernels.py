@@ -12,6 +12,7 @@ from stagewise.backends.cpu.sampling import draw_bag
 from stagewise.boosting.holdout import hold_out
 from stagewise.boosting.line_search import line_search
 from stagewise.data.training import read_training_set
+from stagewise.runtime.share import Share
 from stagewise.runtime.team import team_of
 
 GROUPS = st.lists(st.lists(st.tuples(st.integers(-5, 5), st.integers(1, 4))), min_size=1)
@@ -38,7 +39,7 @@ def test_the_median_of_many_values(arrange):
 def test_bags_depend_on_the_key_alone_and_are_independent():
     def bag(key, n_threads):
         flags = np.empty(100_000, bool)
-        draw_bag(flags, 0.3, key, team_of(n_threads))
+        draw_bag(flags, 0.3, key, team_of(n_threads), Share.whole(len(flags)))
         return flags
 
     first = bag(1, 1)

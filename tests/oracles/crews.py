@@ -19,7 +19,7 @@ class ThreadCrew(Crew):
         self.n_trades += 1
         for rank, message in outgoing.items():
             self.boxes[self.rank, rank].put(pickle.dumps(message))
-        letters = [self.boxes[rank, self.rank].get() for rank in sources]
+        letters = [self.boxes[rank, self.rank].get(timeout=120) for rank in sources]
         if None in letters:
             raise Abandoned
         return list(map(pickle.loads, letters))

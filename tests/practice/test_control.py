@@ -97,11 +97,9 @@ def test_category_statistics_hide_a_rows_group_and_its_future(argument):
 
     def encoded(residuals):
         statistics = np.column_stack([residuals, np.ones(len(X))]).astype(np.float32)[None]
-        features = np.empty((2, len(X)))
-        CategoryStatistics(
+        return CategoryStatistics(
             rows.table, np.array([70]), statistics, None, rows.groups, rows.groups_are_times
-        ).encode(np.ones(len(X), bool), 0, features)
-        return features[0]
+        ).encode(np.ones(len(X), bool), 0)[0]
 
     residuals, is_changed = towns % 2 - 0.5, GROUPS // 15 == 3
     moved = encoded(residuals) != encoded(residuals + 0.1 * is_changed)

@@ -21,6 +21,7 @@ DRAFT_NODE = np.dtype(
         ("is_split", "i4"),  # whether that division belongs to the tree
         ("levels_left", "i4"),  # how much deeper the tree may go from here
         ("count", "i4"),  # of rows in the bag
+        ("side_counts", "i4", 2),  # on the left and the right of its best split
         ("histogram", "i4"),  # where the back end keeps it, if it does
     ]
 )

@@ -92,7 +92,7 @@ def _learn_noise(model: Model, rows: TrainingSet, team: Team) -> Forest:
 
 
 def _take(rows: TrainingSet, chosen: np.ndarray) -> TrainingSet:
-    table = rows.table
+    table = rows.whole_table
     if isinstance(table, SparseTable):
         table = SparseTable(table.matrix[chosen])
     else:

@@ -1,12 +1,14 @@
 """Predicting from a model whose learners are foreign, or vote by weighted median."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from stagewise.backends.cpu.prediction import MedianPredictor, Predictor, weighted_medians
 from stagewise.growing.freezing import Tree, assemble, take_apart
+from stagewise.model.batched import FitTable, joined
 from stagewise.model.fitted import MEDIAN, Model
 from stagewise.model.table import DenseTable, Table
 from stagewise.runtime.team import Team, team_of
@@ -29,13 +31,13 @@ def tree_predictor(tree: Tree, model: Model) -> Predictor:
     return Predictor(alone, model.schema.category_counts)
 
 
-def each_prediction(model: Model, table: Table, team: Team) -> Iterator[np.ndarray]:
+def each_prediction(model: Model, table: FitTable, team: Team) -> Iterator[np.ndarray]:
     """What each learner of a regression model predicts."""
     matrix = model.foreign and model.foreign[0].present(table)
     for term in model.foreign:
         yield term.values(matrix)[0]
     for tree in take_apart(model.forest):
-        yield tree_predictor(tree, model).scores(table, team)[:, 0]
+        yield joined(table, partial(tree_predictor(tree, model).scores, team=team))[:, 0]
 
 
 class ForeignSums:

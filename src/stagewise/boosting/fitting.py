@@ -20,6 +20,9 @@ class Observer:
     def before_round(self) -> None:
         pass
 
+    def note(self, record: dict[str, float]) -> None:
+        """Take a round's entries in the history."""
+
     def after_round(self, model_so_far: Callable[[], Model]) -> bool:
         """Whether to end the fit."""
         return False
@@ -78,6 +81,7 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
         def after_round() -> bool:
             nonlocal saved_at
             show(stages[-1].record)
+            schedule.observer.note(stages[-1].record)
             if schedule.checkpoint and time.monotonic() - saved_at >= schedule.checkpoint_seconds:
                 schedule.checkpoint(model_so_far())
                 saved_at = time.monotonic()

@@ -15,6 +15,7 @@ from stagewise.boosting.learners import Hypothesis, Rule
 from stagewise.boosting.problem import Problem
 from stagewise.boosting.row_weights import RowWeights
 from stagewise.formulas.draws import derive_key
+from stagewise.model.batched import BatchedTable
 from stagewise.model.table import SparseTable, Table
 
 Reading = Callable[[Any, Any], np.ndarray]  # from a fitted learner and a matrix to its answers
@@ -64,7 +65,10 @@ class ForeignLearner:
     ) -> None:
         self._problem, self._template = problem, template
         self._classes, self._present = classes, present
-        self._matrices = {id(table): present(table) for table in problem.tables}
+        tables = [table for table in problem.tables if not isinstance(table, BatchedTable)]
+        if len(tables) < len(problem.tables):
+            raise ValueError("A table in batches needs the built-in trees. Leave out estimator=.")
+        self._matrices = {id(table): present(table) for table in tables}
         self._training = self._matrices[id(problem.tables[0])]
         if problem.order is not None:
             self._training = self._training[problem.order[: problem.n_train]]

@@ -38,7 +38,7 @@ class GradientBoosting:
         self.n_shares = 1  # in a committee, its trees count for one share of so many
         self.newton_splits = _is_newton(settings.method, loss) and not loss.is_quadratic
         self.newton_leaves = _is_newton(settings.leaf_fit, loss) or loss.is_quadratic
-        has_hessians = self.newton_splits or len(problem.weights) > 0
+        has_hessians = self.newton_splits or problem.is_weighted
         criterion = Criterion.NEWTON if has_hessians else Criterion.LEAST_SQUARES
         tree, unit = settings.tree, loss.of_output(0).unit
         l1, least_gain = tree.l1_regularization * unit, tree.min_split_gain * unit * unit
@@ -58,7 +58,8 @@ class GradientBoosting:
 
     def next_stage(self, key: int) -> Stage:
         if len(self.in_bag):
-            draw_bag(self.in_bag, self.settings.subsample, derive_key(key, -1), self.problem.team)
+            team, share = self.problem.team, self.problem.share
+            draw_bag(self.in_bag, self.settings.subsample, derive_key(key, -1), team, share)
         trees = [self._add_tree(output, key) for output in range(self.trees_per_round)]
         return Stage(trees, self.loss.evaluate())
 
@@ -93,7 +94,7 @@ class GradientBoosting:
 
     def _rows_by_leaf(self, output: int) -> Leaves:
         columns = list(self.loss.targets_and_scores(output))
-        if len(self.problem.weights):
+        if self.problem.is_weighted:
             columns.append(self.problem.weights)
         else:
             self._grouped[2] = 1

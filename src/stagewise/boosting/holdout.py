@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from stagewise.backends.cpu.sampling import shuffle_by_class
+from stagewise.data.codes import blocks
 from stagewise.data.training import TrainingSet
 
 _GIANT_SHARE = 0.75  # of the rows; without such a group, too little is left to learn from
@@ -11,10 +13,11 @@ def hold_out(training: TrainingSet, fraction: float, seed: int) -> np.ndarray:
     """Flag that share of the rows, class by class. Every class keeps a row to learn from."""
     if training.groups is not None:
         return _hold_out_groups(training, training.groups, fraction, seed)
-    order, is_first = _shuffled_by_class(training, seed)
-    quota = np.floor(np.arange(len(order) + 1) * fraction + 0.5)
-    held_out = np.empty(len(order), bool)
-    held_out[order] = (np.diff(quota) > 0) & ~is_first
+    labels, places, starts = _shuffled_by_class(training, seed)
+    held_out = np.empty(len(places), bool)
+    for rows in blocks(len(places)):
+        before, after = (np.floor((places[rows] + n) * fraction + 0.5) for n in (0, 1))
+        held_out[rows] = (after > before) & (places[rows] != starts[labels[rows]])
     return held_out
 
 
@@ -22,17 +25,14 @@ def deal_folds(training: TrainingSet, n_folds: int, seed: int) -> np.ndarray:
     """Each row's fold, class by class. The only row of a class is in none."""
     if training.groups is not None:
         return _deal_groups(training, training.groups, n_folds, seed)
-    order, is_first = _shuffled_by_class(training, seed)
-    folds = np.empty(len(order), np.int64)
-    is_alone = is_first & np.append(is_first[1:], True)
-    folds[order] = np.where(is_alone, -1, np.arange(len(order)) % n_folds)
-    return folds
+    labels, places, starts = _shuffled_by_class(training, seed)
+    return np.where((np.diff(starts) == 1)[labels], -1, places % n_folds)
 
 
 def count_separable(training: TrainingSet) -> int:
     """How many rows, or groups of rows, could be held out."""
     groups = training.groups
-    return len(training.y) if groups is None else len(_free_groups(training, groups))
+    return training.share.n_rows if groups is None else len(_free_groups(training, groups))
 
 
 def _hold_out_groups(
@@ -76,11 +76,11 @@ def _free_groups(training: TrainingSet, groups: np.ndarray) -> np.ndarray:
     return np.flatnonzero(~stays)
 
 
-def _shuffled_by_class(training: TrainingSet, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """An order of the rows, and where in it each class begins."""
-    order = np.random.default_rng(seed).permutation(len(training.y))
-    is_first = np.arange(len(order)) == 0
-    if training.classes is not None:
-        order = order[np.argsort(training.y[order].astype(np.uint16), kind="stable")]
-        is_first[1:] = np.diff(training.y[order]) > 0
-    return order, is_first
+def _shuffled_by_class(
+    training: TrainingSet, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's class and its place in a shuffle by class, and where each class begins."""
+    classes = training.classes
+    labels = np.zeros(len(training.y), np.int32) if classes is None else training.y
+    n_classes = 1 if classes is None else len(classes)
+    return labels, *shuffle_by_class(labels, n_classes, seed, training.share)

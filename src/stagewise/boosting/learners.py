@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from stagewise.backends.cpu import least_squares, votes
+from stagewise.backends.cpu.quantiles import ranked
 from stagewise.backends.cpu.reweighting import count_blocks
 from stagewise.backends.draft import TreeSettings
 from stagewise.boosting.problem import Problem
@@ -63,7 +64,7 @@ class TreeLearner:
     """A `WeakLearner` on our grower. The criterion must suit the methods that are called."""
 
     def __init__(self, problem: Problem, settings: TreeSettings) -> None:
-        self._team, self._grower = problem.team, problem.grower(settings)
+        self._team, self._crew, self._grower = problem.team, problem.crew, problem.grower(settings)
         self._bench = self._grower.bench
         self._n_blocks = count_blocks(self._bench.statistics)
         self._pairs = self._bench.statistics.ravel()
@@ -72,8 +73,9 @@ class TreeLearner:
             self._bench.use_bag(self._in_bag)
             # Centred and scaled, so that float32 statistics suit targets of any size and origin.
             y = problem.y[: problem.n_train]
-            self._centre = np.partition(y, len(y) // 2)[len(y) // 2]
-            self._unit = 2.0 ** (np.frexp(np.abs(y - self._centre).max())[1] - 1.0)
+            (self._centre,) = ranked(y, [problem.share.n_rows // 2], self._crew)
+            reach = self._crew.bounds(np.abs(y - self._centre))[1]
+            self._unit = 2.0 ** (np.frexp(reach)[1] - 1.0)
             self._targets = (y - self._centre) / self._unit
 
     def vote(self, labels: np.ndarray, weights: RowWeights, key: int) -> Hypothesis:
@@ -89,7 +91,9 @@ class TreeLearner:
             self._team, self._n_blocks, targets, weights, self._pairs, self._in_bag
         )
         (tree, _), leaves = self._grower.grow(key), self._bench.leaf_of_row
-        sums = least_squares.leaf_sums(targets, weights, leaves, len(tree.nodes), self._team)
+        sums = least_squares.leaf_sums(
+            targets, weights, leaves, len(tree.nodes), self._team, self._crew
+        )
         return Hypothesis(tree, leaves, ratio(*sums))
 
     def regress_on_draw(self, counts: np.ndarray, key: int) -> Hypothesis:

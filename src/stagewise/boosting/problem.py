@@ -2,18 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from stagewise.backends.cpu.binning import BinnedTable, bin_tables, find_bins
 from stagewise.backends.cpu.prediction import Predictor
+from stagewise.backends.cpu.quantiles import ranked
+from stagewise.backends.cpu.sums import average
 from stagewise.backends.cpu.workbench import NO_WEIGHTS, Workbench
 from stagewise.backends.draft import TreeSettings
 from stagewise.data.training import TrainingSet
 from stagewise.growing.grower import Grower
+from stagewise.model.batched import FitTable, joined, mapped
 from stagewise.model.forest import Forest
 from stagewise.model.table import DenseTable, Table
+from stagewise.runtime.crew import Crew
+from stagewise.runtime.share import Share
 from stagewise.runtime.team import Team
 
 _WIDEST_WEIGHT_RATIO = 1e20
@@ -21,13 +25,17 @@ _WIDEST_WEIGHT_RATIO = 1e20
 
 @dataclass(frozen=True)
 class Problem:
-    tables: list[Table]
+    """In a crew, the arrays, `n_train` and `n_rows` are of this member's rows alone."""
+
+    tables: list[FitTable]
     order: np.ndarray | None  # which row of the tables, end to end, each row is
     category_counts: np.ndarray
     max_bins: int
     y: np.ndarray
     weights: np.ndarray  # empty if all are 1
-    n_train: int
+    is_weighted: bool
+    share: Share  # of the training rows
+    n_watched: int  # the whole crew's validation rows
     n_classes: int  # 0 in regression
     team: Team
     offsets: np.ndarray | None = None  # row, score; one column may stand for all the scores
@@ -38,13 +46,20 @@ class Problem:
     def n_rows(self) -> int:
         return len(self.y)
 
-    @cached_property
-    def binned(self) -> BinnedTable:
-        tables = [self._splittable(table) for table in self.tables]
+    @property
+    def n_train(self) -> int:
+        return self.share.n_own
+
+    @property
+    def crew(self) -> Crew:
+        return self.share.crew
+
+    def _binned(self) -> BinnedTable:
+        tables = [mapped(table, self._splittable) for table in self.tables]
         bins = find_bins(tables[0], self.category_counts, self.max_bins, self.team)
         return bin_tables(tables, bins, self.team, self.order)
 
-    def _splittable(self, table: Table) -> Table:
+    def _splittable(self, rows: slice, table: Table) -> Table:
         if not (self.n_withheld and isinstance(table, DenseTable)):
             return table
         constants = [np.zeros(table.n_rows, np.float32)] * self.n_withheld
@@ -54,6 +69,11 @@ class Problem:
         """A fresh array, whether or not the rows have weights."""
         return self.weights[start:stop].copy() if len(self.weights) else np.ones(stop - start)
 
+    def mean(self, values: np.ndarray, start: int = 0) -> float:
+        """The weighted mean of values that belong to the rows from `start` on."""
+        weights = self.weights[start : start + len(values)] if self.is_weighted else None
+        return average(values, weights, self.crew)
+
     def of_output(self, output: int) -> "Problem":
         """The same rows with one of their targets, and its offsets."""
         y, offsets = self.y if self.y.ndim == 1 else self.y[:, output].copy(), self.offsets
@@ -62,7 +82,7 @@ class Problem:
         return replace(self, y=y, offsets=offsets)
 
     def grower(self, settings: TreeSettings) -> Grower:
-        return Grower(Workbench(self.binned, self.n_train, self.weights, settings, self.team))
+        return Grower(Workbench(self._binned(), self.share, self.weights, settings, self.team))
 
     def scores_under(self, forest: Forest) -> np.ndarray:
         """Every row's scores, output by output."""
@@ -79,7 +99,11 @@ class Problem:
 
     def for_each_row(self, predict: Callable[[Table], np.ndarray]) -> np.ndarray:
         """What `predict` makes of the tables, with this problem's rows along the last axis."""
-        found = np.concatenate([predict(table) for table in self.tables])
+        return self.arranged([joined(table, predict) for table in self.tables])
+
+    def arranged(self, parts: list[np.ndarray]) -> np.ndarray:
+        """From the rows of each table along the first axis, to the problem's along the last."""
+        found = np.concatenate(parts)
         return np.ascontiguousarray((found if self.order is None else found[self.order]).T)
 
 
@@ -95,18 +119,33 @@ def pose_problem(
     tables, counts = [part.table for part in parts], training.schema.category_counts
     y = training.y if validation is None else np.concatenate([training.y, validation.y])
     y, weights = np.require(y, requirements=["C", "A", "W"]), NO_WEIGHTS
-    if any(part.weights is not None for part in parts):
+    share, is_weighted = training.share, any(part.weights is not None for part in parts)
+    if is_weighted:
         weights = np.concatenate([_typically_one(part) for part in parts])
-        weights = NO_WEIGHTS if (weights == 1).all() else weights
-    order, n_train = None, len(training.y)
-    if held_out is not None and held_out.any():
-        order, n_train = np.argsort(held_out, kind="stable"), n_train - int(held_out.sum())
-        y, weights = y[order], weights[order] if len(weights) else weights
+        is_weighted = bool(share.crew.any((weights != 1).any()))
+        weights = weights if is_weighted else NO_WEIGHTS
+    order = None
+    if held_out is not None and share.crew.any(held_out.any()):
+        order, share = np.argsort(held_out, kind="stable").astype(np.int32), share.where(~held_out)
+        y, weights = y[order], weights[order] if is_weighted else weights
+    n_watched = sum(part.share.n_rows for part in parts) - share.n_rows
     n_classes = 0 if training.classes is None else len(training.classes)
     offsets = _in_order([part.offsets for part in parts], order)
     groups = _in_order([part.groups for part in parts], order)
     return Problem(
-        tables, order, counts, max_bins, y, weights, n_train, n_classes, team, offsets, groups
+        tables,
+        order,
+        counts,
+        max_bins,
+        y,
+        weights,
+        is_weighted,
+        share,
+        n_watched,
+        n_classes,
+        team,
+        offsets,
+        groups,
     )
 
 
@@ -121,6 +160,7 @@ def _typically_one(part: TrainingSet) -> np.ndarray:
     """Only ratios of weights matter. The median, unlike the mean, ignores one enormous weight."""
     if part.weights is None:
         return np.ones(len(part.y))
-    middle = np.partition(part.weights, len(part.weights) // 2)[len(part.weights) // 2]
-    scaled = part.weights / max(middle, part.weights.max() / _WIDEST_WEIGHT_RATIO)
+    crew = part.share.crew
+    (middle,) = ranked(part.weights, [part.share.n_rows // 2], crew)
+    scaled = part.weights / max(middle, crew.bounds(part.weights)[1] / _WIDEST_WEIGHT_RATIO)
     return np.maximum(scaled, np.finfo(np.float64).tiny)

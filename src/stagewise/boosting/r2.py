@@ -45,7 +45,8 @@ class AdaBoostR2:
         self.says: list[float] = []
         self.last_error = 0.0
         self._held_predictions: list[np.ndarray] = []
-        self._negligible = _ROUNDING * np.ptp(problem.y[: problem.n_train])
+        low, high = problem.crew.bounds(problem.y[: problem.n_train])
+        self._negligible = _ROUNDING * (high - low)
 
     def next_stage(self, key: int) -> Stage | None:
         if self.says and not 0 < self.last_error < 0.5:
@@ -81,13 +82,12 @@ class AdaBoostR2:
 
     def _validate(self) -> dict[str, float]:
         problem = self.problem
-        if problem.n_rows == problem.n_train:
+        if not problem.n_watched:
             return {}
         predictions = np.column_stack(self._held_predictions)
         medians = weighted_medians(predictions, np.array(self.says), problem.team)
         squares = np.square(problem.y[problem.n_train :] - medians)
-        weights = problem.weights_of(problem.n_train, problem.n_rows)
-        return {"validation_loss": float(np.average(squares, weights=weights))}
+        return {"validation_loss": problem.mean(squares, problem.n_train)}
 
 
 class Reweighting:
@@ -96,18 +96,21 @@ class Reweighting:
     def __init__(self, problem: Problem, loss: str) -> None:
         self._problem, self._team, self._kind = problem, problem.team, LOSSES[loss]
         n_train = problem.n_train
-        self.weights = RowWeights(problem.weights[:n_train], np.zeros(n_train), problem.team)
+        self.weights = RowWeights(
+            problem.weights[:n_train], np.zeros(n_train), problem.team, problem.crew
+        )
         self._misses = np.empty(n_train)
         self._n_blocks = count_blocks(self._misses)
 
     def resample(self, key: int, draw: int) -> np.ndarray:
-        return resampling.draw_counts(self.weights.values, derive_key(key, draw), self._team)
+        weights, share = self.weights.values, self._problem.share
+        return resampling.draw_counts(weights, derive_key(key, draw), self._team, share)
 
     def measure(self, leaves: np.ndarray, values: np.ndarray) -> float:
         """Take each row's `|y - h(x)|`, and return the largest."""
         y, misses = self._problem.y, self._misses
         resampling.measure_misses(self._team, self._n_blocks, y, leaves, values, misses)
-        return float(misses.max())
+        return float(self._problem.crew.largest(misses.max(initial=0.0)))
 
     def losses(self, largest: float) -> np.ndarray:
         """Turn what `measure` took into losses between 0 and 1."""
@@ -117,10 +120,10 @@ class Reweighting:
     def replay(self, model: Model) -> Iterator[Hypothesis]:
         """Yield each of the model's learners while the weights are those it was fitted under."""
         problem = self._problem
-        streams = {id(t): each_prediction(model, t, self._team) for t in problem.tables}
+        streams = [each_prediction(model, table, self._team) for table in problem.tables]
         every_row = np.arange(problem.n_rows, dtype=np.int32)
         for number, say in enumerate(model.says.tolist()):
-            predictions = problem.for_each_row(lambda table: next(streams[id(table)]))
+            predictions = problem.arranged(list(map(next, streams)))
             yield Hypothesis(None, every_row, predictions)
             self.measure(every_row, predictions)
             self.weights.multiply(self.losses(model.history[LARGEST_MISS][number]), say, credit=say)

@@ -23,7 +23,7 @@ class RealAdaBoost(Voting):
         # Half an average row's weight on either side keeps a pure leaf finite. One against many
         # needs more, or each leaf without the class would rule it out for good.
         n_rivals = max(self.problem.n_classes - 1, 1)
-        return partial(half_log_odds, smoothing=0.5 * n_rivals / self.problem.n_train)
+        return partial(half_log_odds, smoothing=0.5 * n_rivals / self.problem.share.n_rows)
 
     def next_stage(self, key: int) -> Stage:
         terms, errors, reach = [], [], 0.0

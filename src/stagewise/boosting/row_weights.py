@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 from stagewise.backends.cpu import reweighting
+from stagewise.backends.cpu.sums import add_up, settle
+from stagewise.runtime.crew import ALONE, Crew
 from stagewise.runtime.team import Team
 
 _LARGEST_EXPONENT = 700.0
@@ -17,27 +19,28 @@ class RowWeights:
     has become too small for a float can still regain it.
     """
 
-    def __init__(self, priors: np.ndarray, margins: np.ndarray, team: Team) -> None:
+    def __init__(
+        self, priors: np.ndarray, margins: np.ndarray, team: Team, crew: Crew = ALONE
+    ) -> None:
         """Empty `priors` are all 1. `margins` is changed in place from now on."""
-        self._ledger = reweighting.new_ledger(np.log(priors), margins)
-        self._found, self._team = self._ledger.found, team
-        self._prior_total = float(priors.sum()) or len(margins)
+        self._ledger = reweighting.new_ledger(np.log(priors), margins, team)
+        self._run, self._crew = (team, len(self._ledger.tops), self._ledger), crew
+        self._prior_total = add_up(priors, crew) or crew.count(len(margins))
         self.values = self._ledger.weights  # the largest is 1
         self.multiply(np.zeros(len(margins)), 0.0)
 
     def mean(self, losses: np.ndarray) -> float:
-        reweighting.weigh(self._team, len(self._found), self._ledger, losses)
-        return sum(self._found.tolist()) / self.total
+        reweighting.weigh(*self._run, losses)
+        return settle(self._ledger.partials, self._crew).item() / self.total
 
     def multiply(self, losses: np.ndarray, step: float, credit: float = 0.0) -> None:
         """Multiply each weight by `exp(step * loss - credit)`, and normalise."""
-        n_blocks = len(self._found)
-        reweighting.charge(self._team, n_blocks, self._ledger, losses, step, credit)
-        self._top = max(self._found.tolist())
+        reweighting.charge(*self._run, losses, step, credit)
+        self._top = float(self._crew.largest(max(self._ledger.tops.tolist(), default=-math.inf)))
         if not math.isfinite(self._top):
             raise ValueError("The fit diverged: its steps are not finite. Lower learning_rate.")
-        reweighting.exponentiate(self._team, n_blocks, self._ledger, self._top)
-        self.total = sum(self._found.tolist())
+        reweighting.exponentiate(*self._run, self._top)
+        self.total = settle(self._ledger.partials, self._crew).item()
 
     def exponential_loss(self, offset: float = 0.0) -> float:
         """The mean of `exp(offset - margin)` under the priors."""

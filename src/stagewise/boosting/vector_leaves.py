@@ -7,7 +7,7 @@ random projection of Iosipoi and Vakhrushev 2022), so it costs what one class's 
 import numpy as np
 
 from stagewise.backends.cpu import multinomial
-from stagewise.backends.cpu.derivatives import BLOCK
+from stagewise.backends.cpu.sums import settle
 from stagewise.boosting.gradient import GradientBoosting, GradientSettings, newton_steps
 from stagewise.boosting.losses.classification import Multinomial
 from stagewise.boosting.problem import Problem
@@ -21,7 +21,6 @@ class VectorLeafBoosting(GradientBoosting):
         super().__init__(problem, loss, settings)
         self.trees_per_round = 1
         self._probabilities = np.empty((loss.n_outputs, problem.n_train), np.float32)
-        self._scratch = np.empty((problem.team.size, BLOCK))
 
     def _add_tree(self, output: int, key: int) -> Tree:
         loss, team, n_classes = self.loss, self.problem.team, self.loss.n_outputs
@@ -32,14 +31,17 @@ class VectorLeafBoosting(GradientBoosting):
         )
         # The direction raises the scores of half the classes.
         is_raised = np.random.default_rng(abs(key)).permutation(n_classes) % 2 == 1
-        arguments = loss.log_totals, is_raised, loss.use_hessian, probabilities, self._scratch
+        arguments = loss.log_totals, is_raised, loss.use_hessian, probabilities
         multinomial.half_statistics(team, len(sweep.losses), sweep, *arguments, loss.statistics)
         tree, _ = self.grower.grow(key)
 
-        sums = np.zeros((n_classes, len(tree.nodes), 2))
-        multinomial.sum_class(team, n_classes, sweep, probabilities, leaf_of_row, self.in_bag, sums)
-        sums[..., 1] *= loss.hessian_factor
-        steps = newton_steps(sums.reshape(-1, 2), 1.0, self.settings.tree, loss.step_limit)
+        partials = np.zeros((1, 2, n_classes * len(tree.nodes) * 2))
+        multinomial.sum_class(
+            team, n_classes, sweep, probabilities, leaf_of_row, self.in_bag, partials[0]
+        )
+        sums = settle(partials, self.problem.crew).reshape(-1, 2)
+        sums[:, 1] *= loss.hessian_factor
+        steps = newton_steps(sums, 1.0, self.settings.tree, loss.step_limit)
         # Rounded to float32, which halves the model file.
         values = self._shrunk(steps).astype(np.float32).astype(np.float64).reshape(n_classes, -1)
         multinomial.add_to_class(team, n_classes, self.scores, leaf_of_row, values * self.n_shares)

@@ -41,9 +41,10 @@ class Voting:
             margins = np.zeros((self.trees_per_round, n_train))
             self._held_scores = np.zeros((problem.n_rows - n_train, len(self.baseline)))
         self.labels = _against_all(y, len(margins)) if len(margins) > 1 else y[None]
-        self.weights = [RowWeights(priors, np.array(own), team) for own in margins]
-        if n_held := len(self._held_scores):
-            self._held_weights = RowWeights(problem.weights[n_train:], np.zeros(n_held), team)
+        self.weights = [RowWeights(priors, np.array(own), team, problem.crew) for own in margins]
+        if problem.n_watched:
+            unmoved = np.zeros(len(self._held_scores))
+            self._held_weights = RowWeights(problem.weights[n_train:], unmoved, team, problem.crew)
 
     def mistakes(self, labels: np.ndarray, leaves: np.ndarray, voted: np.ndarray) -> np.ndarray:
         """1 on each training row whose leaf voted for another class, else 0."""
@@ -63,7 +64,8 @@ class Voting:
     def record(self, error: float, say: float, exponential_loss: float) -> dict[str, float]:
         record = {ERROR: error, SAY: say, "train_loss": exponential_loss}
         # The exponential loss of new rows soon rises even while they are classified ever better.
-        if len(scores := self._held_scores):
+        if self.problem.n_watched:
+            scores = self._held_scores
             y, wrong = self.problem.y[self.problem.n_train :], np.empty(len(scores))
             votes.mark_outvoted(
                 self.problem.team, count_blocks(y), y, scores, self.is_signed, wrong

@@ -36,7 +36,7 @@ class Shelved:
         with tempfile.NamedTemporaryFile(prefix="stagewise-", dir=folder, delete=False) as file:
             self._path = Path(file.name)
             weakref.finalize(self, self._path.unlink, missing_ok=True)
-            for part in [outline, *(buffer.raw() for buffer in buffers)]:
+            for part in [memoryview(outline), *(buffer.raw() for buffer in buffers)]:
                 self._spans.append(slice(file.tell(), file.tell() + len(part)))
                 file.write(part)
                 file.write(bytes(-len(part) % _ALIGNMENT))

@@ -20,7 +20,7 @@ class Companions(NamedTuple):
     def added_to(self, rows: TrainingSet, suffix: str = "") -> TrainingSet:
         if self.groups is not None and self.time is not None:
             raise ValueError("Validation rows are chosen by groups or by time. Pass only one.")
-        kept, n_rows = slice(None) if rows.kept is None else rows.kept, rows.n_given
+        kept, n_rows = slice(None) if rows.kept is None else rows.kept, rows.given.n_own
         if self.offset is not None:
             rows = replace(rows, offsets=read_matrix(self.offset, n_rows, f"offset{suffix}")[kept])
         for values, argument in (self.groups, self.groups_argument), (self.time, "time"):

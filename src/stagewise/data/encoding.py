@@ -93,10 +93,9 @@ def _learn_cells(name: str, coded: Coded, used: list[int], counts: np.ndarray) -
     kind = rows.most_common(1)[0][0]
     strays = [at for at, (other, _) in cells.items() if other and not is_compatible(other, kind)]
     if strays:
-        stray = coded.values[coded.codes[row := coded.first_row(strays)]]
         raise ValueError(
-            f"It holds {PLURALS[kind]}, but row {row} is {stray!r}. Make such cells None or NaN, "
-            "or name the column in categorical_features."
+            f"It holds {PLURALS[kind]}, but {coded.describe_first(strays)}. "
+            "Make such cells None or NaN, or name the column in categorical_features."
         )
     contents, tick = [content for other, content in cells.values() if other], MICROSECOND
     if kind in TIME_KINDS:

@@ -47,15 +47,18 @@ class Source:
 
 def open_source(X: Any, argument: str) -> Source:
     source = _open(X, argument)
-    shape = (source.n_rows, source.n_columns)
+    check_shape((source.n_rows, source.n_columns), argument)
+    return source
+
+
+def check_shape(shape: tuple[int, int], argument: str) -> None:
     for count, unit in zip(shape, ("sample(s)", "feature(s)"), strict=True):
         if count == 0:
             raise ValueError(
                 f"{argument} has 0 {unit} (shape={shape}) while a minimum of 1 is required."
             )
-    check_limit(source.n_rows, MAX_ROWS, argument, "rows")
-    check_limit(source.n_columns, MAX_FEATURES, argument, "columns")
-    return source
+    check_limit(shape[0], MAX_ROWS, argument, "rows")
+    check_limit(shape[1], MAX_FEATURES, argument, "columns")
 
 
 def _open(X: Any, argument: str) -> Source:

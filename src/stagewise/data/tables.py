@@ -12,7 +12,7 @@ from stagewise.data.vectors import as_cells, blaming
 from stagewise.model.schema import Schema
 from stagewise.model.table import DenseTable, SparseTable, Table
 
-__all__ = ["encode_source", "read_row", "read_table"]
+__all__ = ["encode_source", "match_columns", "read_row", "read_table"]
 
 
 def read_table(X: Any, schema: Schema, *, owner: str = "Stagewise") -> Table:
@@ -23,7 +23,7 @@ def read_table(X: Any, schema: Schema, *, owner: str = "Stagewise") -> Table:
 def encode_source(
     source: Source, schema: Schema, owner: str, kept: np.ndarray | None = None
 ) -> Table:
-    positions = _match_columns(source, schema, owner)
+    positions = match_columns(source, schema, owner)
     n_rows = source.n_rows if kept is None else len(kept)
     if source.sparse is not None:
         if not schema.is_plain:
@@ -45,7 +45,7 @@ def encode_source(
     return DenseTable(columns, n_rows)
 
 
-def _match_columns(source: Source, schema: Schema, owner: str) -> Sequence[int]:
+def match_columns(source: Source, schema: Schema, owner: str) -> Sequence[int]:
     """Where the source keeps each of the schema's columns."""
     if schema.names is None and source.is_mapping:
         raise ValueError(

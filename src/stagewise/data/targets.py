@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.exceptions import DataConversionWarning
 
+from stagewise.backends.cpu.sums import class_totals
 from stagewise.data.cells import NUMBER_TYPES, is_missing, read_cell
 from stagewise.data.codes import first_fraction, look_up
 from stagewise.data.libraries import is_arrow_vector, is_pandas_vector, read_vector
@@ -16,6 +17,7 @@ from stagewise.data.sources import listing, open_source
 from stagewise.data.vectors import Coded, Numbers, Vector, blaming
 from stagewise.model.limits import MAX_CLASSES
 from stagewise.model.schema import TIME_KINDS
+from stagewise.runtime.crew import Crew
 
 # Past this many classes, labels that mostly occur once are amounts or ids.
 MANY_CLASSES = 100
@@ -88,6 +90,8 @@ def read_matrix(values: Any, n_rows: int, argument: str) -> np.ndarray:
     """Finite numbers as rows by columns, from one column or several."""
     if not has_several_columns(values, argument):
         return read_numbers(_open_column(values, n_rows, argument), argument)[:, None]
+    if not n_rows and not len(values):  # a member of a crew may have none
+        return np.empty(np.shape(values))
     source = open_source(values, argument)
     if source.n_rows != n_rows:
         raise ValueError(f"{argument} has {source.n_rows:,} rows, but there are {n_rows:,}.")
@@ -128,13 +132,12 @@ def _number_table(coded: Coded, argument: str) -> np.ndarray:
         elif kind is not None:
             strays.append(code)
     if strays:
-        stray = coded.values[coded.codes[row := coded.first_row(strays)]]
-        raise ValueError(f"{argument} must hold numbers, but row {row} is {stray!r}.")
+        raise ValueError(f"{argument} must hold numbers, but {coded.describe_first(strays)}.")
     return table
 
 
 def _check_finite(numbers: np.ndarray, argument: str) -> None:
-    if not (np.isfinite(numbers.min()) and np.isfinite(numbers.max())):
+    if not (np.isfinite(numbers.min(initial=0)) and np.isfinite(numbers.max(initial=0))):
         row = int(np.isfinite(numbers).argmin())
         if np.isnan(numbers[row]):
             raise _missing_value(argument, row)
@@ -156,11 +159,9 @@ def read_weights(sample_weight: Any, n_rows: int, argument: str) -> np.ndarray |
     with blaming(argument):
         vector = read_vector(column)
     weights = read_numbers(vector, argument)
-    if weights.min() < 0:
+    if weights.min(initial=0) < 0:
         row = int((weights < 0).argmax())
         raise ValueError(f"Negative values in data passed to `{argument}`, first in row {row}.")
-    if weights.max() == 0:
-        raise ValueError(f"{argument} is zero in every row; some weight must be non-zero.")
     return weights
 
 
@@ -217,6 +218,20 @@ def _sort_labels(labels: list[Any], argument: str) -> tuple[np.ndarray, np.ndarr
         ) from None
 
 
+def pool_labels(
+    classes: np.ndarray, codes: np.ndarray, crew: Crew
+) -> tuple[np.ndarray, np.ndarray]:
+    """The classes that any member of the crew has, and each own row's position among them."""
+    if crew.size == 1:
+        return classes, codes
+    found = [theirs for theirs in crew.gather(classes) if len(theirs)]
+    if len({np.issubdtype(theirs.dtype, np.number) for theirs in found}) > 1:
+        pooled = _sort_labels([label for theirs in found for label in theirs.tolist()], "y")[0]
+    else:
+        pooled = np.unique(np.concatenate(found))
+    return pooled, look_up(codes, np.append(match_labels(classes, pooled), np.int32(0)))
+
+
 def check_class_count(n_classes: int, n_rows: int) -> None:
     if n_classes > min(MAX_CLASSES, max(MANY_CLASSES, n_rows // 2)):
         raise ValueError(
@@ -239,11 +254,15 @@ def _keys(labels: np.ndarray) -> list[Any]:
 
 
 def class_factors(
-    class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
+    class_weight: Any,
+    classes: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray | None,
+    crew: Crew,
 ) -> np.ndarray:
     """What each class's weights are multiplied by."""
     if isinstance(class_weight, str) and class_weight == "balanced":
-        totals = np.bincount(codes, weights, len(classes))
+        totals = class_totals(codes, weights, len(classes), crew)
         shares = totals.sum() / np.count_nonzero(totals)
         return np.divide(shares, totals, out=np.zeros(len(classes)), where=totals > 0)
     if not isinstance(class_weight, Mapping):

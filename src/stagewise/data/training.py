@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.data.batched_sources import BatchedSource, open_rows
 from stagewise.data.codes import count_codes, look_up
 from stagewise.data.encoding import learn_column
-from stagewise.data.sources import Source, check_unique, listing, open_source, read_sparse
+from stagewise.data.sources import Source, check_unique, listing, read_sparse
+from stagewise.data.surveying import survey_columns
 from stagewise.data.tables import encode_source
 from stagewise.data.targets import (
     check_class_count,
@@ -16,15 +18,21 @@ from stagewise.data.targets import (
     has_several_columns,
     match_labels,
     open_target,
+    pool_labels,
     read_labels,
     read_matrix,
     read_numbers,
     read_weights,
 )
 from stagewise.data.vectors import Coded, as_cells, blaming
+from stagewise.model.batched import BatchedTable, FitTable, share_of
 from stagewise.model.integer_scale import is_exact
-from stagewise.model.schema import Schema, column_name
+from stagewise.model.schema import Column, Schema, column_name
 from stagewise.model.table import DenseTable, SparseTable, Table
+from stagewise.runtime.crew import Crew
+from stagewise.runtime.share import Share
+
+_NO_ROWS = Share.whole()
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,15 +40,34 @@ class TrainingSet:
     """The rows of positive weight. The arrays may be the user's own: never write to them."""
 
     schema: Schema
-    table: Table
+    table: FitTable
     y: np.ndarray  # float64 targets, perhaps several to a row, or int32 positions in `classes`
     weights: np.ndarray | None
     classes: np.ndarray | None
     kept: np.ndarray | None = None  # which of the given rows these are, unless they are all
-    n_given: int = 0
+    given: Share = _NO_ROWS  # of the rows before any were left out
     offsets: np.ndarray | None = None  # row, score; one column may stand for all the scores
     groups: np.ndarray | None = None  # numbered from 0; validation keeps each group whole
     groups_are_times: bool = False
+
+    @property
+    def share(self) -> Share:
+        """In a crew, the arrays have only this member's rows."""
+        return share_of(self.table)
+
+    @property
+    def whole_table(self) -> Table:
+        if isinstance(self.table, BatchedTable):
+            raise TypeError("This needs a table that is in memory, not one in batches.")
+        return self.table
+
+    @property
+    def target_columns(self) -> np.ndarray:
+        return self.y[:, None] if self.y.ndim == 1 else self.y
+
+    def given_number(self, row: int) -> int:
+        """Where the user's table has one of these rows."""
+        return int(self.given.numbers()[row if self.kept is None else self.kept[row]])
 
 
 def read_training_set(
@@ -55,22 +82,26 @@ def read_training_set(
     owner: str = "Stagewise",
 ) -> TrainingSet:
     """Learn the schema and the classes. `owner` names the estimator in errors."""
-    source = open_source(X, "X")
-    weights = read_weights(sample_weight, source.n_rows, "sample_weight")
+    source = open_rows(X, "X")
+    crew, weights = (
+        _share_of(source).crew,
+        _read_some_weight(sample_weight, source, "sample_weight"),
+    )
     classes = None
     if classify:
         classes, target = read_labels(open_target(y, source.n_rows, "", owner), "y")
-        weights = _weigh_classes(weights, class_weight, classes, target)
+        classes, target = pool_labels(classes, target, crew)
+        weights = _weigh_classes(weights, class_weight, classes, target, crew)
     else:
         target = _read_amounts(y, source.n_rows, "", multi_output, owner)
     target, weights, kept = _drop_weightless(target, weights)
+    if classes is not None and crew.any(kept is not None):
+        occurs = crew.any(count_codes(target, len(classes)) > 0)
+        classes, target = classes[occurs], look_up(target, occurs.cumsum(dtype=np.int32) - 1)
     if classes is not None:
-        if kept is not None:
-            occurs = count_codes(target, len(classes)) > 0
-            classes, target = classes[occurs], look_up(target, occurs.cumsum(dtype=np.int32) - 1)
-        check_class_count(len(classes), len(target))
+        check_class_count(len(classes), crew.count(len(target)))
     schema, table = _learn_table(source, categorical_features, kept)
-    return TrainingSet(schema, table, target, weights, classes, kept, source.n_rows)
+    return TrainingSet(schema, table, target, weights, classes, kept, _share_of(source))
 
 
 def read_labelled_set(
@@ -86,8 +117,9 @@ def read_labelled_set(
     owner: str = "Stagewise",
 ) -> TrainingSet:
     """Read rows under an existing schema. Errors name the arguments with `suffix` added."""
-    source = open_source(X, f"X{suffix}")
-    weights = read_weights(sample_weight, source.n_rows, f"sample_weight{suffix}")
+    source = open_rows(X, f"X{suffix}")
+    crew = _share_of(source).crew
+    weights = _read_some_weight(sample_weight, source, f"sample_weight{suffix}")
     if classes is None:
         target = _read_amounts(y, source.n_rows, suffix, multi_output, owner)
     else:
@@ -98,19 +130,35 @@ def read_labelled_set(
             labels = np.array([*classes.tolist(), *found[places < 0].tolist()], object)
             places = np.where(places < 0, len(classes) + (places < 0).cumsum() - 1, places)
             factors = {label: class_weight.get(label, 1) for label in labels.tolist()}
-            weights = _weigh_classes(weights, factors, labels, places[codes])
+            weights = _weigh_classes(weights, factors, labels, places[codes], crew)
         unseen = target < 0 if weights is None else (target < 0) & (weights > 0)
         if unseen.any():
             row = int(unseen.argmax())
+            number = _share_of(source).numbers()[row]
             raise ValueError(
-                f"Row {row} of y{suffix} is {found.tolist()[codes[row]]!r}, which is not among the "
-                f"classes of the training rows: {listing(classes.tolist())}."
+                f"Row {number} of y{suffix} is {found.tolist()[codes[row]]!r}, which is not among "
+                f"the classes of the training rows: {listing(classes.tolist())}."
             )
         if not isinstance(class_weight, Mapping):
-            weights = _weigh_classes(weights, class_weight, classes, np.maximum(target, 0))
+            weights = _weigh_classes(weights, class_weight, classes, np.maximum(target, 0), crew)
     target, weights, kept = _drop_weightless(target, weights)
-    table = encode_source(source, schema, owner, kept)
-    return TrainingSet(schema, table, target, weights, classes, kept, source.n_rows)
+    table: FitTable
+    if isinstance(source, BatchedSource):
+        table = source.keeping(kept).encoded(schema, owner)
+    else:
+        table = encode_source(source, schema, owner, kept)
+    return TrainingSet(schema, table, target, weights, classes, kept, _share_of(source))
+
+
+def _share_of(source: Source) -> Share:
+    return source.share if isinstance(source, BatchedSource) else Share.whole(source.n_rows)
+
+
+def _read_some_weight(sample_weight: Any, source: Source, argument: str) -> np.ndarray | None:
+    weights = read_weights(sample_weight, source.n_rows, argument)
+    if weights is not None and not _share_of(source).crew.any(weights.any()):
+        raise ValueError(f"{argument} is zero in every row; some weight must be non-zero.")
+    return weights
 
 
 def _read_amounts(y: Any, n_rows: int, suffix: str, multi_output: bool, owner: str) -> np.ndarray:
@@ -120,15 +168,19 @@ def _read_amounts(y: Any, n_rows: int, suffix: str, multi_output: bool, owner: s
 
 
 def _weigh_classes(
-    weights: np.ndarray | None, class_weight: Any, classes: np.ndarray, codes: np.ndarray
+    weights: np.ndarray | None,
+    class_weight: Any,
+    classes: np.ndarray,
+    codes: np.ndarray,
+    crew: Crew,
 ) -> np.ndarray | None:
     if class_weight is None:
         return weights
     with np.errstate(over="ignore", invalid="ignore"):
-        combined = look_up(codes, class_factors(class_weight, classes, codes, weights))
+        combined = look_up(codes, class_factors(class_weight, classes, codes, weights, crew))
         if weights is not None:
             combined *= weights
-    if not 0 < combined.max() < np.inf:
+    if not 0 < crew.bounds(combined)[1] < np.inf:
         raise ValueError("With class_weight, the weights must be finite and not all zero.")
     return combined
 
@@ -136,7 +188,7 @@ def _weigh_classes(
 def _drop_weightless(
     target: np.ndarray, weights: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-    if weights is None or weights.min() > 0:
+    if weights is None or weights.all():
         return target, weights, None
     kept = np.flatnonzero(weights)
     return target[kept], weights[kept], kept
@@ -144,12 +196,16 @@ def _drop_weightless(
 
 def _learn_table(
     source: Source, categorical_features: Any, kept: np.ndarray | None
-) -> tuple[Schema, Table]:
+) -> tuple[Schema, FitTable]:
     names = None if source.names is None else tuple(source.names)
     check_unique(names or (), "X")
     from_dtype = isinstance(categorical_features, str) and categorical_features == "from_dtype"
     chosen = set() if from_dtype else _chosen_columns(categorical_features, source)
     n_rows = source.n_rows if kept is None else len(kept)
+    if isinstance(source, BatchedSource):
+        source = source.keeping(kept)
+        schema = _schema_of(survey_columns(source, chosen, from_dtype), names)
+        return schema, source.encoded(schema, "Stagewise")
     if source.sparse is not None:
         if chosen:
             raise ValueError("categorical_features needs a dense table, but X is sparse.")
@@ -160,7 +216,7 @@ def _learn_table(
         if cells.dtype.kind == "f" or is_exact(cells):
             table = DenseTable(cells if kept is None else cells.T[kept].T, n_rows)
             return Schema(source.n_columns), table
-    described, columns = {}, []
+    columns, encoded = [], []
     for position in range(source.n_columns):
         with blaming(source.subject(position)):
             vector = source.vector(position)
@@ -170,10 +226,14 @@ def _learn_table(
                 vector if kept is None else vector.take(kept),
                 is_declared or position in chosen,
             )
-        columns.append(values)
-        if column.kind != "number" or not column.is_plain:
-            described[position] = column
-    return Schema(source.n_columns, names, described), DenseTable(columns, n_rows)
+        columns.append(column)
+        encoded.append(values)
+    return _schema_of(columns, names), DenseTable(encoded, n_rows)
+
+
+def _schema_of(columns: list[Column], names: tuple[str, ...] | None) -> Schema:
+    described = {at: c for at, c in enumerate(columns) if c.kind != "number" or not c.is_plain}
+    return Schema(len(columns), names, described)
 
 
 def _chosen_columns(categorical_features: Any, source: Source) -> set[int]:

@@ -90,6 +90,10 @@ class Coded:
     def first_row(self, codes: Sequence[int] | np.ndarray) -> int:
         return int(np.isin(self.codes, codes).argmax())
 
+    def describe_first(self, codes: Sequence[int]) -> str:
+        row = self.first_row(codes)
+        return f"row {row} is {self.values[self.codes[row]]!r}"
+
 
 Vector = Numbers | Coded
 

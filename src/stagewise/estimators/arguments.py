@@ -1,13 +1,12 @@
 """From the arguments of `fit` to training rows, validation rows, and a model to add rounds to."""
 
-import zlib
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state, get_tags
 
+from stagewise.backends.cpu.checksums import checksum
 from stagewise.data.companions import Companions
 from stagewise.data.training import TrainingSet, read_labelled_set, read_training_set
 from stagewise.model.fitted import Model
@@ -62,12 +61,12 @@ def read_validation(
 
 def checksum_of(*sets: TrainingSet | None) -> int:
     """Of all that a validation loss depends on but X, which is too large to read for this."""
-    checksum = 0
+    total = 0
     for rows in filter(None, sets):
         for values in rows.y, rows.weights, rows.offsets, rows.groups:
             if values is not None:
-                checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
-    return checksum
+                total = checksum(values, rows.share, total)
+    return total
 
 
 def _row_shape(array: Any) -> Any:

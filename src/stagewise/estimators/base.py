@@ -127,7 +127,7 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         if stops and validation is None:
             held_out = hold_out(training, self.validation_fraction, start.seed)
         problem = pose_problem(training, validation, held_out, max_bins, self._team)
-        can_stop = stops and problem.n_rows > problem.n_train
+        can_stop = stops and problem.n_watched > 0
         return problem, self.n_iter_no_change if can_stop else None
 
     def _schedule(

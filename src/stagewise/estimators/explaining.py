@@ -78,7 +78,7 @@ class Explaining:
         given = self._flat(X), y, None, model.schema, model.classes
         rows = read_labelled_set(*given, "", multi_output=model.n_targets > 1, owner=owner)
         return suspect_rows(
-            self._scorer(), rows.table, rows.y, self._read_offset(offset, rows.table)
+            self._scorer(), rows.whole_table, rows.y, self._read_offset(offset, rows.whole_table)
         )
 
     def trees_to_frame(self) -> dict[str, np.ndarray]:

@@ -132,7 +132,7 @@ class WeakLearnerBooster(Booster):
         if self.max_bins != "auto":
             return int(self.max_bins)
         n_rows, n_classes = (
-            len(training.y),
+            training.share.n_rows,
             0 if training.classes is None else len(training.classes),
         )
         n_sums = n_rows * training.schema.n_features * max(self._tree_criterion(n_classes)[1], 2)

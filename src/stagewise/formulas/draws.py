@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stagewise.runtime.compiling import brief_kernel, inlined
+from stagewise.runtime.compiling import brief_kernel, inlined, subroutine
 from stagewise.runtime.scalars import int64
 
 
@@ -19,6 +19,22 @@ def mix(key: int, number: int) -> int:
 def uniform(key: int, number: int) -> float:
     """The `number`th draw in [0, 1) under this key."""
     return np.float64(np.int32(mix(key, number) & 0x7FFFFFFF)) * 2.0**-31
+
+
+@subroutine
+def shuffled(key: int, number: int, size: int) -> int:
+    """Where a shuffle of `range(size)` puts one number: a Feistel network, run until it lands."""
+    bits = 3
+    while 1 << 2 * bits < size:
+        bits += 1
+    mask = (1 << bits) - 1
+    while True:
+        high, low = number >> bits, number & mask
+        for turn in range(4):
+            high, low = low, high ^ mix(key, 4 * low + turn) & mask
+        number = high << bits | low
+        if number < size:
+            return number
 
 
 @brief_kernel

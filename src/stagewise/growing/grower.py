@@ -22,7 +22,7 @@ class Grower:
         settings, bins = bench.settings, bench.bins
         max_depth = min(settings.max_depth or MAX_DEPTH, MAX_DEPTH)
         max_leaves = min(settings.max_leaf_nodes or _UNLIMITED, _UNLIMITED)
-        splits_all = max_leaves >= min(2 ** min(max_depth, 31), len(bench.statistics))
+        splits_all = max_leaves >= min(2 ** min(max_depth, 31), bench.n_train)
         self._set_words = -(-int(bins.n_bins[bins.is_category].max(initial=0)) // 8)
         self._draft = Draft(
             nodes=np.empty(0, DRAFT_NODE),
@@ -47,6 +47,7 @@ class Grower:
         """Return a tree with no values yet, and its leaves' sums (see `Workbench.visit_leaves`)."""
         bench, queue, draft = self.bench, self._queue, self._draft
         draft.n_nodes = 0
+        bench.start_tree()
         while _grow(queue, draft, bench.plan, bench.team, key, self._pauses):
             bench.finish_search(draft)
             if draft.n_nodes + 2 * BATCH > len(draft.nodes):

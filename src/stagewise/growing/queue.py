@@ -77,8 +77,9 @@ def _accept(queue: Queue, draft: Draft, number: int) -> None:
 
 @inlined
 def _precedes(draft: Draft, first: int, second: int) -> bool:
-    gain, other_gain = draft.nodes[first].gain, draft.nodes[second].gain
-    return gain > other_gain or (gain == other_gain and first < second)
+    """Ties go by key, since a node's number depends on what was divided ahead of its turn."""
+    node, other = draft.nodes[first], draft.nodes[second]
+    return node.gain > other.gain or (node.gain == other.gain and node.key < other.key)
 
 
 @subroutine

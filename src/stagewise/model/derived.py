@@ -48,6 +48,9 @@ class Derived:
     def n_features(self) -> int:
         return len(self.calendar) + len(self.directions) + self.n_looked_up
 
+    def without_lookups(self) -> Self:
+        return type(self)(self.calendar, self.projected, self.standards, self.directions)
+
     def sources(self) -> list[dict[int, float]]:
         """For each feature, the user's columns that it comes from, and the share of each."""
         shares = [{column: 1.0} for column in self.calendar[:, 0].tolist()]

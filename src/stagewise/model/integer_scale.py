@@ -38,11 +38,11 @@ class IntegerScale:
         ordered = np.sort(integers)
         distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
         origin = int(distinct[len(distinct) // 2])
-        rounded = _flip_negatives(_subtract(distinct, origin).view(np.int64))
+        rounded = flip_negatives(_subtract(distinct, origin).view(np.int64))
         position = np.arange(len(distinct))
         spread = np.maximum.accumulate(rounded - position) + position
         moved = spread != rounded
-        floors = _flip_negatives(spread[moved]).view(np.float64)
+        floors = flip_negatives(spread[moved]).view(np.float64)
         return cls(origin, tuple(distinct[moved].tolist()), tuple(floors.tolist()))
 
     def apply(self, integers: np.ndarray) -> np.ndarray:
@@ -69,6 +69,6 @@ def _subtract(integers: np.ndarray, origin: int) -> np.ndarray:
     return high * 2.0**32 + low
 
 
-def _flip_negatives(bits: np.ndarray) -> np.ndarray:
+def flip_negatives(bits: np.ndarray) -> np.ndarray:
     """Turn the bits of floats into integers that count the floats in order, or back."""
     return bits ^ ((bits >> 63) & (2**63 - 1))

@@ -56,7 +56,7 @@ def points(model: Any, X: Any, y: Any, n_columns: int) -> tuple[np.ndarray, np.n
             "Use partial_dependence for other tables."
         )
     rows = labelled_rows(model, X, y)
-    return np.array([column_values(rows.table, at) for at in range(n_columns)], float), rows.y
+    return np.array([column_values(rows.whole_table, at) for at in range(n_columns)], float), rows.y
 
 
 def span(values: np.ndarray, n_steps: int, margin: float = 0.0) -> np.ndarray:

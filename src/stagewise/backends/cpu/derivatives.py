@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.backends.cpu.sums import add_up_by, write_sum
 from stagewise.formulas.losses import Formula
 from stagewise.runtime.compiling import inlined
-from stagewise.runtime.instructions import add_in_any_order
+from stagewise.runtime.crew import Crew
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.team import Team, parallel
 
 BLOCK = 4096
+_PIECE = 2000  # rows of one leaf
 _ONES = np.ones(BLOCK)
 
 
@@ -25,15 +27,22 @@ class Sweep(Struct):
     ones: np.ndarray
     start: int
     stop: int
-    losses: np.ndarray  # each block's weighted sum
+    losses: np.ndarray  # partial sums, by block
+    scratch: np.ndarray  # a block for each thread
 
 
 def new_sweep(
-    y: np.ndarray, scores: np.ndarray, weights: np.ndarray, start: int, stop: int
+    y: np.ndarray, scores: np.ndarray, weights: np.ndarray, start: int, stop: int, team: Team
 ) -> Sweep:
-    losses = np.zeros(-(-(stop - start) // BLOCK))
     return Sweep(
-        y=y, scores=scores, weights=weights, ones=_ONES, start=start, stop=stop, losses=losses
+        y=y,
+        scores=scores,
+        weights=weights,
+        ones=_ONES,
+        start=start,
+        stop=stop,
+        losses=np.zeros((-(-(stop - start) // BLOCK), 2, 1)),
+        scratch=np.empty((team.size, BLOCK)),
     )
 
 
@@ -70,16 +79,18 @@ def loss_pass(formula: Formula) -> Callable[..., None]:
         statistics: np.ndarray,
     ) -> None:
         first, y, weights = block_of(sweep, block)
-        scores, pairs, total = sweep.scores[0][first:], statistics[2 * first :], 0.0
+        scores, pairs, terms = (
+            sweep.scores[0][first:],
+            statistics[2 * first :],
+            sweep.scratch[thread],
+        )
         for row in range(len(y) if len(pairs) else 0):
             loss, residual, hessian = formula(y[row], scores[row], parameter)
-            total = add_in_any_order(total, weights[row] * loss)
+            terms[row] = weights[row] * loss
             write_pair(pairs, row, weights[row], residual * unit, hessian if use_hessian else 1.0)
         for row in range(0 if len(pairs) else len(y)):
-            total = add_in_any_order(
-                total, weights[row] * formula(y[row], scores[row], parameter)[0]
-            )
-        sweep.losses[block] = total
+            terms[row] = weights[row] * formula(y[row], scores[row], parameter)[0]
+        write_sum(sweep.losses[block], 0, terms, len(y))
 
     return _specialise(sweep_block, formula)
 
@@ -93,33 +104,42 @@ def _leaf_pass(formula: Formula) -> Callable[..., None]:
         grouped: np.ndarray,
         steps: np.ndarray,
         parameter: float,
-        sums: np.ndarray,
+        scratch: np.ndarray,
+        partials: np.ndarray,
     ) -> None:
         step, start, stop = steps[pieces[piece, 0]], pieces[piece, 1], pieces[piece, 2]
-        residuals, hessians = 0.0, 0.0
-        for row in range(np.uint64(start), np.uint64(stop if step == step else start)):
-            _, residual, hessian = formula(grouped[0, row], grouped[1, row] + step, parameter)
-            residuals = add_in_any_order(residuals, grouped[2, row] * residual)
-            hessians = add_in_any_order(hessians, grouped[2, row] * hessian)
-        sums[0, piece], sums[1, piece] = residuals, hessians
+        y, scores, weights = grouped[0][start:], grouped[1][start:], grouped[2][start:]
+        residuals, hessians = scratch[thread, 0], scratch[thread, 1]
+        size = stop - start if step == step else 0
+        for row in range(size):
+            _, residual, hessian = formula(y[row], scores[row] + step, parameter)
+            residuals[row], hessians[row] = weights[row] * residual, weights[row] * hessian
+        write_sum(partials[piece], 0, residuals, size)
+        write_sum(partials[piece], 1, hessians, size)
 
     return _specialise(sum_piece, formula)
 
 
 def leaf_derivatives(
-    formula: Formula, parameter: float, grouped: np.ndarray, starts: np.ndarray, team: Team
+    formula: Formula,
+    parameter: float,
+    grouped: np.ndarray,
+    starts: np.ndarray,
+    team: Team,
+    crew: Crew,
 ) -> Callable[[np.ndarray], Any]:
     """A function from each leaf's step to its sums of pseudo-residuals and of hessians.
 
     `grouped` has a row each of targets, scores and weights. Leaves whose step is NaN are skipped.
     """
-    cuts = np.union1d(starts, np.arange(0, starts[-1], 4 * BLOCK))
+    cuts = np.union1d(starts, np.arange(0, starts[-1], _PIECE))
     leaves = starts.searchsorted(cuts[:-1], "right") - 1
-    pieces, sums = np.column_stack([leaves, cuts[:-1], cuts[1:]]), np.empty((2, len(leaves)))
-    sum_piece = _leaf_pass(formula)
+    pieces, partials = np.column_stack([leaves, cuts[:-1], cuts[1:]]), np.empty((len(leaves), 2, 2))
+    cells = (2 * leaves[:, None] + [0, 1, 0, 1]).ravel().astype(np.int32)
+    sum_piece, scratch = _leaf_pass(formula), np.empty((team.size, 2, _PIECE))
 
     def derivatives(steps: np.ndarray) -> Any:
-        sum_piece(team, len(pieces), pieces, grouped, steps, parameter, sums)
-        return [np.bincount(leaves, part, len(steps)) for part in sums]
+        sum_piece(team, len(pieces), pieces, grouped, steps, parameter, scratch, partials)
+        return add_up_by(cells, partials.ravel(), 2 * len(steps), crew).reshape(-1, 2).T.copy()
 
     return derivatives

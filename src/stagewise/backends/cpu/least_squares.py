@@ -4,6 +4,8 @@ import numpy as np
 
 from stagewise.backends.cpu.derivatives import BLOCK, write_pair
 from stagewise.backends.cpu.reweighting import count_blocks, rows_of
+from stagewise.backends.cpu.sums import add_to_pair, settle
+from stagewise.runtime.crew import ALONE, Crew
 from stagewise.runtime.team import Team, parallel
 
 _SUMMING_TASKS = 4
@@ -29,12 +31,17 @@ def write_weighted_pairs(
 
 
 def leaf_sums(
-    targets: np.ndarray, weights: np.ndarray, leaves: np.ndarray, n_nodes: int, team: Team
+    targets: np.ndarray,
+    weights: np.ndarray,
+    leaves: np.ndarray,
+    n_nodes: int,
+    team: Team,
+    crew: Crew = ALONE,
 ) -> np.ndarray:
     """Each node's sums of `weight * target` and of weights, without the grower's rounding."""
-    sums = np.zeros((min(count_blocks(targets), _SUMMING_TASKS), n_nodes + _PADDING, 2))
-    _add_by_leaf(team, len(sums), targets, weights, leaves, sums)
-    return sums[:, :n_nodes].sum(axis=0).T
+    partials = np.zeros((min(count_blocks(targets), _SUMMING_TASKS), 2, 2 * (n_nodes + _PADDING)))
+    _add_by_leaf(team, len(partials), targets, weights, leaves, partials)
+    return settle(partials, crew).reshape(-1, 2)[:n_nodes].T
 
 
 @parallel
@@ -44,11 +51,10 @@ def _add_by_leaf(
     targets: np.ndarray,
     weights: np.ndarray,
     leaves: np.ndarray,
-    sums: np.ndarray,
+    partials: np.ndarray,
 ) -> None:
-    start, stop = task * len(targets) // len(sums), (task + 1) * len(targets) // len(sums)
-    own = sums[task]
+    n_tasks, sums = len(partials), partials[task]
+    start, stop = task * len(targets) // n_tasks, (task + 1) * len(targets) // n_tasks
     for row in range(np.uint64(start), np.uint64(stop)):
-        leaf = np.uint32(leaves[row])
-        own[leaf, 0] += weights[row] * targets[row]
-        own[leaf, 1] += weights[row]
+        weight = np.float64(weights[row])
+        add_to_pair(sums, 2 * leaves[row], weight * targets[row], weight)

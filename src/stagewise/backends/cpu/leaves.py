@@ -3,6 +3,8 @@
 import numpy as np
 
 from stagewise.backends.cpu.partition import IN_BAG, PASSENGERS, Rows, span
+from stagewise.backends.cpu.sums import add_to, load_pair, plus, store_pair
+from stagewise.runtime import simd
 from stagewise.runtime.compiling import brief_kernel, subroutine
 from stagewise.runtime.scalars import int64, uint64
 from stagewise.runtime.team import parallel
@@ -20,13 +22,14 @@ def visit_leaves(
     by_class: bool,
     weights: np.ndarray,
     leaf_of_row: np.ndarray,
-    partial_sums: np.ndarray,
+    partials: np.ndarray,
 ) -> None:
     """Label the rows of some shards, and add up their unrounded statistics and their weights.
 
-    `drafted` gives each leaf's number in the draft. The last column of the sums is for weights.
+    `drafted` gives each leaf's number in the draft. The last of a node's cells is for weights.
     """
-    n_shards, n_tasks, sums = len(rows.order), len(partial_sums), partial_sums[task]
+    n_shards, n_tasks, sums = len(rows.order), len(partials), partials[task]
+    n_cells = sums.shape[1] // len(drafted)
     for shard in range(task * n_shards // n_tasks, (task + 1) * n_shards // n_tasks):
         first_row, order = shard * rows.shard_size, rows.order[shard]
         labels, statistics = leaf_of_row[first_row:], rows.statistics[first_row:]
@@ -37,11 +40,12 @@ def visit_leaves(
             for position in range(start, stop):
                 labels[order[position]] = node
             start, stop = span(rows, shard, drafted[node], IN_BAG)
-            _add_up(order[start:stop], node, labels, statistics, by_class, sums[node])
-            weight = 0.0 if len(weights) else np.float64(stop - start)
+            _add_up(order[start:stop], node, labels, statistics, by_class, sums, node * n_cells)
+            cell = (node + 1) * n_cells - 1
+            weight = sums[0, cell] + (0 if len(weights) else int64(stop - start)), sums[1, cell]
             for position in range(start, stop if len(weights) else start):
-                weight += weights[uint64(first_row) + order[position]]
-            sums[node, -1] += weight
+                weight = plus(weight, weights[uint64(first_row) + order[position]])
+            sums[0, cell], sums[1, cell] = weight
 
 
 @subroutine
@@ -52,18 +56,18 @@ def _add_up(
     statistics: np.ndarray,
     by_class: bool,
     sums: np.ndarray,
+    cell: int,
 ) -> None:
     if by_class:
         for offset in offsets:
             labels[offset] = node
-            sums[np.uint32(statistics[offset, 0])] += statistics[offset, 1]
+            add_to(sums, cell + int64(statistics[offset, 0]), np.float64(statistics[offset, 1]))
         return
-    residuals, hessians = 0.0, 0.0
+    running = load_pair(sums, cell)
     for offset in offsets:
         labels[offset] = node
-        residuals, hessians = residuals + statistics[offset, 0], hessians + statistics[offset, 1]
-    sums[0] += residuals
-    sums[1] += hessians
+        running = plus(running, simd.convert(simd.load(statistics, (offset, 0), 2), np.float64))
+    store_pair(sums, cell, running)
 
 
 @parallel

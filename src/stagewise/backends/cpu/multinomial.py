@@ -3,18 +3,16 @@
 import numpy as np
 
 from stagewise.backends.cpu.derivatives import Sweep, block_of, write_pair
+from stagewise.backends.cpu.sums import add_to_pair, write_sum
 from stagewise.formulas.elementary import exp, log
-from stagewise.runtime.instructions import add_in_any_order
 from stagewise.runtime.team import parallel
 
 
 @parallel
-def normalise(
-    block: int, thread: int, sweep: Sweep, log_totals: np.ndarray, scratch: np.ndarray
-) -> None:
+def normalise(block: int, thread: int, sweep: Sweep, log_totals: np.ndarray) -> None:
     """Write each row's `log Σ exp(score)`, and sum the loss."""
     first, y, weights = block_of(sweep, block)
-    largest, totals, loss = log_totals[first:], scratch[thread], 0.0
+    largest, totals = log_totals[first:], sweep.scratch[thread]
     for row in range(len(y)):
         largest[row], totals[row] = -np.inf, 0.0
     for output in range(len(sweep.scores)):
@@ -28,10 +26,8 @@ def normalise(
     for row in range(len(y)):
         largest[row] += log(totals[row])
     for row in range(len(y)):
-        loss = add_in_any_order(
-            loss, weights[row] * (largest[row] - sweep.scores[y[row], first + row])
-        )
-    sweep.losses[block] = loss
+        totals[row] = weights[row] * (largest[row] - sweep.scores[y[row], first + row])
+    write_sum(sweep.losses[block], 0, totals, len(y))
 
 
 @parallel
@@ -66,12 +62,11 @@ def half_statistics(
     is_raised: np.ndarray,
     use_hessian: bool,
     probabilities: np.ndarray,
-    scratch: np.ndarray,
     statistics: np.ndarray,
 ) -> None:
     """The statistics for raising some classes' scores together. Also keep every probability."""
     first, y, weights = block_of(sweep, block)
-    raised, totals, pairs = scratch[thread], log_totals[first:], statistics[2 * first :]
+    raised, totals, pairs = sweep.scratch[thread], log_totals[first:], statistics[2 * first :]
     for row in range(len(y)):
         raised[row] = 0.0
     for output in range(len(is_raised)):
@@ -99,12 +94,12 @@ def sum_class(
     sums: np.ndarray,
 ) -> None:
     """Add up one class's pseudo-residuals and hessians in each leaf."""
-    own, y, weights = sums[output], sweep.y, sweep.weights
+    y, weights, first_cell = sweep.y, sweep.weights, output * sums.shape[1] // len(probabilities)
     for row in range(probabilities.shape[1]):
         weight = (weights[row] if len(weights) else 1.0) * (in_bag[row] if len(in_bag) else True)
-        leaf, probability = np.uint32(leaf_of_row[row]), np.float64(probabilities[output, row])
-        own[leaf, 0] += weight * ((y[row] == output) - probability)
-        own[leaf, 1] += weight * probability * (1 - probability)
+        probability = np.float64(probabilities[output, row])
+        residual, hessian = (y[row] == output) - probability, probability * (1 - probability)
+        add_to_pair(sums, first_cell + 2 * leaf_of_row[row], weight * residual, weight * hessian)
 
 
 @parallel

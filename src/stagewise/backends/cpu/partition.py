@@ -13,7 +13,7 @@ from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.instructions import add_in_any_order
 from stagewise.runtime.scalars import int64, uint64
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.team import parallel_subroutine
+from stagewise.runtime.team import parallel, parallel_subroutine
 
 IN_BAG, PASSENGERS = 0, 1
 _LARGEST_SHARD = 2**15
@@ -38,8 +38,8 @@ def new_rows(table: BinnedTable, n_train: int, n_nodes: int, n_threads: int) -> 
     # A power of two shares out evenly; small tables get a few shards so that threads can help.
     wanted = max(table.n_rows / _LARGEST_SHARD, min(table.n_rows / 4096, 8), 1)
     n_shards = 2 ** int(np.ceil(np.log2(wanted)))
-    shard_size = -(-table.n_rows // n_shards)
-    n_shards = -(-table.n_rows // shard_size)
+    shard_size = -(-table.n_rows // n_shards) or 1
+    n_shards = -(-table.n_rows // shard_size) or 1
     return Rows(
         table=table,
         statistics=np.empty((n_train, 2), np.float32),
@@ -69,8 +69,7 @@ def count_in_bag(rows: Rows, node: int) -> int:
     return count
 
 
-@parallel_subroutine
-def gather_in_root(shard: int, thread: int, rows: Rows) -> None:
+def _gather_in_root(shard: int, thread: int, rows: Rows) -> None:
     first, order = shard * rows.shard_size, rows.order[shard]
     size = min(rows.shard_size, rows.table.n_rows - first)
     n_train = max(min(size, len(rows.statistics) - first), 0)
@@ -87,6 +86,9 @@ def gather_in_root(shard: int, thread: int, rows: Rows) -> None:
     _set_span(rows, shard, 0, IN_BAG, 0, n_in_bag)
     _set_span(rows, shard, 0, PASSENGERS, n_in_bag, size)
     _weigh(rows.statistics, first, first + n_train, rows.mass[shard])
+
+
+gather_in_root, gather_for_crew = parallel_subroutine(_gather_in_root), parallel(_gather_in_root)
 
 
 @subroutine

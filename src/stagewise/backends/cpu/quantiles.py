@@ -1,12 +1,16 @@
 """Weighted quantiles by selection, in time proportional to the rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from stagewise.backends.cpu.narrowing import TIE, narrow_to_quantiles
 from stagewise.formulas.draws import mix
 from stagewise.runtime.compiling import inlined, subroutine
+from stagewise.runtime.crew import ALONE, Crew
 from stagewise.runtime.instructions import add_in_any_order
 from stagewise.runtime.scalars import int64, uint64
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.team import Team, parallel, team_of
 
 
 def group_quantiles(
@@ -15,6 +19,7 @@ def group_quantiles(
     starts: np.ndarray,
     level: float | np.ndarray,
     team: Team,
+    crew: Crew = ALONE,
 ) -> np.ndarray:
     """The quantile of each group, 0 for an empty one. Both arrays are used up.
 
@@ -22,8 +27,24 @@ def group_quantiles(
     """
     quantiles = np.zeros(len(starts) - 1)
     levels = np.full(len(quantiles), level, np.float64)
+    if crew.size > 1:
+        return narrow_to_quantiles(values, weights, starts, levels, team, crew)
     _select_in_group(team, len(quantiles), values, weights, starts, levels, quantiles)
     return quantiles
+
+
+def ranked(values: np.ndarray, ranks: Sequence[int], crew: Crew) -> list[float]:
+    """Those places of the whole crew's values, were they sorted."""
+    if crew.size == 1:
+        ordered = np.sort(values) if ranks[1:] else np.partition(values, ranks[0])
+        return ordered[list(ranks)].tolist()
+    starts, size = np.array([0, len(values)]), crew.count(len(values))
+    return [
+        group_quantiles(
+            values, np.ones(len(values)), starts, (rank + 0.5) / size, team_of(1), crew
+        )[0]
+        for rank in ranks
+    ]
 
 
 @parallel
@@ -40,7 +61,7 @@ def _select_in_group(
     size, total = starts[group + 1] - starts[group], 0.0
     for row in range(size):
         total = add_in_any_order(total, weights[row])
-    wanted, slack, next_above = levels[group] * total, 1e-12 * total, np.inf
+    wanted, slack, next_above = levels[group] * total, TIE * total, np.inf
     while size:
         pivot = quantiles[group] = _pivot(values, size)
         below, up_to = _weights_around(values, weights, size, pivot)

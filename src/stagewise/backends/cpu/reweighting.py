@@ -3,12 +3,12 @@
 import numpy as np
 
 from stagewise.backends.cpu.derivatives import BLOCK
+from stagewise.backends.cpu.sums import write_sum
 from stagewise.formulas.elementary import exp
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import inlined
-from stagewise.runtime.instructions import add_in_any_order
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.team import parallel
+from stagewise.runtime.team import Team, parallel
 
 _LANES = 16
 _NO_PRIORS = np.zeros(BLOCK)
@@ -19,16 +19,20 @@ class Ledger(Struct):
     zeros: np.ndarray
     margins: np.ndarray
     weights: np.ndarray
-    found: np.ndarray  # what the last pass found in each block
+    tops: np.ndarray  # each block's highest log weight
+    partials: np.ndarray  # of the last sum, by block
+    scratch: np.ndarray  # a block for each thread
 
 
-def new_ledger(log_priors: np.ndarray, margins: np.ndarray) -> Ledger:
+def new_ledger(log_priors: np.ndarray, margins: np.ndarray, team: Team) -> Ledger:
     return Ledger(
         log_priors=log_priors,
         zeros=_NO_PRIORS,
         margins=margins,
         weights=np.empty(len(margins)),
-        found=np.empty(count_blocks(margins)),
+        tops=np.empty(count_blocks(margins)),
+        partials=np.empty((count_blocks(margins), 2, 1)),
+        scratch=np.empty((team.size, BLOCK)),
     )
 
 
@@ -62,24 +66,27 @@ def charge(
     top = simd.lane_max(tops)
     for row in range(whole, len(margins)):
         top = max(top, log_priors[row] - margins[row])
-    ledger.found[block] = top
+    ledger.tops[block] = top
 
 
 @parallel
 def exponentiate(block: int, thread: int, ledger: Ledger, top: float) -> None:
     """Write the weights, divided by `exp(top)`, and find their sum."""
     log_priors, margins = _log_weight_parts(ledger, block)
-    weights, total = ledger.weights[rows_of(block)], 0.0
+    weights = ledger.weights[rows_of(block)]
     for row in range(len(margins)):
-        weights[row] = weight = exp(log_priors[row] - margins[row] - top)
-        total = add_in_any_order(total, weight)
-    ledger.found[block] = total
+        weights[row] = exp(log_priors[row] - margins[row] - top)
+    write_sum(ledger.partials[block], 0, weights, len(weights))
 
 
 @parallel
 def weigh(block: int, thread: int, ledger: Ledger, losses: np.ndarray) -> None:
     """Find the sum of weight times loss."""
-    weights, own, total = ledger.weights[rows_of(block)], losses[rows_of(block)], 0.0
+    weights, own, terms = (
+        ledger.weights[rows_of(block)],
+        losses[rows_of(block)],
+        ledger.scratch[thread],
+    )
     for row in range(len(weights)):
-        total = add_in_any_order(total, weights[row] * own[row])
-    ledger.found[block] = total
+        terms[row] = weights[row] * own[row]
+    write_sum(ledger.partials[block], 0, terms, len(weights))

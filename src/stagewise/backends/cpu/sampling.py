@@ -1,20 +1,66 @@
-"""Drawing rows."""
+"""Leaving rows to chance. A draw goes by a row's number, not by who holds the row."""
 
 import numpy as np
 
-from stagewise.formulas.draws import uniform
+from stagewise.formulas.draws import mix, shuffled, uniform
+from stagewise.runtime.compiling import kernel
+from stagewise.runtime.share import Share
 from stagewise.runtime.team import Team, parallel
 
 _BLOCK = 16_384
 
 
-def draw_bag(in_bag: np.ndarray, share: float, key: int, team: Team) -> None:
-    """Put each row in the bag with probability `share`."""
-    _draw_block(team, -(-len(in_bag) // _BLOCK), in_bag, share, key)
+def draw_bag(in_bag: np.ndarray, chance: float, key: int, team: Team, share: Share) -> None:
+    """Put each row in the bag with that probability."""
+    for rows, first in share.runs():
+        flags = in_bag[rows]
+        _draw_block(team, -(-len(flags) // _BLOCK), flags, first, chance, key)
 
 
 @parallel
-def _draw_block(block: int, thread: int, in_bag: np.ndarray, share: float, key: int) -> None:
+def _draw_block(
+    block: int, thread: int, in_bag: np.ndarray, first: int, chance: float, key: int
+) -> None:
     flags = in_bag[block * _BLOCK : block * _BLOCK + _BLOCK]
     for row in range(len(flags)):
-        flags[row] = uniform(key, block * _BLOCK + row) < share
+        flags[row] = uniform(key, first + block * _BLOCK + row) < chance
+
+
+def shuffle_by_class(
+    labels: np.ndarray, n_classes: int, key: int, share: Share
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's place in a shuffle that is then sorted by class, and where each class starts."""
+    runs = [rows for rows, _ in share.runs()]
+    counts = np.zeros((len(share.sizes), n_classes), np.int64)
+    for partition, rows in zip(share.own, runs, strict=True):
+        counts[partition] = np.bincount(labels[rows], minlength=n_classes)
+    counts = share.crew.count(counts)
+    earlier, starts = counts.cumsum(axis=0) - counts, np.append(0, counts.sum(axis=0).cumsum())
+    places = np.empty(len(labels), np.int32)
+    for partition, rows in zip(share.own, runs, strict=True):
+        _place_rows(labels[rows], earlier[partition], starts, key, places[rows])
+    return places, starts
+
+
+@kernel
+def _place_rows(
+    labels: np.ndarray, n_seen: np.ndarray, starts: np.ndarray, key: int, places: np.ndarray
+) -> None:
+    for row in range(len(labels)):
+        label = labels[row]
+        size = starts[label + 1] - starts[label]
+        places[row] = starts[label] + shuffled(mix(key, label), n_seen[label], size)
+        n_seen[label] += 1
+
+
+def random_order(numbers: np.ndarray, key: int) -> np.ndarray:
+    """Shuffled positions in `numbers`. Two numbers keep their order in any company."""
+    lots = np.empty(len(numbers), np.int64)
+    _draw_lots(numbers, key, lots)
+    return lots.argsort()
+
+
+@kernel
+def _draw_lots(numbers: np.ndarray, key: int, lots: np.ndarray) -> None:
+    for row in range(len(numbers)):
+        lots[row] = mix(key, numbers[row])

@@ -1,5 +1,6 @@
 """What a grower asks of a back end, done on the processor."""
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,9 +11,12 @@ from stagewise.backends.cpu.splitting.histograms import rescale
 from stagewise.backends.cpu.splitting.lists import new_lists, search_lists
 from stagewise.backends.cpu.splitting.planning import Plan, new_plan, plan_search
 from stagewise.backends.cpu.splitting.scan import new_scan
-from stagewise.backends.cpu.splitting.tiles import search_tile
+from stagewise.backends.cpu.splitting.tiles import search_pooled_tile, search_tile
+from stagewise.backends.cpu.sums import settle
 from stagewise.backends.draft import Draft, TreeSettings
 from stagewise.runtime.compiling import inlined
+from stagewise.runtime.scalars import int64
+from stagewise.runtime.share import Share
 from stagewise.runtime.team import Team
 
 NO_WEIGHTS = np.empty(0)
@@ -21,7 +25,7 @@ _LARGEST_PENALTY = 1e15
 
 
 class Workbench:
-    """Holds the rows of one fit. The first `n_train` are learned from; the rest ride along.
+    """Holds the rows of one fit. It learns from the first, which are `share`; the rest ride along.
 
     Before each tree, fill `statistics`. After it, `leaf_of_row` has every row's node number.
     """
@@ -29,17 +33,18 @@ class Workbench:
     def __init__(
         self,
         table: BinnedTable,
-        n_train: int,
+        share: Share,
         weights: np.ndarray,
         settings: TreeSettings,
         team: Team,
     ) -> None:
         self.team, self.settings, self.bins = team, settings, table.bins
-        self._rows = partition.new_rows(table, n_train, 0, team.size)
-        scan = new_scan(self._rows, settings, len(weights) > 0, team.size)
-        self.plan = new_plan(self._rows, scan, settings, team.size)
+        self.n_train, self._crew = share.n_rows, share.crew
+        self._rows = partition.new_rows(table, share.n_own, 0, team.size)
+        scan = new_scan(table, share.n_rows, settings, share.crew.any(len(weights) > 0), team.size)
+        self.plan = new_plan(self._rows, scan, settings, team.size, share)
         self._lists = new_lists(table, scan, team) if len(table.listed) else None
-        self.needs_python = self._lists is not None  # to finish each search
+        self.needs_python = self._lists is not None or share.crew.size > 1  # to finish each search
         self._weights = weights
         self._n_shards = len(self._rows.order)
         self._by_class = settings.criterion.counts_classes
@@ -56,20 +61,35 @@ class Workbench:
         self._rows.ranges = np.empty((len(ranges), n_nodes, 2, 2), ranges.dtype)
         self._rows.ranges[:, : ranges.shape[1]] = ranges
 
+    def start_tree(self) -> None:
+        """Alone, the grower's kernel does this. A crew must agree on the root's sums."""
+        if self._crew.size > 1:
+            rows = self._rows
+            partition.gather_for_crew(self.team, self._n_shards, rows)
+            count = rows.ranges[:, 0, partition.IN_BAG, 1].sum()
+            pooled = self._crew.merge(np.append(rows.mass.sum(axis=0), count), operator.add)
+            rows.mass[:] = 0
+            rows.mass[0], self.plan.root_count = pooled[:-1], pooled[-1]
+
     def finish_search(self, draft: Draft) -> None:
-        if self._lists and self.plan.n_seats:
-            search_lists(self._lists, self.plan, draft, self.team)
+        plan = self.plan
+        if self._lists and plan.n_seats:
+            search_lists(self._lists, plan, draft, self.team)
+        if self._crew.size > 1 and plan.n_jobs:
+            own = plan.pooled[: plan.n_jobs]
+            own[:] = self._crew.merge(own, operator.iadd)
+            search_pooled_tile(self.team, plan.n_jobs * len(self._rows.table.tiles), plan, draft)
 
     def visit_leaves(self, drafted: np.ndarray) -> np.ndarray:
         """For each node: the sums of both statistics, or of each class, then of `weights`."""
-        n_sums = (self.settings.n_classes if self._by_class else 2) + 1
-        n_tasks = max(min(self._n_shards, _MOST_PARTIAL_SUMS // (len(drafted) * n_sums)), 1)
-        sums, self._drafted = np.zeros((n_tasks, len(drafted), n_sums)), drafted
-        outputs = self.leaf_of_row, sums
+        n_cells = len(drafted) * ((self.settings.n_classes if self._by_class else 2) + 1)
+        n_tasks = max(min(self._n_shards, 4 * self.team.size, _MOST_PARTIAL_SUMS // n_cells), 1)
+        partials, self._drafted = np.zeros((n_tasks, 2, n_cells)), drafted
+        outputs = self.leaf_of_row, partials
         leaves.visit_leaves(
             self.team, n_tasks, self._rows, drafted, self._by_class, self._weights, *outputs
         )
-        return sums[0] if n_tasks == 1 else sums.sum(axis=0)
+        return settle(partials, self._crew).reshape(len(drafted), -1)
 
     def add_leaf_values(self, scores: np.ndarray, values: np.ndarray) -> None:
         n_blocks = -(-len(scores) // leaves.BLOCK)
@@ -94,8 +114,10 @@ def search_new_nodes(plan: Plan, draft: Draft, team: Team) -> None:
         partition.tabulate_splits(rows, draft)
         partition.divide_rows(team, len(rows.order), (rows, draft))
     else:
-        partition.gather_in_root(team, len(rows.order), (rows,))
+        if not len(plan.pooled):
+            partition.gather_in_root(team, len(rows.order), (rows,))
         rescale(scan.channels, rows.mass)
+        scan.min_weight = int64(scan.min_weight_fraction * scan.channels.total_weight)
         scan.l1 = min(scan.l1_regularization * scan.channels.residual_scale, _LARGEST_PENALTY)
         scan.l2 = min(scan.l2_regularization * scan.channels.weight_scale, _LARGEST_PENALTY)
     search_tile(team, plan_search(plan, draft), (plan, draft))

@@ -49,7 +49,9 @@ class Auditions:
 
     def _try(self, recipe: Recipe) -> tuple[float, int]:
         recipe = replace(recipe, learning_rate=_RATE)
-        if len(self.staging.training.y) < SMALL_TABLE:  # where a tree's cost is mostly its bins
+        if (
+            self.staging.training.share.n_rows < SMALL_TABLE
+        ):  # where a tree's cost is mostly its bins
             recipe = replace(recipe, max_bins=min(recipe.max_bins, _COARSE_BINS))
         start = self.staging.blank_model(recipe)
         model = fit_model(
@@ -61,13 +63,13 @@ class Auditions:
 def _rows_to_judge_by(staging: Staging, recipe: Recipe) -> tuple[list[np.ndarray | None], int]:
     """As few folds as hold enough validation rows, and how many that is."""
     if staging.validation is not None:
-        return [None], len(staging.validation.y)
+        return [None], staging.validation.share.n_rows
     folds: list[np.ndarray | None] = []
     n_rows = 0
     for rows in staging.held_out(recipe, stops=True):
-        if rows is not None and rows.any() and n_rows < _ENOUGH_VALIDATION_ROWS:
+        if n_rows < _ENOUGH_VALIDATION_ROWS and (n_held := staging.count_held(rows)):
             folds.append(rows)
-            n_rows += int(rows.sum())
+            n_rows += n_held
     return folds, n_rows
 
 
@@ -80,7 +82,7 @@ def choose_recipe(
     if not n_judged:
         return recipe
     auditions = Auditions(staging, recipe, is_open, (held_out, n_judged), verbose)
-    n_rows = len(staging.training.y)
+    n_rows = staging.training.share.n_rows
     counts = staging.training.schema.category_counts
     if len(columns_to_encode(counts)):
         auditions.challenge(derived_features=(CALENDAR,))

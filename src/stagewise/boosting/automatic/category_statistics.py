@@ -4,17 +4,26 @@ A training row must not see its own target, so it gets the mean of the rows that
 in a random order, averaged over a few orders (after Prokhorenkova et al. 2018). Validation rows
 and new rows get the mean of all the training rows. Where rows come in groups, a row sees none
 of its own group; where they have times, it sees only earlier times.
+
+Such means need all of a category's rows in one place. So in a crew each category has a home, to
+which its rows' numbers and residuals are sent.
 """
 
+import functools
 import itertools
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from stagewise.backends.cpu.deriving import add_running_means, group_keys
+from stagewise.backends.cpu.sampling import random_order
+from stagewise.backends.cpu.sums import add_up_runs
+from stagewise.formulas.draws import derive_key
+from stagewise.model.batched import FitTable, joined, share_of
 from stagewise.model.derived import NO_COLUMN, Derived
-from stagewise.model.table import DenseTable
+from stagewise.runtime.routes import Route
 
 _MANY_CATEGORIES = 64
 _ROWS_TO_SPLIT_ON = 200  # for each category; with fewer, splitting on sets of them overfits
@@ -34,10 +43,26 @@ def columns_to_hide(n_rows: int, category_counts: np.ndarray) -> np.ndarray:
     return np.flatnonzero(category_counts > max(_MANY_CATEGORIES, n_rows / _ROWS_TO_SPLIT_ON))
 
 
+@dataclass(frozen=True, eq=False)
+class _Home:
+    """The rows whose categories this member looks after."""
+
+    route: Route
+    numbers: np.ndarray
+    statistics: np.ndarray
+
+
+class _Grouping(NamedTuple):
+    pair: tuple[int, int]
+    home: _Home
+    keys: np.ndarray
+    groups: np.ndarray  # for each of the home's rows, a position in `keys`
+
+
 class CategoryStatistics:
     def __init__(
         self,
-        table: DenseTable,
+        table: FitTable,
         category_counts: np.ndarray,
         statistics: np.ndarray,
         may_combine: Callable[[tuple[int, int]], bool] | None = None,
@@ -48,51 +73,78 @@ class CategoryStatistics:
 
         `units` numbers the groups or times that the user gave.
         """
-        self.statistics, self.units, self.units_are_times = statistics, units, units_are_times
+        self.share, self.units, self.units_are_times = share_of(table), units, units_are_times
+        self._statistics, self._width = statistics, len(statistics) + 1
         columns = columns_to_encode(category_counts).tolist()
-        n_pairs = max(_MOST_FEATURES // (len(statistics) + 1) - len(columns), 0)
+        n_pairs = max(_MOST_FEATURES // self._width - len(columns), 0)
         by_size = sorted(columns, key=lambda column: category_counts[column])
         pairs = itertools.islice(filter(may_combine, itertools.combinations(by_size, 2)), n_pairs)
-        order = self._shuffled(np.arange(table.n_rows), np.random.default_rng(0))
-        self.grouped, self.keys, self.groups = [], [], []
-        for pair in [*((column, NO_COLUMN) for column in columns), *pairs]:
-            keys, groups = np.unique(group_keys(table, *pair), return_inverse=True)
-            groups = groups.astype(np.int32)
-            if self._tells_something(groups, order):
-                self.grouped.append(pair)
-                self.keys.append(keys)
-                self.groups.append(groups)
+        shuffled = functools.lru_cache(1)(lambda home: self._shuffled(home, 0))
+        self._groupings = [
+            grouping
+            for grouping in self._group(table, [*((c, NO_COLUMN) for c in columns), *pairs])
+            if self._tells_something(grouping, shuffled(grouping.home))
+        ]
 
     def added_to(self, derived: Derived) -> Derived:
         """With lookups learned from all the rows."""
-        if not self.grouped:
+        if not self._groupings:
             return derived
-        rows = np.arange(self.statistics.shape[1])
+        keys, values = zip(*map(self._lookup, self._groupings), strict=True)
         return replace(
             derived,
-            grouped=np.array(self.grouped, np.int64),
-            key_counts=np.array([len(keys) for keys in self.keys], np.int64),
-            keys=np.concatenate(self.keys),
-            values=np.vstack([self._learn(groups, [rows])[0] for groups in self.groups]),
+            grouped=np.array([grouping.pair for grouping in self._groupings], np.int64),
+            key_counts=np.array(list(map(len, keys)), np.int64),
+            keys=np.concatenate(keys),
+            values=np.vstack(values),
         )
 
-    def encode(self, is_training: np.ndarray, seed: int, features: np.ndarray) -> None:
-        """Fill the lookups' features for the table's own rows, learning only from some."""
-        rng, rows = np.random.default_rng(seed), np.flatnonzero(is_training)
-        orders = [self._shuffled(rows, rng) for _ in range(_N_ORDERS)]
-        # Scaled up to the whole table's, as the stored counts are.
-        count_scale, width = len(is_training) / len(rows), len(self.statistics) + 1
-        for number, groups in enumerate(self.groups):
-            values, ordered = self._learn(groups, orders)
-            own = features[number * width : (number + 1) * width]
-            own[:-1] = np.where(is_training, ordered, values[groups, :-1].T)
-            own[-1] = (values[groups, -1] - is_training) * count_scale
+    def encode(self, is_training: np.ndarray, seed: int) -> np.ndarray:
+        """The lookups' features for the table's own rows, learning only from some."""
 
-    def _shuffled(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        @functools.lru_cache(1)
+        def training_rows(home: _Home) -> tuple[np.ndarray, list[np.ndarray]]:
+            flags = home.route.send(is_training)
+            orders = [self._shuffled(home, derive_key(seed, n)) for n in range(_N_ORDERS)]
+            return flags, [order[flags[order]] for order in orders]
+
+        # Scaled up to the whole table's, as the stored counts are.
+        count_scale = self.share.n_rows / self.share.crew.count(int(is_training.sum()))
+        features = np.empty((len(self._groupings) * self._width, len(is_training)), np.float32)
+        for number, grouping in enumerate(self._groupings):
+            (flags, orders), groups = training_rows(grouping.home), grouping.groups
+            values, ordered = self._learn(grouping, orders)
+            found = np.empty((self._width, len(groups)), np.float32)
+            found[:-1] = np.where(flags, ordered, values[groups, :-1].T)
+            found[-1] = (values[groups, -1] - flags) * count_scale
+            features[number * self._width :][: self._width] = grouping.home.route.answer(found.T).T
+        return features
+
+    def _group(self, table: FitTable, pairs: list[tuple[int, int]]) -> Iterator[_Grouping]:
+        crew, numbers, home = self.share.crew, self.share.numbers(), None
+        for pair in pairs:
+            keys = joined(table, functools.partial(group_keys, first=pair[0], second=pair[1]))
+            if home is None or crew.size > 1:  # alone, one home serves, and is shuffled once
+                route = Route((keys + (keys >> 32)) % crew.size, crew)
+                statistics = route.send(self._statistics.swapaxes(0, 1)).swapaxes(0, 1)
+                home = _Home(route, route.send(numbers), np.ascontiguousarray(statistics))
+            keys, groups = np.unique(home.route.send(keys), return_inverse=True)
+            yield _Grouping(pair, home, keys, groups.astype(np.int32))
+
+    def _lookup(self, grouping: _Grouping) -> tuple[np.ndarray, np.ndarray]:
+        own = self._learn(grouping, [grouping.home.numbers.argsort(kind="stable")])[0]
+        gathered = self.share.crew.gather((grouping.keys, own))
+        keys, values = map(np.concatenate, zip(*gathered, strict=True))
+        order = keys.argsort(kind="stable")
+        return keys[order], values[order]
+
+    def _shuffled(self, home: _Home, key: int) -> np.ndarray:
         if (units := self.units) is None:
-            return rng.permutation(rows)
-        places = units if self.units_are_times else rng.permutation(units.max() + 1)[units]
-        return rows[np.argsort(places[rows], kind="stable")]
+            return random_order(home.numbers, key)
+        places = (
+            units if self.units_are_times else random_order(np.arange(units.max() + 1), key)[units]
+        )
+        return np.argsort(places, kind="stable")
 
     def _blind_to_own_unit(self, means: np.ndarray, order: np.ndarray, groups: np.ndarray) -> None:
         """Rows of one category and one unit all see what the first of them saw."""
@@ -101,19 +153,24 @@ class CategoryStatistics:
             _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
             means[:, order] = means[:, order[firsts[places]]]
 
-    def _tells_something(self, groups: np.ndarray, order: np.ndarray) -> bool:
+    def _tells_something(self, grouping: _Grouping, order: np.ndarray) -> bool:
         """Whether earlier rows of a group predict later ones beyond chance. An id's do not."""
-        products = self._learn(groups, [order])[1] * self.statistics[..., 0]
-        noise = np.sqrt((products**2).sum(axis=1))
-        return bool((products.sum(axis=1) > _LEAST_Z_SCORE * noise).any())
+        products = self._learn(grouping, [order])[1] * grouping.home.statistics[..., 0]
+        starts = np.arange(len(products) + 1) * len(order)
+        sums, squares = (
+            add_up_runs(p.ravel(), starts, self.share.crew) for p in (products, products**2)
+        )
+        return bool((sums > _LEAST_Z_SCORE * np.sqrt(squares)).any())
 
-    def _learn(self, groups: np.ndarray, orders: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def _learn(
+        self, grouping: _Grouping, orders: list[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each group's means and count, and each row's running means."""
-        values = np.empty((groups.max() + 1, len(self.statistics) + 1), np.float32)
-        ordered = np.zeros(self.statistics.shape[:2])
+        groups, values = grouping.groups, np.empty((len(grouping.keys), self._width), np.float32)
+        ordered = np.zeros((self._width - 1, len(groups)))
         for order in orders:
             means = np.zeros_like(ordered)
-            for output, statistics in enumerate(self.statistics):
+            for output, statistics in enumerate(grouping.home.statistics):
                 totals = np.zeros((len(values), 2))
                 add_running_means(order, groups, statistics, _PRIOR_WEIGHT, totals, means[output])
                 values[:, output] = totals[:, 0] / (totals[:, 1] + _PRIOR_WEIGHT)

@@ -10,9 +10,9 @@ from threadpoolctl import ThreadpoolController
 
 from stagewise.backends.cpu.deriving import calendar_part
 from stagewise.boosting.constraints import Constraints
+from stagewise.model.batched import FitTable, batches_of, sample_columns, share_of
 from stagewise.model.derived import CALENDAR_PARTS, Derived
 from stagewise.model.schema import Schema
-from stagewise.model.table import DenseTable, Table
 
 MOST_COLUMNS_FOR_COMPONENTS = 256
 _N_COMPONENTS = 8
@@ -22,21 +22,20 @@ _CLIPPED_SHARE = 0.002
 
 
 def with_calendar(
-    derived: Derived, table: Table, schema: Schema, constraints: Constraints
+    derived: Derived, table: FitTable, schema: Schema, constraints: Constraints
 ) -> Derived:
     parts = [
         (position, part)
         for position, column in schema.described.items()
-        if column.kind == "datetime"
-        and isinstance(table, DenseTable)
-        and not constraints.is_monotone(position)
+        if column.kind == "datetime" and not constraints.is_monotone(position)
         for part in range(len(CALENDAR_PARTS))
-        if _varies(calendar_part(table.columns[position], column, part))
     ]
+    if parts:
+        parts = list(itertools.compress(parts, _are_varied(table, schema, parts)))
     return replace(derived, calendar=np.array(parts, np.int64).reshape(-1, 2))
 
 
-def with_components(derived: Derived, table: Table, columns: np.ndarray) -> Derived:
+def with_components(derived: Derived, table: FitTable, columns: np.ndarray) -> Derived:
     """Add the leading principal components of these columns."""
     columns, standards, standardised = _standardise(table, columns)
     if len(columns) < 2:
@@ -50,7 +49,7 @@ def with_components(derived: Derived, table: Table, columns: np.ndarray) -> Deri
     return _with_projections(derived, columns, standards, leading * signs[:, None])
 
 
-def with_pairs(derived: Derived, table: Table, ranked_columns: Sequence[int]) -> Derived:
+def with_pairs(derived: Derived, table: FitTable, ranked_columns: Sequence[int]) -> Derived:
     """Add the sum and the difference of each two of the first few columns that are not flags."""
     columns, standards, standardised = _standardise(
         table, np.array(ranked_columns[: 4 * _COLUMNS_TO_PAIR], np.int64)
@@ -83,15 +82,14 @@ def _with_projections(
     return replace(derived, projected=projected, standards=standards, directions=merged)
 
 
-def _standardise(table: Table, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _standardise(table: FitTable, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The columns that vary, their `Derived.standards`, and their standardised sample."""
-    rows = np.arange(table.n_rows)
-    if table.n_rows > _SAMPLE_ROWS:
-        rows = np.sort(np.random.default_rng(0).choice(table.n_rows, _SAMPLE_ROWS, replace=False))
-    if isinstance(table, DenseTable):
-        sample = [table.columns[column][rows] for column in columns]
+    n_rows = share_of(table).n_rows
+    if n_rows > _SAMPLE_ROWS:
+        rows = np.sort(np.random.default_rng(0).choice(n_rows, _SAMPLE_ROWS, replace=False))
     else:
-        sample = list(table.matrix[:, columns][rows].toarray().T)
+        rows = np.arange(n_rows)
+    sample = sample_columns(table, columns.tolist(), rows)
     kept, standards, standardised = [], [], []
     for column, cells in zip(columns, sample, strict=True):
         values = cells.astype(np.float64)
@@ -108,8 +106,13 @@ def _standardise(table: Table, columns: np.ndarray) -> tuple[np.ndarray, np.ndar
     return np.array(kept, np.int64), np.array(standards), np.array(standardised)
 
 
-def _varies(values: np.ndarray) -> bool:
-    return bool(np.fmin.reduce(values) < np.fmax.reduce(values))
+def _are_varied(table: FitTable, schema: Schema, parts: list[tuple[int, int]]) -> np.ndarray:
+    ends = np.full((len(parts), 2), -np.inf)  # the least, negated, and the greatest
+    for _, batch in batches_of(table):
+        for own, (position, part) in zip(ends, parts, strict=True):
+            values = calendar_part(batch.columns[position], schema.column(position), part)
+            np.fmax(own, [-np.fmin.reduce(values), np.fmax.reduce(values)], out=own)
+    return share_of(table).crew.largest(ends).sum(axis=1) > 0
 
 
 @functools.cache

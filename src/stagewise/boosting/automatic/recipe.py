@@ -65,7 +65,7 @@ class Recipe:
 
 
 def can_hold_out(training: TrainingSet) -> bool:
-    return len(training.y) >= FEWEST_ROWS_TO_VALIDATE and count_separable(training) > 0
+    return training.share.n_rows >= FEWEST_ROWS_TO_VALIDATE and count_separable(training) > 0
 
 
 def first_guess(
@@ -73,15 +73,14 @@ def first_guess(
 ) -> dict[str, Any]:
     """Where the search for a recipe starts, from the table's shape alone."""
     table, n_classes = training.table, 0 if training.classes is None else len(training.classes)
+    n_rows, crew = training.share.n_rows, training.share.crew
     if not (has_validation or can_hold_out(training)):
         return {"min_samples_leaf": 1, "max_leaf_nodes": 8}
     n_cells = (
-        table.matrix.nnz
-        if isinstance(table, SparseTable)
-        else table.n_rows * training.schema.n_features
+        table.matrix.nnz if isinstance(table, SparseTable) else n_rows * training.schema.n_features
     )
     affords_folds = (
-        table.n_rows <= _MOST_ROWS_FOR_FOLDS
+        n_rows <= _MOST_ROWS_FOR_FOLDS
         and n_cells <= _MOST_CELLS_FOR_FOLDS
         and n_classes <= _MOST_CLASSES_FOR_FOLDS
         and count_separable(training) >= _N_FOLDS
@@ -89,8 +88,8 @@ def first_guess(
     )
     has_vectors = given.get("vector_leaves", n_classes > 2 and given.get("leaf_fit") != "exact")
     guess = {
-        "max_leaf_nodes": _leaves_to_start_from(table.n_rows, n_classes, has_vectors),
-        "min_samples_leaf": min(max(table.n_rows // 20, 1), 5),
+        "max_leaf_nodes": _leaves_to_start_from(n_rows, n_classes, has_vectors),
+        "min_samples_leaf": min(max(n_rows // 20, 1), 5),
         # Only for classes does the penalty matter: there the hessians fall toward zero.
         "l2_regularization": 0.02 if n_classes > 2 else 0.2 if n_classes else 0.0,
         "max_features": 0.35,
@@ -104,9 +103,9 @@ def first_guess(
     }
     if loss in LOG_LINKED:
         # Counts and amounts are noisy, and only their positive rows tell of their size.
-        rows_per_positive = training.y.size / np.count_nonzero(training.y)
-        wanted = max(round(20 * rows_per_positive), min(table.n_rows // 100, 200))
-        guess["min_samples_leaf"] = min(max(table.n_rows // 20, 1), wanted)
+        rows_per_positive = crew.count(training.y.size) / crew.count(np.count_nonzero(training.y))
+        wanted = max(round(20 * rows_per_positive), min(n_rows // 100, 200))
+        guess["min_samples_leaf"] = min(max(n_rows // 20, 1), wanted)
     if loss == RANKING:
         guess["l2_regularization"] = 1.0
     return guess

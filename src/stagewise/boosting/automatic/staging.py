@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -28,13 +28,25 @@ from stagewise.boosting.problem import Problem, pose_problem
 from stagewise.boosting.scoring import Judge, Judged
 from stagewise.boosting.vector_leaves import VectorLeafBoosting
 from stagewise.data.training import TrainingSet
+from stagewise.model.batched import FitTable, mapped
 from stagewise.model.derived import Derived
 from stagewise.model.fitted import Model
-from stagewise.model.table import DenseTable
+from stagewise.model.table import DenseTable, Table
 from stagewise.runtime.team import Team
 
 _PROBE = Recipe(learning_rate=0.2, min_samples_leaf=5, l2_regularization=1.0, max_features=0.5)
 _PROBE_ROUNDS = 30
+
+
+def _found_once(find: Callable[[Any], Any]) -> Any:
+    """Python 3.11's `cached_property` holds one lock for all instances, which deadlocks crews."""
+
+    def get(staging: Any) -> Any:
+        if find.__name__ not in vars(staging):
+            vars(staging)[find.__name__] = find(staging)
+        return vars(staging)[find.__name__]
+
+    return property(get)
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,9 @@ class Staging:
             return [folds == fold for fold in range(recipe.n_models)]
         rows = hold_out(self.training, recipe.validation_fraction, self.seed) if stops else None
         return [rows] * recipe.n_models
+
+    def count_held(self, held_out: np.ndarray | None) -> int:
+        return 0 if held_out is None else self.training.share.crew.count(int(held_out.sum()))
 
     def blank_model(self, recipe: Recipe) -> Model:
         """A model with the recipe's derived features and no trees."""
@@ -115,56 +130,54 @@ class Staging:
             pose_problem(self.training, self.validation, rows, recipe.max_bins, self.team)
             for rows in held_out
         ]
-        derived, tables = start.derived, list(problems[0].tables)
-        features = [
-            derive(table, derived, start.schema, self.team)
-            for table in tables
-            if derived.n_features
-        ]
-        are_own_lookups = (
-            derived.n_looked_up
-            and self._statistics
-            and np.array_equal(self._lookup_values, derived.values)
-        )
+        derived, (table, *watched) = start.derived, problems[0].tables
+        statistics = self._statistics if derived.n_looked_up else None
         # A warm start's rows may include some whose targets are in the stored lookups, so its
         # trees split on the categories themselves.
-        n_withheld = 0 if are_own_lookups else derived.n_looked_up
-        if (
-            STATISTICS in recipe.derived_features
-            and not n_withheld
-            and isinstance(tables[0], DenseTable)
-        ):
-            tables[0] = _without(
-                tables[0], columns_to_hide(self._n_telling_rows, start.schema.category_counts)
+        if statistics and not np.array_equal(self._lookup_values, derived.values):
+            statistics = None
+        n_withheld = 0 if statistics else derived.n_looked_up
+        watched = [self._with_derived(other, derived, start) for other in watched]
+        table = self._with_derived(
+            table, derived.without_lookups() if statistics else derived, start
+        )
+        if STATISTICS in recipe.derived_features and not n_withheld:
+            hidden = columns_to_hide(self._n_telling_rows, start.schema.category_counts)
+            table = (
+                mapped(table, lambda _, batch: _without(batch, hidden)) if len(hidden) else table
             )
         for number, rows in enumerate(held_out):
-            if are_own_lookups and self._statistics:
-                features[0] = features[0].copy()
-                is_training = np.ones(tables[0].n_rows, bool) if rows is None else ~rows
-                self._statistics.encode(
-                    is_training, self.seed + number, features[0][-derived.n_looked_up :]
-                )
-            own = list(map(extended, tables, features)) or tables
+            own = table
+            if statistics:
+                is_training = np.ones(table.n_rows, bool) if rows is None else ~rows
+                own = _with_columns(table, statistics.encode(is_training, self.seed + number))
             problems[number] = replace(
                 problems[number],
-                tables=own,
+                tables=[own, *watched],
                 category_counts=start.category_counts,
                 n_withheld=n_withheld,
             )
         return problems
 
+    def _with_derived(self, table: FitTable, derived: Derived, start: Model) -> FitTable:
+        def extend(rows: slice, batch: Table) -> Table:
+            return extended(batch, derive(batch, derived, start.schema, self.team))
+
+        return mapped(table, extend, derived.n_features) if derived.n_features else table
+
     @property
     def _n_telling_rows(self) -> int:
         """Where most targets are zero, as claims are, a category is known only by the others."""
-        y = self.training.y
-        is_amount = self.training.classes is None
-        return int(np.count_nonzero(y.reshape(len(y), -1).any(axis=1))) if is_amount else len(y)
+        share, is_amount = self.training.share, self.training.classes is None
+        if not is_amount:
+            return share.n_rows
+        return share.crew.count(np.count_nonzero(self.training.target_columns.any(axis=1)))
 
-    @cached_property
+    @_found_once
     def _statistics(self) -> CategoryStatistics | None:
         """Of the pseudo-residuals at the best constant, which suit any loss."""
         table, counts = self.training.table, self.training.schema.category_counts
-        if not (len(columns_to_encode(counts)) and isinstance(table, DenseTable)):
+        if not len(columns_to_encode(counts)):
             return None
         problem = pose_problem(with_near_weights(self.training), None, None, 2, self.team)
         loss, pairs, statistics = (
@@ -183,11 +196,11 @@ class Staging:
             table, counts, np.array(statistics), self.constraints.may_combine, *units
         )
 
-    @cached_property
+    @_found_once
     def _lookup_values(self) -> np.ndarray:
         return (self._statistics.added_to(Derived()) if self._statistics else Derived()).values
 
-    @cached_property
+    @_found_once
     def _ranked_numbers(self) -> np.ndarray:
         """The numeric columns that may be combined, by their importance to a quick model."""
         probe = replace(_PROBE, vector_leaves=True)
@@ -201,10 +214,12 @@ class Staging:
         )
 
 
+def _with_columns(table: FitTable, features: np.ndarray) -> FitTable:
+    return mapped(table, lambda rows, batch: extended(batch, features[:, rows]), len(features))
+
+
 def _without(table: DenseTable, hidden: np.ndarray) -> DenseTable:
     """The table with these columns of categories all missing."""
-    if not len(hidden):
-        return table
     columns = list(table.columns)
     for column in hidden:
         columns[column] = np.broadcast_to(np.int8(-1), table.n_rows)

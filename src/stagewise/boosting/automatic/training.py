@@ -37,7 +37,7 @@ def train(
     can_validate = has_validation or can_hold_out(staging.training)
 
     if (is_automatic or stops) and loss in ("squared_error", "huber"):
-        _check_squares_fit(staging.training.y)
+        _check_squares_fit(*staging.training.share.crew.bounds(staging.training.y))
 
     guess = first_guess(staging.training, loss, given, has_validation) if is_automatic else {}
     earlier = {name: value for name, value in previous.chosen.items() if hasattr(Recipe, name)}
@@ -63,7 +63,7 @@ def train(
     start = previous if previous.n_rounds else blank_model()
 
     def has_rows_to_watch(held_out: list[np.ndarray | None]) -> bool:
-        return has_validation or all(rows is not None and rows.any() for rows in held_out)
+        return has_validation or all(map(staging.count_held, held_out))
 
     def fit(start: Model, n_rounds: int, stops: bool, **chosen: Any) -> Model:
         held_out = staging.held_out(recipe, stops)
@@ -88,9 +88,9 @@ def train(
     return replace(refit, history=model.history)
 
 
-def _check_squares_fit(y: np.ndarray) -> None:
+def _check_squares_fit(lowest: float, highest: float) -> None:
     """A validation loss that underflows or overflows would end the fit at a meaningless round."""
-    half_range = float(y.max() / 2 - y.min() / 2)
+    half_range = highest / 2 - lowest / 2
     if half_range and not 1e-140 < half_range < 1e140:
         raise ValueError(
             f"y spans about {2 * half_range:.0e}, so its squared errors do not fit in float64. "

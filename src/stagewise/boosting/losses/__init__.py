@@ -1,5 +1,6 @@
 """The losses of gradient boosting. Each is a thin class around a formula."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,9 +36,8 @@ class LossChoice:
     def make(self, problem: Problem) -> Loss:
         levels = np.ravel(self.quantile).tolist() if self.loss == "quantile" else []
         if problem.offsets is not None:
-            n_scores = (
-                problem.n_classes if problem.n_classes > 2 else max(problem.y[0].size, len(levels))
-            )
+            n_targets = math.prod(problem.y.shape[1:])
+            n_scores = problem.n_classes if problem.n_classes > 2 else max(n_targets, len(levels))
             check_offset_width(problem.offsets, n_scores, problem.n_classes > 0)
         if problem.y.ndim == 2:
             if len(levels) > 1:
@@ -76,7 +76,7 @@ class LossChoice:
         return kind(problem, *parameters)
 
     def check_targets(self, rows: TrainingSet, argument: str) -> None:
-        y = rows.y.reshape(len(rows.y), -1)
+        y, crew = rows.target_columns, rows.share.crew
         if self.loss == RANKING:
             is_bad, need = (
                 (y < 0) | (y > HIGHEST_GRADE),
@@ -90,12 +90,14 @@ class LossChoice:
             return
         if is_bad.any():
             row, column = np.argwhere(is_bad)[0]
-            given_row = row if rows.kept is None else rows.kept[row]
-            raise ValueError(f"{need}, but row {given_row} of {argument} is {y[row, column]}.")
-        if (argument == "y" or self.loss == RANKING) and not y.any(axis=0).all():
-            raise ValueError(f"{need}, and some above 0, but {argument} is 0 in every row.")
-        if self.loss in ("poisson", "tweedie") and y.any() and not 1e-20 < y.max() < 1e20:
             raise ValueError(
-                f"The largest value of {argument} is {y.max():g}, but loss={self.loss!r} needs it "
+                f"{need}, but row {rows.given_number(row)} of {argument} is {y[row, column]}."
+            )
+        if (argument == "y" or self.loss == RANKING) and not crew.any(y.any(axis=0)).all():
+            raise ValueError(f"{need}, and some above 0, but {argument} is 0 in every row.")
+        largest = crew.bounds(y)[1]
+        if self.loss in ("poisson", "tweedie") and largest and not 1e-20 < largest < 1e20:
+            raise ValueError(
+                f"The largest value of {argument} is {largest:g}, but loss={self.loss!r} needs it "
                 "between 1e-20 and 1e20. Change its units."
             )

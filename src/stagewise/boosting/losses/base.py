@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stagewise.backends.cpu.derivatives import Sweep, leaf_derivatives, loss_pass, new_sweep
+from stagewise.backends.cpu.sums import add_up, settle
 from stagewise.boosting.line_search import line_search
 from stagewise.boosting.problem import Problem
 from stagewise.formulas.losses import Formula
@@ -35,23 +36,26 @@ class Loss:
     unit = 1.0  # pseudo-residuals are multiplied by this to fit in float32
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.team = problem, problem.team
+        self.problem, self.team, self.crew = problem, problem.team, problem.crew
 
     def attach(self, scores: np.ndarray, statistics: np.ndarray, use_hessian: bool) -> None:
         """Follow these scores from now on, and write the grower's statistics there."""
         problem, self.scores = self.problem, scores
         self.statistics, self.use_hessian = statistics.ravel(), use_hessian
-        self.training = new_sweep(problem.y, scores, problem.weights, 0, problem.n_train)
-        validation = new_sweep(problem.y, scores, problem.weights, problem.n_train, problem.n_rows)
+        rows = problem.y, scores, problem.weights
+        self.training = new_sweep(*rows, 0, problem.n_train, self.team)
+        validation = new_sweep(*rows, problem.n_train, problem.n_rows, self.team)
         self._sweeps = [
-            (
-                name,
-                sweep,
-                float(problem.weights[sweep.start : sweep.stop].sum()) or sweep.stop - sweep.start,
-            )
-            for name, sweep in [("validation_loss", validation), ("train_loss", self.training)]
-            if sweep.stop > sweep.start
+            (name, sweep, self._weight_of(sweep) if problem.is_weighted else n_rows)
+            for name, sweep, n_rows in [
+                ("validation_loss", validation, problem.n_watched),
+                ("train_loss", self.training, problem.share.n_rows),
+            ]
+            if n_rows
         ]
+
+    def _weight_of(self, sweep: Sweep) -> float:
+        return add_up(self.problem.weights[sweep.start : sweep.stop], self.crew)
 
     def evaluate(self) -> dict[str, float]:
         """Mean losses at the current scores. The same pass prepares the pseudo-residuals."""
@@ -61,7 +65,7 @@ class Loss:
         statistics = self.statistics if sweep is self.training else NO_STATISTICS
         settings = self.parameter, self.unit, self.use_hessian
         loss_pass(self.formula)(self.team, len(sweep.losses), sweep, *settings, statistics)
-        return sum(sweep.losses.tolist())
+        return settle(sweep.losses, self.crew).item()
 
     def write_pseudo_residuals(self, output: int) -> None:
         """With one output, `evaluate` has written them already."""
@@ -88,7 +92,7 @@ class Loss:
         return Leaves(np.array(columns), np.array([0, n_train]))
 
     def derivatives(self, leaves: Leaves) -> Callable[[np.ndarray], Any]:
-        return leaf_derivatives(self.formula, self.parameter, *leaves, self.team)
+        return leaf_derivatives(self.formula, self.parameter, *leaves, self.team, self.crew)
 
     def newton_sums(self, leaves: Leaves) -> Any:
         """Each leaf's sums of pseudo-residuals and of hessians."""

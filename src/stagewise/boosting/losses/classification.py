@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from stagewise.backends.cpu import multinomial
-from stagewise.backends.cpu.derivatives import BLOCK, Sweep
+from stagewise.backends.cpu.derivatives import Sweep
+from stagewise.backends.cpu.sums import average, class_totals, settle
 from stagewise.boosting.losses.base import Leaves, Loss
 from stagewise.boosting.problem import Problem
 from stagewise.formulas import losses
@@ -26,7 +26,7 @@ class LogLoss(Loss):
         baseline = np.diff(_log_class_shares(self.problem)) / self.link_scale
         if self.problem.offsets is None:
             return baseline
-        guess = baseline[0] - self.problem.offsets[: self.problem.n_train].mean()
+        guess = baseline[0] - average(self.problem.offsets[: self.problem.n_train], None, self.crew)
         return guess + self.exact_steps(self.one_leaf(guess), 0.0)
 
 
@@ -49,7 +49,6 @@ class Multinomial(Loss):
         # Friedman's (K - 1) / K on Newton steps: all classes move at once, and would overshoot.
         self.hessian_factor = self.n_outputs / max(self.n_outputs - 1, 1)
         self.log_totals = np.empty(problem.n_rows)
-        self._scratch = np.empty((self.team.size, BLOCK))
 
     def baseline(self) -> np.ndarray:
         log_shares = _log_class_shares(self.problem)
@@ -59,18 +58,18 @@ class Multinomial(Loss):
     def _rescaled(self, log_shares: np.ndarray) -> np.ndarray:
         """Iterative scaling, until each class's mean probability is its share."""
         baseline, n_train = log_shares.copy(), self.problem.n_train
-        weights = self.problem.weights_of(0, n_train)
         for _ in range(_MOST_RESCALINGS):
-            probabilities = softmax(self.problem.constant_scores(baseline)[:, :n_train], axis=0)
-            means = np.average(probabilities, axis=1, weights=weights)
+            scores = self.problem.constant_scores(baseline)[:, :n_train]
+            odds = np.exp(scores - scores.max(axis=0))
+            means = list(map(self.problem.mean, odds / sum(odds)))
             baseline += (moves := log_shares - np.log(np.maximum(means, 1e-300)))
             if np.abs(moves).max() < 1e-8:
                 break
         return baseline
 
     def total(self, sweep: Sweep) -> float:
-        multinomial.normalise(self.team, len(sweep.losses), sweep, self.log_totals, self._scratch)
-        return sum(sweep.losses.tolist())
+        multinomial.normalise(self.team, len(sweep.losses), sweep, self.log_totals)
+        return settle(sweep.losses, self.crew).item()
 
     def write_pseudo_residuals(self, output: int) -> None:
         sweep, factor = self.training, self.hessian_factor * self.use_hessian
@@ -90,5 +89,7 @@ class Multinomial(Loss):
 
 def _log_class_shares(problem: Problem) -> np.ndarray:
     y, weights = problem.y[: problem.n_train], problem.weights[: problem.n_train]
-    totals = np.bincount(y, weights if len(weights) else None, problem.n_classes)
+    totals = class_totals(
+        y, weights if problem.is_weighted else None, problem.n_classes, problem.crew
+    )
     return np.log(np.maximum(totals / totals.sum(), 1e-300))

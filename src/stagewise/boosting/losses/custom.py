@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.backends.cpu.derivatives import Sweep
+from stagewise.backends.cpu.sums import add_up, add_up_runs, average
 from stagewise.boosting.losses.base import Leaves, Loss, unit_for
 from stagewise.boosting.losses.classification import LOG_ODDS_LIMIT
 from stagewise.boosting.problem import Problem
@@ -31,16 +32,16 @@ class CustomLoss(Loss):
         baseline, (y, zeros, weights) = self.exact_steps(leaf, 0.0), leaf.columns
         if abs(baseline[0]) >= min(self.step_limit, _RUNAWAY * (self.reach(leaf) or 1.0)):
             with np.errstate(all="ignore"):
-                fall = weights @ (
-                    self._call("value", y, zeros) - self._call("value", y, zeros + baseline)
-                )
-            if not fall > 0:
+                falls = self._call("value", y, zeros) - self._call("value", y, zeros + baseline)
+            if not add_up(weights * falls, self.crew) > 0:
                 raise ValueError(
                     "Going against loss.gradient does not lower loss.value. Check its sign: "
                     "it is the derivative of the value with respect to the score."
                 )
         # One unit for the whole fit, so that the gains of different rounds can be added up.
-        self.unit = unit_for(np.abs(self._finite("gradient", y, zeros + baseline)).max())
+        self.unit = unit_for(
+            self.crew.bounds(np.abs(self._finite("gradient", y, zeros + baseline)))[1]
+        )
         return baseline
 
     def total(self, sweep: Sweep) -> float:
@@ -50,18 +51,16 @@ class CustomLoss(Loss):
             residuals = -weights * self._finite("gradient", y, scores)
             hessians = np.maximum(self._finite("hessian", y, scores), 0) if self.use_hessian else 1
             self.statistics[0::2], self.statistics[1::2] = residuals * self.unit, weights * hessians
-        return float(np.sum(weights * self._finite("value", y, scores)))
+        return add_up(weights * self._finite("value", y, scores), self.crew)
 
     def derivatives(self, leaves: Leaves) -> Callable[[np.ndarray], Any]:
         y, scores, weights = leaves.columns[:, : leaves.starts[-1]]
         sizes = np.diff(leaves.starts)
 
         def leaf_sums(method: str, trial: np.ndarray) -> np.ndarray:
-            sums = np.zeros(len(sizes))
             with np.errstate(all="ignore"):  # the search recovers from a trial that overflows
                 terms = weights * self._call(method, y, trial)
-                sums[sizes > 0] = np.add.reduceat(terms, leaves.starts[:-1][sizes > 0])
-            return sums
+            return add_up_runs(terms, leaves.starts, self.crew)
 
         def derivatives(steps: np.ndarray) -> Any:
             trial = scores + np.repeat(np.nan_to_num(steps), sizes)
@@ -74,9 +73,11 @@ class CustomLoss(Loss):
 
     def reach(self, leaves: Leaves) -> float:
         y, scores, _ = leaves.columns[:, : leaves.starts[-1]]
-        return 1.0 if self.problem.n_classes else float(np.abs(y - scores).sum() / max(len(y), 1))
+        return 1.0 if self.problem.n_classes else average(np.abs(y - scores), None, self.crew)
 
     def _call(self, method: str, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        if not len(y):
+            return y
         # Copies, so that a method which works in place cannot spoil the fit.
         result = np.asarray(getattr(self.definition, method)(y.copy(), scores.copy()), np.float64)
         if result.shape != y.shape and (result.ndim or method != "hessian"):

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from stagewise.backends.cpu.derivatives import Sweep
+from stagewise.backends.cpu.sums import add_up, average
 from stagewise.boosting.losses.base import Loss
 from stagewise.boosting.problem import Problem
 from stagewise.formulas import losses
@@ -23,7 +24,7 @@ class Tweedie(Loss):
         self.parameter = float(power)
         # The formula leaves out what depends on y alone, so that is added up once.
         terms = self.term_of_target(problem.y) * problem.weights_of(0, problem.n_rows)
-        self._constants = [float(part.sum()) for part in np.split(terms, [problem.n_train])]
+        self._constants = [add_up(part, self.crew) for part in np.split(terms, [problem.n_train])]
 
     def term_of_target(self, y: np.ndarray) -> np.ndarray:
         return y ** (2 - self.parameter) / ((1 - self.parameter) * (2 - self.parameter))
@@ -33,12 +34,12 @@ class Tweedie(Loss):
 
     def baseline(self) -> np.ndarray:
         y, offsets, weights = self.one_leaf(0.0).columns
-        centre = offsets.mean()
+        centre = average(offsets, None, self.crew)
         exposures = np.exp(offsets - centre)
         weights *= exposures ** (1 - self.parameter)
         # A fold may have left out the only positive targets.
-        observed = (weights * y).sum() or self.problem.y.sum()
-        return np.log([observed / (weights * exposures).sum()]) - centre
+        observed = add_up(weights * y, self.crew) or add_up(self.problem.y, self.crew)
+        return np.log([observed / add_up(weights * exposures, self.crew)]) - centre
 
 
 class Poisson(Tweedie):

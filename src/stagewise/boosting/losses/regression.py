@@ -4,11 +4,11 @@ import numpy as np
 
 from stagewise.backends.cpu.derivatives import Sweep
 from stagewise.backends.cpu.quantiles import group_quantiles
+from stagewise.backends.cpu.sums import add_up_runs, average
 from stagewise.boosting.losses.base import Leaves, Loss, unit_for
 from stagewise.boosting.problem import Problem
 from stagewise.formulas import losses
 from stagewise.formulas.losses import Formula
-from stagewise.runtime.team import Team
 
 
 class SquaredError(Loss):
@@ -20,9 +20,8 @@ class SquaredError(Loss):
         self.unit = _unit_for(problem)
 
     def baseline(self) -> np.ndarray:
-        y, weights = _beyond_offsets(self.problem)[: self.problem.n_train], self.problem.weights
-        mean = np.average(y, weights=weights[: len(y)]) if len(weights) else y.mean()
-        return np.clip([mean], y.min(), y.max())  # exact for a constant target
+        y = _beyond_offsets(self.problem)[: self.problem.n_train]
+        return np.clip([self.problem.mean(y)], *self.crew.bounds(y))  # exact for a constant target
 
 
 class Quantile(Loss):
@@ -38,11 +37,9 @@ class Quantile(Loss):
         """An L2 penalty has no place here: its effect would depend on the target's units."""
         levels: np.ndarray | float = self.parameter
         if isinstance(pulls, np.ndarray):
-            weights = np.diff(
-                np.append(0, leaves.columns[2, : leaves.starts[-1]].cumsum())[leaves.starts]
-            )
+            weights = add_up_runs(leaves.columns[2], leaves.starts, self.crew)
             levels = (levels - pulls / np.maximum(self.slope * weights, 1e-300)).clip(0, 1)
-        return _residual_quantiles(leaves, levels, self.team)
+        return _residual_quantiles(leaves, levels, self.problem)
 
 
 class AbsoluteError(Quantile):
@@ -61,7 +58,7 @@ class Huber(Loss):
         self.alpha, self.unit = float(alpha), _unit_for(problem)
 
     def baseline(self) -> np.ndarray:
-        median = _residual_quantiles(self.one_leaf(0.0), 0.5, self.team)[0]
+        median = _residual_quantiles(self.one_leaf(0.0), 0.5, self.problem)[0]
         self._choose_delta(self.one_leaf(median).columns[1], 0)
         return median + self.exact_steps(self.one_leaf(median), 0.0)
 
@@ -76,21 +73,22 @@ class Huber(Loss):
 
     def _choose_delta(self, scores: np.ndarray, start: int) -> None:
         sizes = self.problem.y[start : start + len(scores)] - scores
-        mean_size = np.abs(sizes, out=sizes).mean()
+        mean_size = average(np.abs(sizes, out=sizes), None, self.crew)
         weights, starts = (
             self.problem.weights_of(start, start + len(sizes)),
             np.array([0, len(sizes)]),
         )
         # With δ = 0, as when most targets are equal, no row would have a gradient.
         self.parameter = float(
-            group_quantiles(sizes, weights, starts, self.alpha, self.team)[0] or mean_size
+            group_quantiles(sizes, weights, starts, self.alpha, self.team, self.crew)[0]
+            or mean_size
         )
 
 
-def _residual_quantiles(leaves: Leaves, level: np.ndarray | float, team: Team) -> np.ndarray:
+def _residual_quantiles(leaves: Leaves, level: np.ndarray | float, problem: Problem) -> np.ndarray:
     residuals, scores, weights = leaves.columns[:, : leaves.starts[-1]]
     residuals -= scores
-    return group_quantiles(residuals, weights, leaves.starts, level, team)
+    return group_quantiles(residuals, weights, leaves.starts, level, problem.team, problem.crew)
 
 
 def _beyond_offsets(problem: Problem) -> np.ndarray:
@@ -98,5 +96,5 @@ def _beyond_offsets(problem: Problem) -> np.ndarray:
 
 
 def _unit_for(problem: Problem) -> float:
-    y = _beyond_offsets(problem)
-    return unit_for(y.max() / 2 - y.min() / 2)
+    low, high = problem.crew.bounds(_beyond_offsets(problem))
+    return unit_for(high / 2 - low / 2)

@@ -1,14 +1,16 @@
 """Where to cut each column: between all its values if they fit, else into equal shares of rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import scipy.sparse
 
 from stagewise.backends.cpu.columns import column_directory, read_column
 from stagewise.backends.cpu.sorting import merge_sort
-from stagewise.model.table import DenseTable, SparseTable, Table
+from stagewise.model.batched import BatchedTable, FitTable, batches_of, sample_columns, share_of
+from stagewise.model.table import DenseTable, SparseTable
 from stagewise.runtime.compiling import kernel, subroutine
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.team import Team, parallel
@@ -18,7 +20,11 @@ SAMPLE_ROWS = 2**17
 _FEW_CATEGORIES, _RARE_CATEGORY_ROWS = 32, 5
 _RUN = 16  # rows are sampled in short runs, which share cache lines
 _SLAB_CELLS = 2**18  # how many values a thread sorts at a time
+_GATHERED_CELLS = 2**22  # how many are fetched in one pass over a batched table
 _LARGEST = float(np.finfo(np.float64).max)
+
+Tally = tuple[np.ndarray, np.ndarray]  # distinct values, and how often each occurs
+_NO_TALLY = np.empty(0), np.empty(0)
 
 
 class Bins(Struct):
@@ -39,12 +45,13 @@ class Bins(Struct):
     max_bins: int
 
 
-def find_bins(table: Table, category_counts: np.ndarray, max_bins: int, team: Team) -> Bins:
+def find_bins(table: FitTable, category_counts: np.ndarray, max_bins: int, team: Team) -> Bins:
+    n_rows = share_of(table).n_rows
     if isinstance(table, SparseTable):
         table = SparseTable(table.matrix.tocsc())
         most_values = np.diff(table.matrix.indptr) + 1
     else:
-        most_values = np.full(len(category_counts), table.n_rows)
+        most_values = np.full(len(category_counts), n_rows)
     is_category = category_counts > 0
     room = np.where(is_category, 0, np.minimum(most_values, max_bins) + FANOUT)
     bins = Bins(
@@ -58,41 +65,52 @@ def find_bins(table: Table, category_counts: np.ndarray, max_bins: int, team: Te
         has_missing=np.zeros(len(room), bool),
         max_bins=max_bins,
     )
-    for feature in np.flatnonzero(category_counts > _FEW_CATEGORIES).tolist():
-        assert isinstance(table, DenseTable)
-        bins.n_bins[feature] = _count_common_categories(
-            table.columns[feature], bins.n_bins[feature]
-        )
+    _drop_rare_categories(table, np.flatnonzero(category_counts > _FEW_CATEGORIES).tolist(), bins)
     features = np.flatnonzero(~is_category)
     sample_size = max(SAMPLE_ROWS, 16 * max_bins)
-    is_sampled = table.n_rows > 2 * sample_size
-    runs = _sampled_runs(table.n_rows, sample_size) if is_sampled else None
+    is_sampled = n_rows > 2 * sample_size
+    runs = _sampled_runs(n_rows, sample_size) if is_sampled else None
     # After a sample, columns that look to have few values are counted in full, to catch rare ones.
-    if isinstance(table, DenseTable):
-        _cut_dense_columns(table, features, runs, bins, team)
+    if not isinstance(table, SparseTable):
+        if isinstance(table, BatchedTable):
+            _cut_batched_columns(table, features, runs, bins, team)
+        else:
+            _cut_dense_columns(table, features, runs, bins, team)
         if is_sampled:
             _cut_counted_columns(table, features[bins.is_exact[features]], bins, team)
     else:
         if runs is not None:
-            sample = table.matrix[(runs[:, None] + np.arange(_RUN)).ravel()]
+            sample = table.matrix[_rows_of_runs(runs)]
             _cut_sparse_columns(sample, features, bins, team)
             features = features[bins.is_exact[features]]
         _cut_sparse_columns(table.matrix, features, bins, team)
     return bins
 
 
-def _count_common_categories(codes: np.ndarray, most: int) -> int:
+def _drop_rare_categories(table: FitTable, features: list[int], bins: Bins) -> None:
     """Among many categories, rare ones get no bin: they would let a tree pick out single rows."""
-    counts = np.bincount(np.minimum(codes, most, dtype=np.int64, casting="unsafe") + 1)[
-        1 : most + 1
-    ]
-    return int(np.flatnonzero(counts >= _RARE_CATEGORY_ROWS).max(initial=0)) + 1
+    if not features:
+        return
+    counts = np.zeros((len(features), bins.n_bins[features].max() + 2), np.int64)
+    for _, batch in batches_of(table):
+        for own, feature in zip(counts, features, strict=True):
+            codes = np.minimum(
+                batch.columns[feature], len(own) - 2, dtype=np.int64, casting="unsafe"
+            )
+            own += np.bincount(codes + 1, minlength=len(own))
+    for own, feature in zip(share_of(table).crew.count(counts), features, strict=True):
+        is_common = own[1 : bins.n_bins[feature] + 1] >= _RARE_CATEGORY_ROWS
+        bins.n_bins[feature] = np.flatnonzero(is_common).max(initial=0) + 1
 
 
 def _sampled_runs(n_rows: int, sample_size: int) -> np.ndarray:
     """The first row of one run from each equal stretch of the table."""
     stretches = np.linspace(0, n_rows, sample_size // _RUN + 1).astype(np.int64)
     return np.random.default_rng(0).integers(stretches[:-1], stretches[1:] - _RUN, endpoint=True)
+
+
+def _rows_of_runs(runs: np.ndarray) -> np.ndarray:
+    return (runs[:, None] + np.arange(_RUN)).ravel()
 
 
 def _for_each_slab(
@@ -123,27 +141,46 @@ def _cut_dense_columns(
     _for_each_slab(cut, features, max(1, _SLAB_CELLS // n_values), team)
 
 
-def _cut_counted_columns(table: DenseTable, features: np.ndarray, bins: Bins, team: Team) -> None:
-    """Tally all rows a stretch at a time, so that a thread's memory does not follow the table's."""
-    directory, width = column_directory(table), min(-(-len(features) // team.size), 8) or 1
-    stretch = _SLAB_CELLS // width
+def _cut_batched_columns(
+    table: BatchedTable, features: np.ndarray, runs: np.ndarray | None, bins: Bins, team: Team
+) -> None:
+    numbers = np.arange(table.share.n_rows) if runs is None else _rows_of_runs(runs)
+    width, blank = max(_GATHERED_CELLS // len(numbers), 1), np.zeros(len(numbers), np.int8)
+    for first in range(0, len(features), width):
+        slab = features[first : first + width]
+        found = dict(zip(slab.tolist(), sample_columns(table, slab.tolist(), numbers), strict=True))
+        sample = DenseTable([found.get(at, blank) for at in range(table.n_columns)], len(numbers))
+        _cut_dense_columns(sample, slab, None, bins, team)
 
-    def cut(slab_features: np.ndarray) -> None:
-        tallies: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in slab_features]
-        for start in range(0, table.n_rows, stretch):
-            values = np.empty((len(slab_features), min(stretch, table.n_rows - start)))
-            _read_runs(
-                directory, slab_features, start + np.arange(0, values.shape[1], 256), 256, values
-            )
-            for tally, column in zip(tallies, values, strict=True):
-                tally.append(np.unique(column[column == column], return_counts=True))
-        for feature, tally in zip(slab_features.tolist(), tallies, strict=True):
-            found, counts = map(np.concatenate, zip(*tally, strict=True))
-            distinct, positions = np.unique(found, return_inverse=True)
-            totals = np.bincount(positions, counts).astype(np.int32)
-            _cut_tally(distinct, totals, table.n_rows, feature, bins)
 
-    _for_each_slab(cut, features, width, team)
+def _cut_counted_columns(table: FitTable, features: np.ndarray, bins: Bins, team: Team) -> None:
+    if not len(features):
+        return
+    share, width = share_of(table), min(-(-len(features) // team.size), 8)
+    tallies: dict[int, list[Tally]] = {feature: [] for feature in features.tolist()}
+    for _, batch in batches_of(table):
+        _for_each_slab(partial(_tally_columns, batch, tallies), features, width, team)
+    own = [_joined_tallies(found) for found in tallies.values()]
+    for feature, found in zip(tallies, zip(*share.crew.gather(own), strict=True), strict=True):
+        _cut_tally(*_joined_tallies(found), share.n_rows, feature, bins)
+
+
+def _tally_columns(
+    table: DenseTable, tallies: dict[int, list[Tally]], features: np.ndarray
+) -> None:
+    """A stretch at a time, so that a thread's memory does not follow the table's."""
+    directory, stretch = column_directory(table), _SLAB_CELLS // len(features)
+    for start in range(0, table.n_rows, stretch):
+        values = np.empty((len(features), min(stretch, table.n_rows - start)))
+        _read_runs(directory, features, start + np.arange(0, values.shape[1], 256), 256, values)
+        for feature, column in zip(features.tolist(), values, strict=True):
+            tallies[feature].append(np.unique(column[column == column], return_counts=True))
+
+
+def _joined_tallies(tallies: Sequence[Tally]) -> Tally:
+    found, counts = map(np.concatenate, zip(_NO_TALLY, *tallies, strict=True))
+    distinct, positions = np.unique(found, return_inverse=True)
+    return distinct, np.bincount(positions, counts).astype(np.int32)
 
 
 @kernel

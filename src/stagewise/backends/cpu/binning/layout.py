@@ -15,12 +15,15 @@ from stagewise.backends.cpu.binning.bundling import (
 )
 from stagewise.backends.cpu.binning.coding import (
     Entries,
+    code_dense,
     code_type,
+    no_entries,
     starts_of,
 )
 from stagewise.backends.cpu.binning.edges import Bins
-from stagewise.backends.cpu.binning.sources import DenseSource, SparseSource
-from stagewise.model.table import SparseTable, Table
+from stagewise.backends.cpu.binning.sources import DenseSource, SparseSource, as_dense
+from stagewise.model.batched import BatchedTable, FitTable, batches_of, share_of
+from stagewise.model.table import SparseTable
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.team import Team, parallel
 
@@ -31,6 +34,7 @@ NOWHERE = -1
 _TILE_BINS = TILE_COLUMNS * BYTE_PITCH
 # Partitioning is quicker on a second, column-major copy, but matters only beside few columns.
 _MOST_COLUMNS_TO_COPY = 64
+_MOST_BATCHED_CELLS_TO_COPY = 2**28  # past this, memory counts for more
 _BLOCK = 1024
 
 FEATURE = np.dtype([("column", "i8"), ("first_code", "i8"), ("default_bin", "i8"), ("list", "i8")])
@@ -56,14 +60,17 @@ class BinnedTable(Struct):
 
 
 def bin_tables(
-    tables: Sequence[Table], bins: Bins, team: Team, order: np.ndarray | None = None
+    tables: Sequence[FitTable], bins: Bins, team: Team, order: np.ndarray | None = None
 ) -> BinnedTable:
     """Bin the tables, end to end. With `order`, row i of the result is row `order[i]` of those."""
     n_rows = sum(table.n_rows for table in tables) if order is None else len(order)
-    source = (SparseSource if isinstance(tables[0], SparseTable) else DenseSource)(
-        tables, order, bins, team
+    whole = [table for table in tables if not isinstance(table, BatchedTable)]
+    kind = SparseSource if isinstance(tables[0], SparseTable) else DenseSource
+    source = kind(whole, order, bins, team) if len(whole) == len(tables) else None
+    # A crew's histograms must have one layout, so what comes in batches is never compressed.
+    plain, entries = (
+        source.sort_features(n_rows) if source else (np.arange(len(bins.n_bins)), no_entries(bins))
     )
-    plain, entries = source.sort_features(n_rows)
     bundles = find_bundles(entries, bins.n_bins, n_rows) if len(entries.features) else []
     features, n_codes = _place_features(plain, entries, bundles, bins.n_bins)
     is_listed = (features["column"][entries.features] == NOWHERE) & (np.diff(entries.starts) > 0)
@@ -72,18 +79,28 @@ def bin_tables(
     members = np.concatenate([plain, *(entries.features[bundle] for bundle in bundles)])
 
     columns, tiles = _place_columns(n_codes, features["column"][members], n_rows, code_type(bins))
-    n_copies = 2 if len(columns) <= _MOST_COLUMNS_TO_COPY else 1
+    is_affordable = source is not None or n_rows * len(columns) <= _MOST_BATCHED_CELLS_TO_COPY
+    n_copies = 2 if len(columns) <= _MOST_COLUMNS_TO_COPY and is_affordable else 1
     codes = np.empty((n_copies * len(columns), n_rows), code_type(bins))
-    for first, width in tiles[["first_column", "width"]].tolist():
-        slab = (
-            codes[len(columns) :][first:][:width] if n_copies == 2 else np.empty_like(codes[:width])
+    stores = [
+        (
+            first,
+            codes[first : first + width].reshape(n_rows, width),
+            codes[len(columns) :][first:][:width],
         )
-        own = plain[first : first + width]
-        source.code(own, slab[: len(own)])
-        for position in range(len(own), width):
-            _fill_bundle(slab[position], bundles[first + position - len(plain)], entries, features)
-        tile = codes[first : first + width].reshape(n_rows, width)
-        _transpose_block(team, -(-n_rows // _BLOCK), slab, tile)
+        for first, width in tiles[["first_column", "width"]].tolist()
+    ]
+    if source is None:
+        _fill_from_batches(stores, tables, order, bins, team)
+    else:
+        for first, tile, copy in stores:
+            slab = copy if len(copy) else np.empty(tile.shape[::-1], tile.dtype)
+            own = plain[first : first + len(slab)]
+            source.code(own, slab[: len(own)])
+            for position in range(len(own), len(slab)):
+                bundle = bundles[first + position - len(plain)]
+                _fill_bundle(slab[position], bundle, entries, features)
+            _transpose_block(team, -(-n_rows // _BLOCK), slab, tile)
     if n_copies == 2:
         columns["start"], columns["stride"] = (len(columns) + np.arange(len(columns))) * n_rows, 1
     return BinnedTable(
@@ -99,6 +116,27 @@ def bin_tables(
         list_rows=lists.rows,
         list_codes=lists.codes,
     )
+
+
+def _fill_from_batches(
+    stores: list[tuple[int, np.ndarray, np.ndarray]],
+    tables: Sequence[FitTable],
+    order: np.ndarray | None,
+    bins: Bins,
+    team: Team,
+) -> None:
+    """A store is a tile's first feature, the tile, and its column-major copy if it has one."""
+    places = np.arange(len(stores[0][1]), dtype=np.int32)
+    if order is not None:
+        places[order] = places.copy()
+    for table in tables:
+        for rows, batch in batches_of(table):
+            for first, tile, copy in stores:
+                slab = np.empty((tile.shape[1], batch.n_rows), tile.dtype)
+                code_dense([as_dense(batch)], first + np.arange(len(slab)), bins, team, slab)
+                _scatter_block(team, -(-batch.n_rows // _BLOCK), slab, places[rows], tile, copy)
+        places = places[table.n_rows :]
+    bins.has_missing[:] = share_of(tables[0]).crew.any(bins.has_missing)
 
 
 def _place_features(
@@ -155,3 +193,21 @@ def _transpose_block(block: int, thread: int, slab: np.ndarray, tile: np.ndarray
     for column in range(len(slab)):
         for row in range(block * _BLOCK, min(block * _BLOCK + _BLOCK, len(tile))):
             tile[np.uint64(row), column] = slab[column, np.uint64(row)]
+
+
+@parallel
+def _scatter_block(
+    block: int,
+    thread: int,
+    slab: np.ndarray,
+    places: np.ndarray,
+    tile: np.ndarray,
+    copy: np.ndarray,
+) -> None:
+    own = places[block * _BLOCK : block * _BLOCK + _BLOCK]
+    for column in range(len(slab)):
+        codes = slab[column][block * _BLOCK :]
+        for row in range(len(own)):
+            tile[np.uint32(own[row]), column] = codes[row]
+        for row in range(len(own) if len(copy) else 0):
+            copy[column, np.uint32(own[row])] = codes[row]

@@ -26,14 +26,19 @@ _SLAB_COLUMNS = 32
 _LEAST_CELLS_TO_COMPRESS = 2**17
 
 
+def as_dense(table: Table) -> DenseTable:
+    return (
+        table
+        if isinstance(table, DenseTable)
+        else DenseTable(table.matrix.toarray().T, table.n_rows)
+    )
+
+
 class DenseSource:
     def __init__(
         self, tables: Sequence[Table], order: np.ndarray | None, bins: Bins, team: Team
     ) -> None:
-        self.tables = [
-            t if isinstance(t, DenseTable) else DenseTable(t.matrix.toarray().T, t.n_rows)
-            for t in tables
-        ]
+        self.tables = list(map(as_dense, tables))
         self.order, self.bins, self.team = order, bins, team
 
     def sort_features(self, n_rows: int) -> tuple[np.ndarray, Entries]:

@@ -57,6 +57,8 @@ def scan_ordered(
             best.last_left_bin = _middle_of_gap(
                 running, position, size, bin_at, scan.bins.n_bins[feature]
             )
+            n_left = running[0, position] + missing_left * histogram[0, first + size]
+            best.side_counts[0], best.side_counts[1] = n_left, running[0, size] - n_left
             sums = running[scan.heavier_channel]
             left_is_heavier = sums[position] >= sums[size] - sums[position]
             best.missing_left = missing_left if has_missing else left_is_heavier

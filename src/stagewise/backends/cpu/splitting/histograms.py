@@ -16,7 +16,7 @@ from stagewise.backends.cpu.partition import IN_BAG, Rows, span
 from stagewise.backends.draft import Criterion, TreeSettings
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import inlined, subroutine
-from stagewise.runtime.instructions import prefetch, round_to_integer, scatter_add
+from stagewise.runtime.instructions import prefetch, reinterpret, round_to_integer, scatter_add
 from stagewise.runtime.scalars import float32, int64, uint64
 from stagewise.runtime.structs import Struct, aligned_empty
 
@@ -27,6 +27,7 @@ _RESIDUAL_SHIFT = _COUNT_BITS + _WEIGHT_BITS
 _CAPACITY = 2**_WEIGHT_BITS
 _LEAST_LOAD = _CAPACITY >> _COUNT_BITS
 _LARGEST_SCALE = 2.0**120  # statistics are scaled in float32
+_OFF_ROUND = 0.99991  # or a quotient of round numbers would lie right where the digits are cut
 _ROWS_AHEAD = 32
 _LEAST_COLLECTED = 4096
 
@@ -39,6 +40,7 @@ class Channels(Struct):
     has_unit_weights: bool
     residual_scale: float = 1.0
     weight_scale: float = 1.0
+    total_weight: float = 0.0  # once scaled
     dispersion: float = 0.0  # about what a split on pure noise gains, in these units
 
 
@@ -68,10 +70,17 @@ def rescale(channels: Channels, mass: np.ndarray) -> None:
         residuals, weights = residuals + mass[shard, 0], weights + mass[shard, 1]
     if not residuals + weights < np.inf:
         raise ValueError("The fit diverged: its gradients are not finite. Lower learning_rate.")
-    channels.residual_scale = 1.0 if channels.by_class else float32(channels.units / residuals)
-    channels.weight_scale = 1.0 if channels.has_unit_weights else float32(channels.units / weights)
+    channels.residual_scale = 1.0 if channels.by_class else _coarse(channels.units / residuals)
+    channels.weight_scale = 1.0 if channels.has_unit_weights else _coarse(channels.units / weights)
+    channels.total_weight = float32(weights * channels.weight_scale)
     dispersion = squares * channels.residual_scale**2 / (weights * channels.weight_scale)
-    channels.dispersion = 0.0 if channels.by_class else float32(dispersion)
+    channels.dispersion = 0.0 if channels.by_class else _coarse(dispersion)
+
+
+@inlined
+def _coarse(number: float) -> float:
+    """Cut to a few digits, which the order that `mass` was added up in does not reach."""
+    return reinterpret(reinterpret(number * _OFF_ROUND, np.int64) >> 44 << 44, np.float64)
 
 
 @inlined

@@ -3,8 +3,7 @@
 import numpy as np
 
 from stagewise.backends.cpu.binning.edges import Bins
-from stagewise.backends.cpu.binning.layout import LANES
-from stagewise.backends.cpu.partition import Rows
+from stagewise.backends.cpu.binning.layout import LANES, BinnedTable
 from stagewise.backends.cpu.splitting.histograms import Channels, new_channels
 from stagewise.backends.draft import BATCH, Criterion, TreeSettings
 from stagewise.runtime.compiling import inlined
@@ -20,6 +19,7 @@ CANDIDATE = np.dtype(
         ("feature", "i8"),
         ("last_left_bin", "i4"),
         ("missing_left", "i4"),
+        ("side_counts", "i4", 2),  # from the histogram's channel 0
     ]
 )
 
@@ -35,9 +35,10 @@ class Scan(Struct):
     heavier_channel: int  # the side with more of it takes missing values, if the node saw none
     directions: np.ndarray  # of each feature's monotone constraint, or 0
     min_gain: float
-    min_weight: int  # in the histogram's units
+    min_weight_fraction: float
     l1_regularization: float
     l2_regularization: float
+    min_weight: int = 0
     l1: float = 0.0
     l2: float = 0.0  # the same in the histogram's units
     rows_per_threshold: float  # 0 tries them all
@@ -53,10 +54,11 @@ class Scan(Struct):
     totals: np.ndarray  # of each channel, over a whole node
 
 
-def new_scan(rows: Rows, settings: TreeSettings, is_weighted: bool, n_threads: int) -> Scan:
-    table, channels = rows.table, new_channels(settings, len(rows.statistics))
-    bins, n_channels = table.bins, channels.count
-    total_weight = len(rows.statistics) if channels.has_unit_weights else channels.units
+def new_scan(
+    table: BinnedTable, n_train: int, settings: TreeSettings, is_weighted: bool, n_threads: int
+) -> Scan:
+    bins, channels = table.bins, new_channels(settings, n_train)
+    n_channels = channels.count
     room = (np.diff(table.list_starts).max(initial=bins.n_bins.max()) // LANES + 3) * LANES
     room += _SCRATCH_GAP
     n_categories = bins.n_bins[bins.is_category].max(initial=0)
@@ -69,7 +71,7 @@ def new_scan(rows: Rows, settings: TreeSettings, is_weighted: bool, n_threads: i
         heavier_channel=channels.weight * is_weighted,
         directions=settings.directions(len(bins.n_bins)),
         min_gain=settings.min_split_gain,
-        min_weight=int(settings.min_weight_fraction_leaf * total_weight),
+        min_weight_fraction=settings.min_weight_fraction_leaf,
         l1_regularization=settings.l1_regularization,
         l2_regularization=settings.l2_regularization,
         rows_per_threshold=settings.rows_per_threshold or 0.0,

@@ -14,7 +14,7 @@ from stagewise.backends.cpu.splitting.scan import (
 from stagewise.backends.draft import Draft
 from stagewise.runtime.compiling import subroutine
 from stagewise.runtime.instructions import atomic_add
-from stagewise.runtime.team import parallel_subroutine
+from stagewise.runtime.team import parallel, parallel_subroutine
 
 
 @parallel_subroutine
@@ -37,7 +37,7 @@ def search_tile(task: int, thread: int, plan: Plan, draft: Draft) -> None:
     shards = piece * n_shards // job.n_pieces, (piece + 1) * n_shards // job.n_pieces
     build_histogram(rows, scan.channels, tile, job.node, shards, plan.scratch, thread, histogram)
 
-    # Whoever finishes last adds up the pieces. Sums from other machines would join here.
+    # Whoever finishes last adds up the pieces.
     if job.n_pieces > 1:
         if atomic_add(plan.unfinished, first_partial, -1) > 1:
             return
@@ -45,21 +45,40 @@ def search_tile(task: int, thread: int, plan: Plan, draft: Draft) -> None:
             if other != own:
                 combine(histogram, 0, plan.partials[other], tile.n_bins, 1, 1)
 
+    if len(plan.pooled):
+        combine(plan.pooled[number], tile.first_bin, histogram, tile.n_bins, 0, 1)
+    else:
+        _finish_tile(plan, draft, job, tile_number, histogram, thread)
+
+
+@parallel
+def search_pooled_tile(task: int, thread: int, plan: Plan, draft: Draft) -> None:
+    """The rest of `search_tile`, once the crew has added up its histograms."""
+    tiles = plan.rows.table.tiles
+    number, tile_number = task // len(tiles), task % len(tiles)
+    tile, histogram = tiles[tile_number], plan.partials[len(plan.unfinished) + thread]
+    for channel in range(len(histogram)):
+        source, target = plan.pooled[number, channel][tile.first_bin :], histogram[channel]
+        for bin in range(tile.n_bins):
+            target[bin] = source[bin]
+    _finish_tile(plan, draft, plan.jobs[number], tile_number, histogram, thread)
+
+
+@subroutine
+def _finish_tile(
+    plan: Plan, draft: Draft, job: np.record, tile_number: int, histogram: np.ndarray, thread: int
+) -> None:
+    """Scan the node's histogram, store it, and get its sibling's from it."""
+    scan, table, place = plan.scan, plan.rows.table, draft.nodes[job.node].histogram
+    first_bin, n_bins = table.tiles[tile_number].first_bin, table.tiles[tile_number].n_bins
     if job.seat != NONE:
-        _scan_tile(scan, thread, job.seat, rows.table, tile_number, histogram, tile.first_bin)
-    if draft.nodes[job.node].histogram != NONE:
-        combine(
-            plan.store[draft.nodes[job.node].histogram],
-            tile.first_bin,
-            histogram,
-            tile.n_bins,
-            0,
-            1,
-        )
+        _scan_tile(scan, thread, job.seat, table, tile_number, histogram, first_bin)
+    if place != NONE:
+        combine(plan.store[place], first_bin, histogram, n_bins, 0, 1)
     if job.sibling != NONE:
         inherited = plan.store[draft.nodes[job.sibling].histogram]
-        combine(inherited, tile.first_bin, histogram, tile.n_bins, 1, -1)
-        _scan_tile(scan, thread, job.sibling_seat, rows.table, tile_number, inherited, 0)
+        combine(inherited, first_bin, histogram, n_bins, 1, -1)
+        _scan_tile(scan, thread, job.sibling_seat, table, tile_number, inherited, 0)
 
 
 @subroutine

@@ -1,0 +1,107 @@
+"""Exact weighted quantiles of groups whose values are spread over a crew.
+
+Each step cuts a group's range into buckets, pools their weights, and keeps the one bucket in which
+the quantile lies. Values are handled as integers in the same order, so eight steps are the most.
+"""
+
+import operator
+
+import numpy as np
+
+from stagewise.model.integer_scale import flip_negatives
+from stagewise.runtime.crew import Crew
+from stagewise.runtime.team import Team, parallel
+
+TIE = 1e-12  # cumulative weights that are closer than this share of the total count as equal
+_BUCKET_BITS = 8
+_LEAST, _MOST = -(2**63), 2**63 - 1
+# The two least keys are found as their complements, so that pooling takes the largest of all three.
+_LOWEST, _HIGHEST, _NEXT_ABOVE = range(3)
+
+
+def narrow_to_quantiles(
+    values: np.ndarray,
+    weights: np.ndarray,
+    starts: np.ndarray,
+    levels: np.ndarray,
+    team: Team,
+    crew: Crew,
+) -> np.ndarray:
+    n_groups, groups = len(levels), np.arange(len(levels))
+    rows = flip_negatives((values + 0.0).view(np.int64)), weights, starts, np.diff(starts)
+    limits, found = np.tile([_LEAST, _MOST], (n_groups, 1)), np.full((n_groups, 3), _LEAST)
+    below, up_to, totals = np.zeros(n_groups), np.zeros(n_groups), np.zeros(n_groups)
+    while True:
+        _keep_within(team, n_groups, *rows, limits, found)
+        found = crew.largest(found)
+        lows, highs = ~found[:, _LOWEST], found[:, _HIGHEST]
+        if not (lows < highs).any():
+            break
+        spans = (highs - lows).view(np.uint64)
+        shifts = np.maximum(np.frexp(spans.astype(float))[1] - _BUCKET_BITS, 0).astype(np.uint64)
+        buckets = np.zeros((n_groups, 2**_BUCKET_BITS))
+        _weigh_buckets(team, n_groups, *rows, lows, shifts, buckets)
+        buckets = crew.merge(buckets, operator.add)
+
+        reached = below[:, None] + buckets.cumsum(axis=1)
+        totals = totals if totals.any() else reached[:, -1]
+        needed = np.minimum((levels - TIE) * totals, reached[:, -1])
+        chosen = ((buckets > 0) & (reached >= needed[:, None])).argmax(axis=1)
+        up_to = reached[groups, chosen]
+        below = up_to - buckets[groups, chosen]
+        firsts = chosen.astype(np.uint64) << shifts
+        lasts = np.minimum(firsts + (1 << shifts) - 1, spans)
+        limits = lows[:, None] + np.column_stack([firsts, lasts]).view(np.int64)
+
+    is_tied = (found[:, _NEXT_ABOVE] != _LEAST) & ((levels + TIE) * totals >= up_to)
+    quantiles = np.where(lows == highs, _as_values(lows), 0.0)
+    quantiles[is_tied] = quantiles[is_tied] / 2 + _as_values(~found[is_tied, _NEXT_ABOVE]) / 2
+    return quantiles
+
+
+def _as_values(keys: np.ndarray) -> np.ndarray:
+    return flip_negatives(keys).view(np.float64)
+
+
+@parallel
+def _keep_within(
+    group: int,
+    thread: int,
+    all_keys: np.ndarray,
+    all_weights: np.ndarray,
+    starts: np.ndarray,
+    sizes: np.ndarray,
+    limits: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    keys, weights = all_keys[starts[group] :], all_weights[starts[group] :]
+    low, high, next_above, kept = limits[group, 0], limits[group, 1], _MOST, np.uint64(0)
+    for row in range(sizes[group]):
+        next_above = min(next_above, keys[row] if keys[row] > high else _MOST)
+    for row in range(sizes[group]):
+        key = keys[row]
+        keys[kept], weights[kept] = key, weights[row]
+        kept += np.uint64((low <= key) & (key <= high))
+    sizes[group], lowest, highest = kept, _MOST, _LEAST
+    for row in range(sizes[group]):
+        lowest, highest = min(lowest, keys[row]), max(highest, keys[row])
+    found[group, _LOWEST], found[group, _HIGHEST] = ~lowest, highest
+    found[group, _NEXT_ABOVE] = max(found[group, _NEXT_ABOVE], ~next_above)
+
+
+@parallel
+def _weigh_buckets(
+    group: int,
+    thread: int,
+    all_keys: np.ndarray,
+    all_weights: np.ndarray,
+    starts: np.ndarray,
+    sizes: np.ndarray,
+    lows: np.ndarray,
+    shifts: np.ndarray,
+    buckets: np.ndarray,
+) -> None:
+    keys, weights, own = all_keys[starts[group] :], all_weights[starts[group] :], buckets[group]
+    low, shift = np.uint64(lows[group]), shifts[group]
+    for row in range(sizes[group]):
+        own[(np.uint64(keys[row]) - low) >> shift] += weights[row]

@@ -1,0 +1,81 @@
+"""`Batches` that were passed as X, opened one at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.batches import Batches, Shelved
+from stagewise.data.sources import Source, check_shape, open_source
+from stagewise.data.tables import encode_source, match_columns
+from stagewise.model.batched import BatchedTable
+from stagewise.model.schema import Schema
+from stagewise.runtime.share import Share
+
+
+@dataclass(slots=True, kw_only=True)
+class BatchedSource(Source):
+    """Its `n_rows` are the member's own, and it has no `columns`."""
+
+    batches: Batches
+    share: Share  # of the rows that are kept
+    kept: np.ndarray | None = None
+
+    def keeping(self, kept: np.ndarray | None) -> "BatchedSource":
+        """With only some of the own rows, or with all of them while other members drop some."""
+        is_kept = np.full(self.n_rows, kept is None)
+        is_kept[slice(0) if kept is None else kept] = True
+        return replace(self, share=self.share.where(is_kept), kept=kept)
+
+    def opened(self) -> Iterator[tuple[Source, Sequence[int], np.ndarray | None]]:
+        """Each batch, where it has the table's columns, and which of its rows are kept."""
+        blank = Schema(self.n_columns, None if self.names is None else tuple(self.names))
+        for _, loader, kept in self._parts():
+            batch = self._open(loader)
+            yield batch, match_columns(batch, blank, "the first partition"), kept
+
+    def encoded(self, schema: Schema, owner: str) -> BatchedTable:
+        """A fit reads the table many times, so batches that take work to encode are shelved."""
+        match_columns(self, schema, owner)
+        loaders: dict[int, Callable[[], Any]] = {}
+        for start, loader, kept in self._parts():
+            loaders[start] = partial(self._encode, loader, schema, owner, kept)
+            if kept is not None or not schema.is_plain:
+                loaders[start] = Shelved(loaders[start](), self.batches.folder)
+        return BatchedTable(lambda rows: loaders[rows.start](), self.share, schema.n_features)
+
+    def _encode(self, loader: Any, schema: Schema, owner: str, kept: np.ndarray | None) -> Any:
+        return encode_source(self._open(loader), schema, owner, kept)
+
+    def _open(self, loader: Callable[[], Any]) -> Source:
+        batch = open_source(loader(), self.argument)
+        if batch.sparse is not None:
+            raise ValueError(f"{self.argument} comes in partitions, so it must be dense.")
+        return batch
+
+    def _parts(self) -> Iterator[tuple[int, Callable[[], Any], np.ndarray | None]]:
+        """Of each batch that keeps rows: its start among the kept, its loader, and those rows."""
+        runs = self.batches.loaders, self.batches.share.runs(), self.share.runs()
+        for loader, (given, _), (rows, _) in zip(*runs, strict=True):
+            if rows.stop == rows.start:
+                continue
+            if self.kept is None or rows.stop - rows.start == given.stop - given.start:
+                yield rows.start, loader, None
+            else:
+                yield rows.start, loader, self.kept[rows] - given.start
+
+
+def open_rows(X: Any, argument: str) -> Source:
+    """Like `open_source`, but X may come in batches."""
+    if not isinstance(X, Batches):
+        return open_source(X, argument)
+    share, headers = X.share, {}
+    check_shape((share.n_rows, 1), argument)
+    first = int(np.flatnonzero(share.sizes)[0])
+    if first in share.own:
+        batch = open_source(X.loaders[share.own.tolist().index(first)](), argument)
+        headers[first] = batch.n_columns, batch.names
+    n_columns, names = share.crew.merge(headers, dict.__or__)[first]
+    return BatchedSource(argument, share.n_own, n_columns, names, batches=X, share=share)

@@ -1,0 +1,77 @@
+"""A training table that is never in memory whole, and ways to treat any table as one."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stagewise.model.table import DenseTable, Table
+from stagewise.runtime.share import Share
+
+
+@dataclass(frozen=True)
+class BatchedTable:
+    """One member's partitions of a dense table."""
+
+    load: Callable[[slice], DenseTable]  # the partition that has these of the member's rows
+    share: Share
+    n_columns: int
+
+    @property
+    def n_rows(self) -> int:
+        return self.share.n_own
+
+
+FitTable = Table | BatchedTable
+
+
+def share_of(table: FitTable) -> Share:
+    return table.share if isinstance(table, BatchedTable) else Share.whole(table.n_rows)
+
+
+def batches_of(table: FitTable) -> Iterator[tuple[slice, Any]]:
+    """Each batch that has rows, and which of the member's rows they are."""
+    if not isinstance(table, BatchedTable):
+        yield slice(0, table.n_rows), table
+        return
+    for rows, _ in table.share.runs():
+        if rows.stop > rows.start:
+            yield rows, table.load(rows)
+
+
+def mapped(table: FitTable, change: Callable[[slice, Any], Any], n_added: int = 0) -> FitTable:
+    """Change each batch when it is loaded, given its rows; or a whole table at once."""
+    if not isinstance(table, BatchedTable):
+        return change(slice(0, table.n_rows), table)
+    return replace(
+        table, load=lambda rows: change(rows, table.load(rows)), n_columns=table.n_columns + n_added
+    )
+
+
+def joined(table: FitTable, find: Callable[[Any], np.ndarray]) -> np.ndarray:
+    """What is found for each row, along the first axis."""
+    if not isinstance(table, BatchedTable):
+        return find(table)
+    # Copies, so that no batch is kept loaded by a view of it.
+    parts = [np.array(find(batch)) for _, batch in batches_of(table)]
+    if not parts:  # one blank row shows the shape and the type
+        return find(DenseTable(np.zeros((table.n_columns, 1), np.int8), 1))[:0]
+    return np.concatenate(parts)
+
+
+def sample_columns(
+    table: FitTable, columns: Sequence[int], numbers: np.ndarray
+) -> list[np.ndarray]:
+    """The cells of some columns in the rows of these rising numbers, whoever holds them."""
+    if isinstance(table, DenseTable):
+        return [table.columns[column][numbers] for column in columns]
+    if not isinstance(table, BatchedTable):
+        return list(table.matrix[:, columns][numbers].toarray().T)
+    pieces = {}
+    for rows, first in table.share.runs():
+        start, stop = numbers.searchsorted([first, first + rows.stop - rows.start])
+        if start < stop:
+            pieces[first] = sample_columns(table.load(rows), columns, numbers[start:stop] - first)
+    pieces = table.share.crew.merge(pieces, dict.__or__)
+    return list(map(np.concatenate, zip(*(pieces[first] for first in sorted(pieces)), strict=True)))
