@@ -13,7 +13,7 @@ from stagewise.backends.cpu.workbench import NO_WEIGHTS, Workbench
 from stagewise.backends.draft import TreeSettings
 from stagewise.data.training import TrainingSet
 from stagewise.growing.grower import Grower
-from stagewise.model.batched import FitTable, joined, mapped
+from stagewise.model.batched import FitTable, joined, mapped, placed_batches
 from stagewise.model.forest import Forest
 from stagewise.model.table import DenseTable, Table
 from stagewise.runtime.crew import Crew
@@ -85,16 +85,16 @@ class Problem:
         return Grower(Workbench(self._binned(), self.share, self.weights, settings, self.team))
 
     def scores_under(self, forest: Forest) -> np.ndarray:
-        """Every row's scores, output by output."""
-        if not forest.n_trees:
-            return self.constant_scores(forest.baseline)
-        predictor = Predictor(forest, self.category_counts)
-        return self._offset(self.for_each_row(lambda table: predictor.scores(table, self.team)))
+        """Every row's scores, output by output, added up in the order that a fit adds them."""
+        scores = self.constant_scores(forest.baseline)
+        if forest.n_trees:
+            predictor = Predictor(forest, self.category_counts)
+            for places, batch in placed_batches(self.tables, self.order):
+                scores[:, places] = predictor.continued(scores[:, places].T, batch, self.team).T
+        return scores
 
     def constant_scores(self, baseline: np.ndarray) -> np.ndarray:
-        return self._offset(np.repeat(baseline[:, None], self.n_rows, axis=1))
-
-    def _offset(self, scores: np.ndarray) -> np.ndarray:
+        scores = np.repeat(baseline[:, None], self.n_rows, axis=1)
         return scores if self.offsets is None else np.add(scores, self.offsets.T, out=scores)
 
     def for_each_row(self, predict: Callable[[Table], np.ndarray]) -> np.ndarray:

@@ -40,6 +40,19 @@ def batches_of(table: FitTable) -> Iterator[tuple[slice, Any]]:
             yield rows, table.load(rows)
 
 
+def placed_batches(
+    tables: Sequence[FitTable], order: np.ndarray | None
+) -> Iterator[tuple[np.ndarray, Any]]:
+    """Each batch, and where its rows go when the tables, end to end, are taken in that order."""
+    places = np.arange(sum(table.n_rows for table in tables), dtype=np.int32)
+    if order is not None:
+        places[order] = places.copy()
+    for table in tables:
+        for rows, batch in batches_of(table):
+            yield places[rows], batch
+        places = places[table.n_rows :]
+
+
 def mapped(table: FitTable, change: Callable[[slice, Any], Any], n_added: int = 0) -> FitTable:
     """Change each batch when it is loaded, given its rows; or a whole table at once."""
     if not isinstance(table, BatchedTable):

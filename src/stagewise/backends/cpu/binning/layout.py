@@ -22,7 +22,7 @@ from stagewise.backends.cpu.binning.coding import (
 )
 from stagewise.backends.cpu.binning.edges import Bins
 from stagewise.backends.cpu.binning.sources import DenseSource, SparseSource, as_dense
-from stagewise.model.batched import BatchedTable, FitTable, batches_of, share_of
+from stagewise.model.batched import BatchedTable, FitTable, placed_batches, share_of
 from stagewise.model.table import SparseTable
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.team import Team, parallel
@@ -126,16 +126,11 @@ def _fill_from_batches(
     team: Team,
 ) -> None:
     """A store is a tile's first feature, the tile, and its column-major copy if it has one."""
-    places = np.arange(len(stores[0][1]), dtype=np.int32)
-    if order is not None:
-        places[order] = places.copy()
-    for table in tables:
-        for rows, batch in batches_of(table):
-            for first, tile, copy in stores:
-                slab = np.empty((tile.shape[1], batch.n_rows), tile.dtype)
-                code_dense([as_dense(batch)], first + np.arange(len(slab)), bins, team, slab)
-                _scatter_block(team, -(-batch.n_rows // _BLOCK), slab, places[rows], tile, copy)
-        places = places[table.n_rows :]
+    for places, batch in placed_batches(tables, order):
+        for first, tile, copy in stores:
+            slab = np.empty((tile.shape[1], batch.n_rows), tile.dtype)
+            code_dense([as_dense(batch)], first + np.arange(len(slab)), bins, team, slab)
+            _scatter_block(team, -(-batch.n_rows // _BLOCK), slab, places, tile, copy)
     bins.has_missing[:] = share_of(tables[0]).crew.any(bins.has_missing)
 
 

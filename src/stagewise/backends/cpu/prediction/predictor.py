@@ -54,11 +54,12 @@ class Predictor:
             kernel = self._row_kernel(self._row_score_kernels, IDENTITY, matrix.dtype)
             kernel(matrix, scores.ravel())
             return scores
-        trees, scratch = range(self._forest.n_trees), self._adder.scratch(team)
-        baseline = np.array([self._forest.baseline])
-        for slab in self._finder.row_slabs(table, team):
-            self._adder.add(slab, trees, baseline, scores[slab.rows], scratch, team)
-        return scores
+        return self._add_trees(table, team, None, scores)
+
+    def continued(self, scores: np.ndarray, table: Table, team: Team) -> np.ndarray:
+        """`scores`, with these in place of the baseline."""
+        scores = np.array(scores, order="C")
+        return self._add_trees(table, team, scores, scores)
 
     def responses(self, table: Table, team: Team) -> np.ndarray:
         """The scores through the link."""
@@ -113,6 +114,16 @@ class Predictor:
     @cached_property
     def _adder(self) -> Adder:
         return Adder(self._forest, self._finder.numbering)
+
+    def _add_trees(
+        self, table: Table, team: Team, before: np.ndarray | None, scores: np.ndarray
+    ) -> np.ndarray:
+        trees, scratch = range(self._forest.n_trees), self._adder.scratch(team)
+        baseline = np.array([self._forest.baseline])
+        for slab in self._finder.row_slabs(table, team):
+            start = baseline if before is None else before[slab.rows]
+            self._adder.add(slab, trees, start, scores[slab.rows], scratch, team)
+        return scores
 
     def _row_kernel(self, kernels: dict[np.dtype, Any], link: int, dtype: np.dtype) -> Any:
         if dtype not in kernels:
