@@ -1,10 +1,37 @@
 import csv
+from pathlib import Path
 
 import pytest
 
-from stagewise.cli import main
+from stagewise.cli import main, shelf, source
 from stagewise.cli.columns import read_columns
-from stagewise.cli.sheet import Source, read_sheet
+from stagewise.cli.sheet import read_sheet
+from stagewise.cli.source import Source
+
+
+@pytest.fixture
+def in_batches(monkeypatch):
+    """From the call on, treat every table as a large one, with batches of so many rows."""
+
+    def in_batches(n_rows):
+        monkeypatch.setattr(source, "BATCH_ROWS", n_rows)
+        monkeypatch.setattr(shelf, "HELD_BYTES", 0)
+
+    return in_batches
+
+
+@pytest.fixture(params=["whole", "batched"])
+def either_way(request, monkeypatch, in_batches):
+    """Run a test twice: as it is, and with each file that it writes read in several batches."""
+    write_bytes = Path.write_bytes
+
+    def write_for_batches(path, content):
+        in_batches(max(1, content.count(b"\n") // 3))
+        return write_bytes(path, content)
+
+    if request.param == "batched":
+        in_batches(1)
+        monkeypatch.setattr(Path, "write_bytes", write_for_batches)
 
 
 @pytest.fixture
@@ -27,7 +54,7 @@ def read(write):
         columns = read_sheet(source, expected).columns
         readings, _ = read_columns(source, columns, [None] * len(columns))
         return {
-            column.name: (reading.kind, reading.values.to_pylist())
+            column.name: (reading.kind, reading.values.whole().to_pylist())
             for column, reading in zip(columns, readings, strict=True)
         }
 

@@ -7,7 +7,10 @@ import pytest
 from pyarrow import parquet
 
 from stagewise.cli.columns import match_categories, read_columns
-from stagewise.cli.sheet import Source, read_sheet
+from stagewise.cli.sheet import read_sheet
+from stagewise.cli.source import Source
+
+pytestmark = pytest.mark.usefixtures("either_way")
 
 
 @pytest.fixture
@@ -165,7 +168,7 @@ def test_remembered_conventions_hold_only_for_a_like_file(write):
         source = Source(write(content))
         columns = read_sheet(source, []).columns
         readings, conventions = read_columns(source, columns, ["number"] * 2, remembered)
-        return readings[0].values.to_pylist(), conventions
+        return readings[0].values.whole().to_pylist(), conventions
 
     _, german = read("a;b\n1.234,5;1\n")
     assert read("a;b\n1.234;1\n", german)[0] == [1234]
@@ -177,7 +180,7 @@ def test_a_given_kind_overrides_what_the_cells_show(write):
     source = Source(write("a,b,c\n01,1,x\n02,NA,y\n"))
     a, b, c = read_sheet(source, []).columns
     readings, _ = read_columns(source, [a, b], ["number", "category"])
-    assert [reading.values.to_pylist() for reading in readings] == [[1, 2], ["1", "NA"]]
+    assert [reading.values.whole().to_pylist() for reading in readings] == [[1, 2], ["1", "NA"]]
     with pytest.raises(ValueError, match="column 'c', row 2: 'x' is not a date"):
         read_columns(source, [c], ["datetime"])
 
@@ -187,7 +190,7 @@ def test_categories_match_exactly_before_they_match_tidied(write):
         Source(write("x,a\n1,b\n1, b\n1,c \n1,new\n1,\n1,007\n1,1234\n1,5.0\n")), []
     ).columns
     matched = match_categories(column, ["b", " b", " c", "7", "007", "01234", "5"])
-    assert matched.to_pylist() == ["b", " b", " c", None, None, "007", "01234", "5"]
+    assert matched.whole().to_pylist() == ["b", " b", " c", None, None, "007", "01234", "5"]
 
 
 def test_parquet_keeps_its_own_types(read):

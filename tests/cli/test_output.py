@@ -2,27 +2,27 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from stagewise.cli.output import check_destination, write_table
+from stagewise.cli.output import check_destination, write_batches
 
 
 def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path, rows_of):
     risky = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1"]
     safe = ["-1", "+2.5", "-1,5", "a=b", 'say "hi", twice', "007"]
-    write_table(pa.table({"=name": risky + safe}), tmp_path / "out.csv")
+    write_batches([pa.table({"=name": cells}) for cells in (risky, safe)], tmp_path / "out.csv")
     written = [row["'=name"] for row in rows_of(tmp_path / "out.csv")]
     assert written == ["'" + text for text in risky] + safe
 
 
 def test_parquet_holds_the_values_unchanged(tmp_path):
     table = pa.table({"a": ["=1+1"], "A": [0.1]})
-    write_table(table, tmp_path / "out.parquet")
+    write_batches([table], tmp_path / "out.parquet")
     assert parquet.read_table(tmp_path / "out.parquet") == table
 
 
 def test_a_failed_write_leaves_the_old_file(write):
     path = write("old")
     with pytest.raises(ValueError, match="Unsupported"):
-        write_table(pa.table({"lists": [[1]]}), path)
+        write_batches([pa.table({"lists": [[1]]})], path)
     assert path.read_text() == "old"
     assert list(path.parent.iterdir()) == [path]
 

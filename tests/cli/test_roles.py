@@ -67,7 +67,7 @@ def trials(monkeypatch):
     seen, fitted_on = [], fitting.fitted_on
 
     def record(estimator, rows):
-        seen.append((rows.X["row"].to_numpy().astype(int), fitted_on(estimator, rows)))
+        seen.append((rows.X.whole()["row"].to_numpy().astype(int), fitted_on(estimator, rows)))
         return seen[-1][1]
 
     monkeypatch.setattr(holdout, "fitted_on", record)

@@ -4,8 +4,11 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from stagewise.cli.database import query
-from stagewise.cli.sheet import Source, read_sheet
+from stagewise.cli.database import connect
+from stagewise.cli.sheet import read_sheet
+from stagewise.cli.source import Source
+
+pytestmark = pytest.mark.usefixtures("either_way")
 
 PLAIN = "city,price,y\nZürich,1.5,a\nOslo,-20,b\nRome,3.25,a\n"
 EXPECTED = {
@@ -48,7 +51,8 @@ def test_another_encoding_is_named_and_can_be_set(read, encoding):
 def test_an_encoding_that_needs_an_extension_is_refused(read):
     with pytest.raises(ValueError, match="--encoding must be"):
         read(PLAIN, encoding="shift_jis")
-    assert query("SELECT current_setting('autoinstall_known_extensions')")[0].to_pylist() == [False]
+    setting = connect().sql("SELECT current_setting('autoinstall_known_extensions')")
+    assert setting.fetchall() == [(False,)]
 
 
 def test_the_delimiter_can_be_set(read):

@@ -4,7 +4,9 @@ import pytest
 
 from stagewise.cli.algorithms import Task
 from stagewise.cli.parsing import Reading
+from stagewise.cli.pieces import Pieces
 from stagewise.cli.sheet import Column
+from stagewise.cli.shelf import Shelf
 from stagewise.cli.splits import held_out_rows
 from stagewise.cli.target import guess_task
 
@@ -22,7 +24,7 @@ from stagewise.cli.target import guess_task
     ],
 )
 def test_the_task_follows_from_the_target(kind, values, task):
-    cells = pa.chunked_array([values])
+    cells = Pieces([Shelf().put(pa.chunked_array([part])) for part in (values[:1], values[1:])])
     assert guess_task(Column("y", cells, np.arange(len(values))), Reading(kind, cells))[0] is task
 
 

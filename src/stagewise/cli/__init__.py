@@ -1,7 +1,9 @@
 """The `stagewise` command."""
 
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import typer
 
@@ -16,11 +18,34 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return the exit status. A user's error is one line, not a traceback."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        return app(list(arguments) or ["--help"], "stagewise", standalone_mode=False) or 0
+        with _unwinding_on_signals():
+            return app(list(arguments) or ["--help"], "stagewise", standalone_mode=False) or 0
     except UsageError as error:
         return _fail(error.format_message(), status=2)  # type: ignore[attr-defined]
     except (ValueError, OSError) as error:
         return _fail(str(error), status=1)
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Let Ctrl-C and SIGTERM end a command as an exception does, so that it removes its files."""
+    received = []
+
+    def stop(number: int, frame: object) -> None:
+        received.append(number)
+        raise SystemExit
+
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    for number, handler in handlers.items():
+        if handler is not signal.SIG_IGN:
+            signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:  # DuckDB and Arrow put errors of their own in place of the handler's
+            raise SystemExit(128 + received[0])
 
 
 def _fail(message: str, status: int) -> int:

@@ -1,16 +1,20 @@
 """What each column means: its kind, and the values that its cells stand for."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from stagewise.cli import spellings
 from stagewise.cli.conventions import Conventions, settle
-from stagewise.cli.database import database, encode, evaluate, evaluate_distinct
+from stagewise.cli.database import encode, evaluate, relation_of
 from stagewise.cli.parsing import Reading, likely_spellings, parse, plain_numbers
-from stagewise.cli.sheet import Column, Source, is_parquet
+from stagewise.cli.pieces import Pieces, flagged
+from stagewise.cli.sheet import Column
+from stagewise.cli.source import Source
 from stagewise.cli.spellings import IS_MISSING, SPELLINGS, Spelling
 
 MAX_UNIT_CATEGORIES = 20  # "36 months" and "60 months" are fine as categories; weights are not
@@ -43,7 +47,7 @@ def read_columns(
     """Read each column as the kind given for it, or where that is None, as the kind it shows."""
     stated = {"number": source.decimal, "datetime": source.date_order}
     allowed = [s for s in SPELLINGS if stated.get(s.kind) in (None, s.convention)]
-    likely = [[]] * len(columns) if is_parquet(source.path) else likely_spellings(columns, allowed)
+    likely = [[]] * len(columns) if source.is_parquet else likely_spellings(columns, allowed)
     plain = plain_numbers(columns, likely)
     candidates = []
     for index, (column, kind) in enumerate(zip(columns, kinds, strict=True)):
@@ -66,18 +70,17 @@ def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return evaluate(cells, sql)[0]
 
 
-def match_categories(column: Column, categories: Sequence[Any]) -> pa.ChunkedArray:
+def match_categories(column: Column, categories: Sequence[Any]) -> Pieces:
     """The model's category for each cell: the same text, else the same tidied, else as a code."""
     known = pa.array(categories, pa.string())
     keys = ("cell", spellings.TEXT, spellings.CODE)
-    encoded = encode(as_text(column.cells))
-    positions = [
-        pc.index_in(cell_keys, known_keys, skip_nulls=True)
-        for cell_keys, known_keys in zip(
-            evaluate(encoded.dictionary, *keys), evaluate(known, *keys), strict=True
-        )
-    ]
-    return known.take(pc.coalesce(*positions)).take(encoded.indices)
+    known_keys = evaluate(known, *keys)
+
+    def matches(cells: pa.Array) -> pa.ChunkedArray:
+        pairs = zip(evaluate(cells, *keys), known_keys, strict=True)
+        return known.take(pc.coalesce(*(pc.index_in(*pair, skip_nulls=True) for pair in pairs)))
+
+    return _categories(column, matches)
 
 
 def _infer(column: Column, likely: list[Spelling], source: Source) -> list[Reading]:
@@ -85,7 +88,7 @@ def _infer(column: Column, likely: list[Spelling], source: Source) -> list[Readi
         return [stored]
     if pa.types.is_nested(column.cells.type):
         raise ValueError(f"column {column.name!r} holds lists or records; pass it to --ignore")
-    if is_parquet(source.path):
+    if source.is_parquet:
         return [_text(column, spellings.TEXT)]
     if any(spelling.kind == "number" for spelling in likely) and _holds_codes(column):
         return [_text(column, spellings.TEXT_OR_MISSING)]
@@ -93,9 +96,9 @@ def _infer(column: Column, likely: list[Spelling], source: Source) -> list[Readi
     readings, nearest = parse(column, likely)
     if readings:
         return readings
-    if nearest and nearest.kind != "boolean" and nearest.n_read > pc.sum(nearest.unread).as_py():
+    if nearest and nearest.kind != "boolean" and nearest.n_read > nearest.unread.n_rows:
         raise ValueError(
-            f"{column.describe_first(nearest.unread)} is not {NOUNS[nearest.kind]} like most of "
+            f"{column.describe(nearest.unread.first)} is not {NOUNS[nearest.kind]} like most of "
             "the column; correct it, or pass the column to --categorical or --ignore"
         )
     text = _text(column, spellings.TEXT_OR_MISSING)
@@ -110,47 +113,69 @@ def _read_as(
         return [_text(column, spellings.TEXT)]
     if (stored := _stored(column)) and stored.kind == kind:
         return [stored]
-    column = Column(column.name, as_text(column.cells), column.rows)
+    if not pa.types.is_string(column.cells.type):
+        column = Column(column.name, column.cells.map(as_text), column.rows)
     tried = [s for s in likely if s.kind == kind] or [s for s in allowed if s.kind == kind]
     readings, nearest = parse(column, tried)
     if nearest:
-        raise ValueError(f"{column.describe_first(nearest.unread)} is not {NOUNS[kind]}")
+        raise ValueError(f"{column.describe(nearest.unread.first)} is not {NOUNS[kind]}")
     return readings
 
 
 def _stored(column: Column) -> Reading | None:
     for has_type, kind, cast in STORED_KINDS:
         if has_type(column.cells.type):
-            return Reading.of(kind, evaluate(column.cells, cast)[0] if cast else column.cells)
+            return Reading.of(kind, _evaluated(column.cells, cast) if cast else column.cells)
     return None
 
 
+def _evaluated(column: Pieces, sql: str) -> Pieces:
+    return column.map(lambda cells: evaluate(cells, sql)[0])
+
+
 def _text(column: Column, sql: str) -> Reading:
-    return Reading("category", evaluate_distinct(as_text(column.cells), sql)[0])
+    return Reading("category", _categories(column, lambda cells: evaluate(cells, sql)[0]))
+
+
+def _categories(column: Column, name: Callable[[pa.Array], pa.ChunkedArray]) -> Pieces:
+    """`name` gives the category of each distinct cell of a piece."""
+
+    def of_piece(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        encoded = encode(as_text(cells))
+        names = name(encoded.dictionary).combine_chunks().dictionary_encode()
+        return pa.chunked_array([names.take(encoded.indices)])
+
+    return column.cells.map(of_piece)
 
 
 def _holds_codes(column: Column) -> bool:
     """Whether cells are padded with zeros to the column's usual width, as postcodes are."""
-    cells = database().from_arrow(pa.table({"cell": column.cells}))
-    padded = cells.filter(spellings.IS_ZERO_PADDED).aggregate("max(length(trim(cell)))")
-    ((width,),) = padded.fetchall()
-    if width is None:
+    padded = _widths(column, spellings.IS_ZERO_PADDED)
+    if not padded or _widths(column, r"regexp_matches(cell, '\d[.,]\d')"):
         return False
-    ((usual_width, has_fractions),) = (
-        cells.filter(f"NOT {IS_MISSING}")
-        .aggregate(r"median(length(trim(cell))), bool_or(regexp_matches(cell, '\d[.,]\d'))")
-        .fetchall()
-    )
-    return width >= usual_width and not has_fractions
+    widths, counts = np.transpose(sorted(_widths(column, f"NOT {IS_MISSING}").items()))
+    middle = np.array([counts.sum() - 1, counts.sum()]) // 2
+    median = widths[np.searchsorted(counts.cumsum(), middle, side="right")].mean()
+    return max(padded) >= median
+
+
+def _widths(column: Column, condition: str) -> Counter[int]:
+    """How many of the cells that meet a condition have each width."""
+    widths: Counter[int] = Counter()
+    for cells in column.cells:
+        chosen = relation_of(cells).filter(condition)
+        widths.update(dict(chosen.aggregate("length(trim(cell)), count(*)").fetchall()))
+    return widths
 
 
 def _refuse_units(column: Column, text: Reading) -> None:
-    distinct = text.values.unique().drop_null()
+    distinct = text.values.distinct()
     if len(distinct) > MAX_UNIT_CATEGORIES:
         (with_unit,) = evaluate(distinct, spellings.IS_NUMBER_WITH_UNIT)
         if 2 * pc.sum(with_unit).as_py() > len(distinct):
             sql = f"{spellings.IS_NUMBER_WITH_UNIT} AND TRY_CAST(cell AS DOUBLE) IS NULL"
+            first = flagged(_evaluated(column.cells, sql)).first
             raise ValueError(
-                f"{column.describe_first(evaluate(column.cells, sql)[0])} is a number with a "
+                f"{column.describe(first)} is a number with a "
                 "unit; remove the units, or pass the column to --categorical or --ignore"
             )

@@ -28,7 +28,9 @@ class DateOrder(StrEnum):
     MONTH_FIRST = "month-first"
 
 
-Table = Annotated[Path, Argument(metavar="TABLE", help="A CSV or Parquet file.")]
+Table = Annotated[
+    Path, Argument(metavar="TABLE", help="A CSV or Parquet file, or a folder of Parquet parts.")
+]
 Encoding = Annotated[str, Option(help="Of a CSV file: utf-8, utf-16 or latin-1.")]
 Delimiter = Annotated[str | None, Option(help=r"Between a CSV file's cells; \t for tabs.")]
 DecimalMark = Annotated[Decimal | None, Option(help="How to read 1,234 and 1.234.")]
@@ -96,7 +98,7 @@ def fit(
     from stagewise.cli.database import limit_threads
     from stagewise.cli.fitting import Treatment, fit_table
     from stagewise.cli.holdout import Validation
-    from stagewise.cli.sheet import Source
+    from stagewise.cli.source import Source
 
     limit_threads(threads)
     flagged = {
@@ -147,7 +149,7 @@ def predict(
     """Write a prediction for each row, with class probabilities."""
     from stagewise.cli.database import limit_threads
     from stagewise.cli.predicting import predict_table
-    from stagewise.cli.sheet import Source
+    from stagewise.cli.source import Source
 
     limit_threads(threads)
     source = Source(table, encoding, delimiter, decimal, date_order)
@@ -175,7 +177,7 @@ def evaluate(
     """Print a model's scores. Columns default to those that fit was given."""
     from stagewise.cli.database import limit_threads
     from stagewise.cli.evaluating import evaluate_table
-    from stagewise.cli.sheet import Source
+    from stagewise.cli.source import Source
 
     limit_threads(threads)
     source = Source(table, encoding, delimiter, decimal, date_order)
@@ -198,7 +200,7 @@ def report(
     """Write a page of scores, curves, effects and suspect rows."""
     from stagewise.cli.database import limit_threads
     from stagewise.cli.reporting import report_table
-    from stagewise.cli.sheet import Source
+    from stagewise.cli.source import Source
 
     limit_threads(threads)
     source = Source(table, encoding, delimiter, decimal, date_order)

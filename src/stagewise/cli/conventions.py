@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 import pyarrow.compute as pc
 
 from stagewise.cli.parsing import Reading
-from stagewise.cli.sheet import Column, Source, delimiter_of
+from stagewise.cli.pieces import flagged
+from stagewise.cli.sheet import Column
+from stagewise.cli.source import Source, delimiter_of
 
 OPTIONS = {"number": "--decimal", "datetime": "--date-order"}
 
@@ -43,14 +45,14 @@ def _choose(column: Column, readings: list[Reading], conventions: Conventions) -
     for reading in readings:
         if reading.convention == conventions.get(reading.kind):
             return reading
-    differs = pc.not_equal(first.values, second.values)
+    differs = flagged(map(pc.not_equal, first.values, second.values)).first
     # Spreadsheets that write a thousand as 1.000 put semicolons between cells.
-    has_points = first.kind == "number" and "." in column.cells.filter(differs)[0].as_py()
+    has_points = first.kind == "number" and "." in column.cells[differs]
     if has_points and conventions["delimiter"] != ";":
         return first
-    one, other = (reading.values.filter(differs)[0].as_py() for reading in readings)
+    one, other = (reading.values[differs] for reading in readings)
     option = OPTIONS[first.kind]
     raise ValueError(
-        f"{column.describe_first(differs)} could be {one} or {other}; "
+        f"{column.describe(differs)} could be {one} or {other}; "
         f"pass {option} {first.convention} or {option} {second.convention}"
     )

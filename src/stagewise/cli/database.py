@@ -1,4 +1,4 @@
-"""The one DuckDB connection, and running SQL over cells held in Arrow arrays."""
+"""DuckDB connections, and running SQL over cells held in Arrow arrays."""
 
 from functools import cache
 from typing import Any
@@ -6,43 +6,51 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-BATCH_ROWS = 1 << 17  # DuckDB hands each batch of an Arrow table to one thread
+TASK_ROWS = 1 << 15  # DuckDB hands each chunk of an Arrow table to one thread
 
 
-@cache
-def database() -> duckdb.DuckDBPyConnection:
+def connect(**settings: Any) -> duckdb.DuckDBPyConnection:
     """An in-memory database that downloads nothing and reads times alike on every machine."""
-    connection = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "python_enable_replacements": False,
-            "temp_directory": "",
-        }
-    )
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "enable_external_file_cache": False,
+        "python_enable_replacements": False,
+        "temp_directory": "",
+    }
+    connection = duckdb.connect(config=config | settings)
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     return connection
 
 
-def query(sql: str, *parameters: Any) -> pa.Table:
-    return database().sql(sql, params=parameters).to_arrow_table(BATCH_ROWS)
+@cache
+def database() -> duckdb.DuckDBPyConnection:
+    return connect()
+
+
+def relation_of(cells: pa.Array | pa.ChunkedArray) -> duckdb.DuckDBPyRelation:
+    table = pa.table({"cell": cells})
+    return database().from_arrow(pa.Table.from_batches(table.to_batches(TASK_ROWS), table.schema))
 
 
 def evaluate(cells: pa.Array | pa.ChunkedArray, *expressions: str) -> list[pa.ChunkedArray]:
     """The value of each SQL expression for every `cell`, in order."""
-    relation = database().from_arrow(pa.table({"cell": cells}))
     named = (f"{expression} AS e{index}" for index, expression in enumerate(expressions))
-    return relation.project(", ".join(named)).to_arrow_table(BATCH_ROWS).columns
+    return relation_of(cells).project(", ".join(named)).to_arrow_table(TASK_ROWS).columns
 
 
 def encode(cells: pa.ChunkedArray) -> pa.DictionaryArray:
     return cells.dictionary_encode(null_encoding="encode").combine_chunks()
 
 
-def evaluate_distinct(cells: pa.ChunkedArray, *expressions: str) -> list[pa.ChunkedArray]:
-    """As `evaluate`, but once for each distinct cell, which suits costly expressions."""
+def evaluate_distinct(cells: pa.ChunkedArray, expression: str) -> pa.ChunkedArray:
+    """As `evaluate`, but once for each distinct cell, which suits a costly expression."""
     encoded = encode(cells)
-    return [values.take(encoded.indices) for values in evaluate(encoded.dictionary, *expressions)]
+    return evaluate(encoded.dictionary, expression)[0].take(encoded.indices)
 
 
 def limit_threads(threads: int | None) -> None:
     database().execute("RESET threads" if threads is None else f"SET threads = {threads:d}")
+
+
+def thread_limit() -> int:
+    return database().sql("SELECT current_setting('threads')").fetchall()[0][0]

@@ -5,7 +5,7 @@ from pathlib import Path
 from stagewise.cli.printing import say_figures
 from stagewise.cli.roles import OFFSETS, Roles
 from stagewise.cli.saved import check_offset, is_ranker, load_model, open_sheet, read_labelled
-from stagewise.cli.sheet import Source
+from stagewise.cli.source import Source
 
 
 def evaluate_table(model_path: Path, source: Source, *, given: Roles, threads: int | None) -> None:

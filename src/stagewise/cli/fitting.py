@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from sklearn.utils.validation import has_fit_parameter
 
 from stagewise.cli.algorithms import Recipe, Task
 from stagewise.cli.columns import read_columns
 from stagewise.cli.conventions import Conventions
+from stagewise.cli.features import Features
 from stagewise.cli.holdout import Validation, fitted_on, report_validation
 from stagewise.cli.output import check_destination
 from stagewise.cli.parsing import Reading
 from stagewise.cli.printing import say
 from stagewise.cli.roles import KINDS, Roles
 from stagewise.cli.rows import Field, Rows, companion_values
-from stagewise.cli.sheet import Sheet, Source, read_sheet
-from stagewise.cli.target import check_exposure, guess_task, numeric_targets, target_values
+from stagewise.cli.sheet import Sheet, read_sheet
+from stagewise.cli.source import Source
+from stagewise.cli.target import check_exposure, class_targets, guess_task, numeric_targets
 
 
 @dataclass(frozen=True)
@@ -105,14 +105,14 @@ def _check_roles(estimator: Any, roles: Roles) -> None:
 
 def _rows(fields: _Fields, estimator: Any, task: Task) -> Rows:
     names = [target.column.name for target in fields.targets]
-    X = pa.table({c.name: r.values for c, r in fields.features if not _is_empty(r)})
-    if not X.num_columns:
+    X = Features({c.name: r.values for c, r in fields.features if not _is_empty(r)})
+    if not X.columns:
         raise ValueError(f"the table has no column to predict {names[0]!r} from")
     if task is Task.CLASSIFICATION:
-        y = target_values(*fields.targets[0], task)
+        y, labels = class_targets(*fields.targets[0])
     else:
-        y = numeric_targets(fields.targets, estimator, task)
-    return Rows(X, y, companion_values(fields.companions), names)
+        y, labels = numeric_targets(fields.targets, estimator, task), None
+    return Rows(X, y, labels, companion_values(fields.companions), names)
 
 
 def _describe_table(sheet: Sheet, fields: _Fields) -> None:
@@ -135,7 +135,7 @@ def _describe(reading: Reading) -> str:
         return "empty, left out"
     facts = [reading.kind]
     if reading.kind == "category":
-        facts.append(f"{pc.count_distinct(reading.values).as_py():,} distinct")
+        facts.append(f"{len(reading.values.distinct()):,} distinct")
     if reading.convention not in (None, "point"):
         facts.append("decimal comma" if reading.convention == "comma" else str(reading.convention))
     if reading.values.null_count:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 from stagewise.cli.printing import say, say_figures
-from stagewise.cli.rows import NO_CLASS, Rows, class_positions
+from stagewise.cli.rows import NO_CLASS, Rows
 from stagewise.cli.splits import Split, fold_splits, holdout_split
 from stagewise.report.scores import Scores
 
@@ -31,7 +32,8 @@ def fitted_on(estimator: Any, rows: Rows) -> Any:
         for name, values in rows.companions.items()
         if name not in ("groups", "time") or has_fit_parameter(estimator, name)
     }
-    return clone(estimator).fit(rows.X, rows.y, **arguments)
+    pa.default_memory_pool().release_unused()  # or it would count towards the fit's peak
+    return clone(estimator).fit(rows.X.for_fit(), rows.targets(), **arguments)
 
 
 def report_validation(estimator: Any, rows: Rows, validation: Validation) -> None:
@@ -50,8 +52,9 @@ def report_validation(estimator: Any, rows: Rows, validation: Validation) -> Non
 
 def _scores(estimator: Any, rows: Rows, split: Split) -> Scores:
     """Empty if the scored rows hold nothing to judge by."""
-    known, scored = rows.filter(split.fitted), rows.filter(split.scored)
+    known = rows.filter(split.fitted)
     model = fitted_on(estimator, known)
+    scored = rows.filter(split.scored)
     if is_classifier(model):  # `class_weight` can keep a class of the known rows out of the model
         known, n_held = _of_model_classes(known, model), len(scored.y)
         scored = _of_model_classes(scored, model)
@@ -62,8 +65,7 @@ def _scores(estimator: Any, rows: Rows, split: Split) -> Scores:
 
 
 def _of_model_classes(rows: Rows, model: Any) -> Rows:
-    is_known = class_positions(rows.y, model) != NO_CLASS
-    return rows if is_known.all() else rows.filter(is_known)
+    return rows.filter(rows.class_positions(model) != NO_CLASS)
 
 
 def _report_folds(folds: list[Scores]) -> None:

@@ -1,13 +1,14 @@
 """Writing a table, all or nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from stagewise.cli.sheet import is_parquet
+from stagewise.cli.source import is_parquet
 from stagewise.model.file import replacing
 
 FORMULA_START = r"^(\s*[-+=@]|[\t\r])"
@@ -22,18 +23,26 @@ def check_destination(path: Path, inputs: Sequence[Path]) -> None:
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
     if path.is_file() and any(other.exists() and path.samefile(other) for other in inputs):
         raise ValueError(f"{path} is an input of this command; name another file to write")
+    if any(other.is_dir() and path.resolve().parent.samefile(other) for other in inputs):
+        raise ValueError(f"{path} is in the table's folder; name a file outside it")
 
 
-def write_table(table: pa.Table, path: Path) -> None:
+def write_batches(batches: Iterable[pa.Table], path: Path) -> None:
     # PyArrow writes, because DuckDB would rename one of probability_a and probability_A.
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        if is_parquet(path):
-            from pyarrow import parquet
+    if is_parquet(path):
+        from pyarrow.parquet import ParquetWriter as Writer
+    else:
+        Writer, batches = csv.CSVWriter, map(_for_spreadsheets, batches)
+    with replacing(path) as temporary, temporary.open("wb") as file, ExitStack() as stack:
+        writer = None
+        for batch in batches:
+            writer = writer or stack.enter_context(Writer(file, batch.schema))
+            writer.write_table(batch)
 
-            parquet.write_table(table, file)
-        else:
-            names = _without_formulas(pa.array(table.column_names)).to_pylist()
-            csv.write_csv(pa.table(list(map(_without_formulas, table.columns)), names), file)
+
+def _for_spreadsheets(table: pa.Table) -> pa.Table:
+    names = _without_formulas(pa.array(table.column_names)).to_pylist()
+    return pa.table(list(map(_without_formulas, table.columns)), names)
 
 
 def _without_formulas(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

@@ -1,14 +1,17 @@
 """Trying spellings on a column of text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from stagewise.cli.database import database, evaluate, evaluate_distinct
+from stagewise.cli.pieces import Flagged, Pieces, flagged
 from stagewise.cli.sheet import Column
+from stagewise.cli.shelf import Piece
 from stagewise.cli.spellings import IS_MISSING, SHORTCUTS, Spelling
 
 SAMPLE_ROWS = 128
@@ -20,15 +23,15 @@ class Reading:
     """One way to understand a column."""
 
     kind: str
-    values: pa.ChunkedArray
+    values: Pieces  # categories are dictionary-encoded
     convention: str | None = None
 
     @classmethod
-    def of(cls, kind: str, values: pa.ChunkedArray, convention: str | None = None) -> "Reading":
+    def of(cls, kind: str, values: Pieces, convention: str | None = None) -> "Reading":
         """From values as SQL gives them, where a duration is a count of microseconds."""
-        return cls(
-            kind, values.cast(pa.duration("us")) if kind == "duration" else values, convention
-        )
+        if kind == "duration":
+            values = values.map(lambda counts: counts.cast(pa.duration("us")))
+        return cls(kind, values, convention)
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Failure:
 
     kind: str
     n_read: int
-    unread: pa.ChunkedArray
+    unread: Flagged
 
 
 def likely_spellings(columns: Sequence[Column], allowed: list[Spelling]) -> list[list[Spelling]]:
@@ -47,7 +50,7 @@ def likely_spellings(columns: Sequence[Column], allowed: list[Spelling]) -> list
     sample = pa.table(
         {
             "source": np.repeat(np.arange(len(columns)), len(rows)),
-            "cell": pa.concat_arrays([c.cells.take(rows).combine_chunks() for c in columns]),
+            "cell": pa.concat_arrays([c.cells.take(rows) for c in columns]),
         }
     )
     counts = ", ".join(f"count({spelling.sql})" for spelling in allowed)
@@ -61,21 +64,36 @@ def likely_spellings(columns: Sequence[Column], allowed: list[Spelling]) -> list
 
 
 def plain_numbers(columns: Sequence[Column], likely: list[list[Spelling]]) -> dict[int, Reading]:
-    """The columns of unadorned numbers, by index. These are most cells, so they share a query."""
+    """The columns of unadorned numbers, by index. These are most cells, so they share queries."""
     found = {}
     for conventions, shortcut in SHORTCUTS.items():
-        indices = [i for i, s in enumerate(likely) if tuple(x.convention for x in s) == conventions]
-        if not indices:
-            continue
-        stacked = pa.chunked_array([chunk for i in indices for chunk in columns[i].cells.chunks])
-        (values,) = evaluate(stacked, shortcut.sql)
-        unread = _unread(stacked, values)
-        n_rows = len(stacked) // len(indices)
-        for start, index in zip(range(0, len(stacked), n_rows), indices, strict=True):
-            if not pc.any(unread.slice(start, n_rows)).as_py():
-                numbers = _exact_numbers(columns[index], values.slice(start, n_rows))
-                found[index] = Reading("number", numbers, shortcut.convention)
+        read: dict[int, list[Piece]] = {
+            i: [] for i, s in enumerate(likely) if tuple(x.convention for x in s) == conventions
+        }
+        for at in range(len(columns[0].rows.pieces)):
+            batch = {index: columns[index].cells.pieces[at] for index in read}
+            for index, numbers in _plain_pieces(batch, shortcut.sql):
+                if numbers is None:
+                    del read[index]
+                else:
+                    read[index].append(numbers)
+        for index, pieces in read.items():
+            values = _exact_numbers(columns[index], Pieces(pieces))
+            found[index] = Reading("number", values, shortcut.convention)
     return found
+
+
+def _plain_pieces(batch: dict[int, Piece], sql: str) -> Iterator[tuple[int, Piece | None]]:
+    """The numbers in each column's piece of a batch, or None if the SQL leaves a cell unread."""
+    if not batch:
+        return
+    stacked = Pieces(list(batch.values())).whole()
+    (values,) = evaluate(stacked, sql)
+    unread = _unread(stacked, values)
+    for at, (index, piece) in enumerate(batch.items()):
+        own = slice(at * piece.size, (at + 1) * piece.size)
+        is_read = not pc.any(unread[own]).as_py()
+        yield index, piece.shelf.put(_without_nan(values[own])) if is_read else None
 
 
 def parse(column: Column, tried: list[Spelling]) -> tuple[list[Reading], Failure | None]:
@@ -86,11 +104,11 @@ def parse(column: Column, tried: list[Spelling]) -> tuple[list[Reading], Failure
         if complete and complete[0].kind != spelling.kind:
             break
         if spelling.kind == "number":
-            values = _exact_numbers(column, evaluate(column.cells, spelling.sql)[0])
+            values = _exact_numbers(column, column.cells.map(partial(_numbers, sql=spelling.sql)))
         else:
-            (values,) = evaluate_distinct(column.cells, spelling.sql)
+            values = column.cells.map(partial(evaluate_distinct, expression=spelling.sql))
         reading = Reading.of(spelling.kind, values, spelling.convention)
-        if pc.any(unread := _unread(column.cells, values)).as_py():
+        if (unread := flagged(map(_unread, column.cells, values))).n_rows:
             failures.append(Failure(spelling.kind, len(values) - values.null_count, unread))
         elif complete and complete[0].values.equals(reading.values):
             complete = [Reading(reading.kind, reading.values)]  # the convention plays no part
@@ -106,17 +124,25 @@ def _unread(cells: pa.ChunkedArray, values: pa.ChunkedArray) -> pa.ChunkedArray:
     absent = values.is_null()
     if not values.null_count:
         return absent
-    (marked,) = evaluate_distinct(cells.filter(absent), IS_MISSING)
+    marked = evaluate_distinct(cells.filter(absent), IS_MISSING)
     return pc.replace_with_mask(absent, absent.combine_chunks(), pc.invert(marked).combine_chunks())
 
 
-def _exact_numbers(column: Column, values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Make NaN a gap like any other, and keep whole numbers that floats would round."""
-    if pc.any(is_nan := pc.is_nan(values)).as_py():
-        values = pc.if_else(is_nan, None, values)
-    if (pc.max(pc.abs(values)).as_py() or 0) >= 2**53:
+def _numbers(cells: pa.ChunkedArray, sql: str) -> pa.ChunkedArray:
+    return _without_nan(evaluate(cells, sql)[0])
+
+
+def _without_nan(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """NaN is a gap like any other."""
+    is_nan = pc.is_nan(values)
+    return pc.if_else(is_nan, None, values) if pc.any(is_nan).as_py() else values
+
+
+def _exact_numbers(column: Column, values: Pieces) -> Pieces:
+    """Keep whole numbers that floats would round."""
+    if any((np.abs(numbers.to_numpy()) >= 2**53).any() for numbers in values):
         sql = r"CASE WHEN regexp_full_match(cell, ' *-?\d+ *') THEN TRY_CAST(cell AS BIGINT) END"
-        (whole,) = evaluate(column.cells, sql)
+        whole = column.cells.map(lambda cells: evaluate(cells, sql)[0])
         if whole.null_count == values.null_count:
             return whole
     return values

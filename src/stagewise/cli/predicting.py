@@ -1,6 +1,6 @@
 """`stagewise predict`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from stagewise.cli.columns import as_text
-from stagewise.cli.output import check_destination, write_table
+from stagewise.cli.output import check_destination, write_batches
 from stagewise.cli.printing import say
 from stagewise.cli.roles import OFFSETS, Roles, remembered_targets
+from stagewise.cli.rows import offset_pieces
 from stagewise.cli.saved import check_offset, count_targets, load_model, open_sheet, read_unlabelled
-from stagewise.cli.sheet import Source, is_parquet
+from stagewise.cli.source import Source, is_parquet
 from stagewise.report.scores import quantile_levels, responses
 
 
@@ -33,18 +34,27 @@ def predict_table(
     if coverage is not None and model._model.calibration is None:
         raise ValueError("--coverage needs a regressor that was calibrated before it was saved")
     sheet = open_sheet(source, model, [*roles.names, *kept])
-    copied = {
-        column.name: column.cells if is_parquet(output) else as_text(column.cells)
-        for column in sheet.find(kept)
-    }
+    copied = {column.name: column.cells for column in sheet.find(kept)}
     X, companions = read_unlabelled(sheet, model, roles)
-    made = _predictions(model, responses(model, X, **companions))
-    if coverage is not None:
-        made |= _intervals(model, model.predict_interval(X, coverage, **companions))
-    if clashes := copied.keys() & made.keys():
-        raise ValueError(f"cannot keep {min(clashes)!r}: the output has a column of that name")
-    write_table(pa.table(copied | made), output)
-    say(f"Wrote {len(X):,} predictions to {output}.")
+    offsets = offset_pieces(companions)
+
+    def batches() -> Iterator[pa.Table]:
+        for at, batch in enumerate(X):
+            cells = {name: column.pieces[at].load() for name, column in copied.items()}
+            if not is_parquet(output):
+                cells = {name: as_text(piece) for name, piece in cells.items()}
+            offset = {} if offsets is None else {"offset": offsets.pieces[at].load()}
+            made = _predictions(model, responses(model, batch, **offset))
+            if coverage is not None:
+                made |= _intervals(model, model.predict_interval(batch, coverage, **offset))
+            if clashes := cells.keys() & made.keys():
+                raise ValueError(
+                    f"cannot keep {min(clashes)!r}: the output has a column of that name"
+                )
+            yield pa.table(cells | made)
+
+    write_batches(batches(), output)
+    say(f"Wrote {len(sheet.columns[0].rows):,} predictions to {output}.")
 
 
 def _predictions(model: Any, predicted: np.ndarray) -> dict[str, Any]:

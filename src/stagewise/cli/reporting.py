@@ -6,7 +6,7 @@ from stagewise.cli.output import check_destination
 from stagewise.cli.printing import say
 from stagewise.cli.roles import Roles
 from stagewise.cli.saved import load_model, open_sheet, read_labelled
-from stagewise.cli.sheet import Source
+from stagewise.cli.source import Source
 from stagewise.model.file import replacing
 
 
@@ -24,7 +24,9 @@ def report_table(
     sheet = open_sheet(source, model, roles.names)
     rows = read_labelled(sheet, model, roles)
     title = f"{model_path.name} on {source.path.name}: {rows.target_names[0]}"
-    page = html_report(model, rows.X, rows.y, title=title, row_names=sheet.columns[0].rows)
+    y = rows.y if rows.labels is None else model.classes_[rows.class_positions(model)]
+    numbers = sheet.columns[0].rows.to_numpy(int)
+    page = html_report(model, rows.X.whole(), y, title=title, row_names=numbers)
     with replacing(output) as temporary:
         temporary.write_text(page, encoding="utf-8")
     say(f"Wrote a report on {len(rows.y):,} rows to {output}.")

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 from sklearn.base import is_classifier, is_regressor
 
 import stagewise
 from stagewise.cli.algorithms import Task
 from stagewise.cli.columns import match_categories, read_columns
+from stagewise.cli.features import Features
 from stagewise.cli.parsing import Reading
 from stagewise.cli.printing import say
 from stagewise.cli.roles import KINDS, Roles
-from stagewise.cli.rows import NO_CLASS, Field, Rows, class_positions, companion_values, refuse
-from stagewise.cli.sheet import Sheet, Source, read_sheet
+from stagewise.cli.rows import NO_CLASS, Field, Rows, companion_values, encode_labels, refuse
+from stagewise.cli.sheet import Sheet, read_sheet
+from stagewise.cli.source import Source
 from stagewise.cli.target import check_exposure, numeric_targets
 
 
@@ -46,28 +46,30 @@ def open_sheet(source: Source, model: Any, others: Sequence[str]) -> Sheet:
     return sheet
 
 
-def read_unlabelled(
-    sheet: Sheet, model: Any, roles: Roles
-) -> tuple[pa.Table, dict[str, np.ndarray]]:
-    """The features, and the companions as arguments of `fit`."""
+def read_unlabelled(sheet: Sheet, model: Any, roles: Roles) -> tuple[Features, dict[str, Field]]:
+    """The features, and the column of each companion role."""
     names, fitted = _feature_names(model), model.schema_.columns
     wanted = [(column.kind, column.categories) for column in fitted]
     wanted += [(KINDS[role], None) for role in roles.companions]
     fields = _read_fields(sheet, model, [*names, *roles.companions.values()], wanted)
-    X = pa.table([field.reading.values for field in fields[: len(names)]], names)
-    return X, companion_values(dict(zip(roles.companions, fields[len(names) :], strict=True)))
+    X = Features({name: field.reading.values for name, field in zip(names, fields, strict=False)})
+    return X, dict(zip(roles.companions, fields[len(names) :], strict=True))
 
 
 def read_labelled(sheet: Sheet, model: Any, roles: Roles) -> Rows:
     _check_targets(sheet, model, roles.targets)
-    X, companions = read_unlabelled(sheet, model, roles)
+    X, fields = read_unlabelled(sheet, model, roles)
+    companions = companion_values(fields)
     kind = ("category", model.classes_.tolist()) if is_classifier(model) else ("number", None)
     targets = _read_fields(sheet, model, roles.targets, [kind] * len(roles.targets))
-    if is_classifier(model):
-        y = _known_labels(targets[0], model, companions.get("sample_weight", 1) > 0)
-    else:
+    names = [target.column.name for target in targets]
+    if not is_classifier(model):
         y = numeric_targets(targets, model, Task.RANKING if is_ranker(model) else Task.REGRESSION)
-    return Rows(X, y, companions, [target.column.name for target in targets])
+        return Rows(X, y, None, companions, names)
+    rows = Rows(X, *encode_labels(targets[0].reading.values), companions, names)
+    is_new = (rows.class_positions(model) == NO_CLASS) & (companions.get("sample_weight", 1) > 0)
+    refuse(targets[0].column, [is_new], "one of the model's classes")
+    return rows
 
 
 def _feature_names(model: Any) -> list[str]:
@@ -103,9 +105,3 @@ def _read_fields(
         parsed, _ = read_columns(sheet.source, to_parse, list(kinds.values()), remembered)
         readings.update(zip(kinds, parsed, strict=True))
     return [Field(column, readings[at]) for at, column in enumerate(columns)]
-
-
-def _known_labels(target: Field, model: Any, has_weight: Any) -> np.ndarray:
-    positions = class_positions(target.reading.values.to_numpy(), model)
-    refuse(target.column, (positions == NO_CLASS) & has_weight, "one of the model's classes")
-    return model.classes_[positions]

@@ -1,54 +1,38 @@
-"""A CSV or Parquet file as named columns of cells. DuckDB decodes it and splits it."""
+"""A table as named columns of cells, without the title and the empty rows of its file."""
 
-import glob
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
+from itertools import chain
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stagewise.cli.database import evaluate, query
+from stagewise.cli.database import evaluate
+from stagewise.cli.pieces import Pieces, flagged
+from stagewise.cli.shelf import Shelf
+from stagewise.cli.source import Source, csv_batches, parquet_batches
 
 MAX_TITLE_ROWS = 50
 TOTALS = {"total", "totals", "grand total", "sum"}
-PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
-# Nothing may be skipped, as a comment or otherwise. Short rows are padded so that a title can
-# stand above the header, and only that padding is NULL. Padding needs the serial reader.
-CSV_OPTIONS = """
-    quote = '"', escape = '"', all_varchar = true, header = false, comment = '',
-    null_padding = true, nullstr = chr(10), allow_quoted_nulls = false, parallel = false,
-    sample_size = 2048, hive_partitioning = false
-"""
-
-
-@dataclass(frozen=True)
-class Source:
-    """A file, and what the user said of how it is written."""
-
-    path: Path
-    encoding: str = "utf-8"
-    delimiter: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
+Row = tuple[str | None, ...]
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    cells: pa.ChunkedArray
-    rows: np.ndarray  # each cell's row number in the file
+    cells: Pieces
+    rows: Pieces  # each cell's row number in the file
 
-    def describe_first(self, flags: pa.ChunkedArray) -> str:
-        """Where the first flagged cell is and what it holds, to begin an error message."""
-        index = pc.index(flags, True).as_py()
-        cell = self.cells[index].as_py() or ""
+    def describe(self, index: int) -> str:
+        """Where a cell is and what it holds, to begin an error message."""
+        cell = self.cells[index] or ""
         return f"column {self.name!r}, row {self.rows[index]}: {str(cell)[:60]!r}"
 
 
@@ -75,57 +59,17 @@ class Sheet:
         return found
 
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in {".parquet", ".pq"}
-
-
 def read_sheet(source: Source, expected_names: Sequence[str]) -> Sheet:
     """Read a file whose header should hold `expected_names`."""
-    if not source.path.is_file():
+    if not (source.path.is_file() or source.path.is_dir()):
         raise ValueError(f"{source.path} is not a file")
-    try:
-        if is_parquet(source.path):
-            sheet = _read_parquet(source)
-        else:
-            sheet = _read_csv(source, expected_names)
-    except duckdb.Error as error:
-        raise ValueError(f"cannot read {source.path}: {_cause(error)}") from error
-    if not sheet.columns or not len(sheet.columns[0].rows):
+    sheet = _read_parquet(source) if source.is_parquet else _read_csv(source, expected_names)
+    if not sheet.columns:
         raise ValueError(f"{source.path} has no rows of data")
     name, count = Counter(column.name for column in sheet.columns).most_common(1)[0]
     if count > 1:
         raise ValueError(f"{source.path} has {count} columns named {name!r}")
     return sheet
-
-
-def delimiter_of(source: Source) -> str | None:
-    if is_parquet(source.path):
-        return None
-    return _query_csv("SELECT Delimiter FROM sniff_csv", source)[0][0].as_py()
-
-
-def _query_csv(opening: str, source: Source) -> pa.Table:
-    delimiter = [source.delimiter] if source.delimiter else []
-    sql = f"{opening}($1, encoding = $2, {'delim = $3,' if delimiter else ''} {CSV_OPTIONS})"
-    return query(sql, _pattern(source), source.encoding, *delimiter)
-
-
-def _pattern(source: Source) -> str:
-    """DuckDB takes a path for a glob pattern or a URL; this one matches just the file."""
-    return glob.escape(str(source.path.absolute()))
-
-
-def _cause(error: duckdb.Error) -> str:
-    """The cause from DuckDB's message, whose advice is about options that users cannot set."""
-    text = str(error)
-    if "does not support the encoding" in text:
-        return "--encoding must be utf-8, utf-16 or latin-1"
-    if "Invalid unicode" in text or re.search(r"not \S+ encoded", text):
-        return "it is in another encoding; set --encoding to utf-8, utf-16 or latin-1"
-    if "Error when sniffing" in text or "state machine reached an invalid state" in text:
-        return "look for mixed line ends or a stray quote, or set --delimiter or --encoding"
-    lines = [line for line in text.splitlines() if not line.startswith("Original Line")]
-    return "; ".join(line.strip() for line in lines[:2] if line.strip())
 
 
 def _tidy(name: str) -> str:
@@ -137,43 +81,72 @@ def _fold(name: str) -> str:
 
 
 def _read_parquet(source: Source) -> Sheet:
-    table = query("FROM read_parquet($1, hive_partitioning = false)", _pattern(source))
-    rows = np.arange(1, len(table) + 1)
+    with closing(parquet_batches(source)) as batches:
+        columns = _shelved(_numbered(batches))
     sheet = Sheet(source, [])
-    for name, cells in zip(table.column_names, table.columns, strict=True):
-        if PANDAS_INDEX.fullmatch(name):
-            sheet.notes.append(f"Left out {name}, a pandas index.")
+    for column in columns:
+        if PANDAS_INDEX.fullmatch(column.name):
+            sheet.notes.append(f"Left out {column.name}, a pandas index.")
         else:
-            sheet.columns.append(Column(name, cells, rows))
+            sheet.columns.append(column)
     return sheet
 
 
 def _read_csv(source: Source, expected_names: Sequence[str]) -> Sheet:
-    table = _query_csv("FROM read_csv", source)
-    if not len(table):
-        raise ValueError(f"{source.path} is empty")
-    top = list(zip(*(cells[:MAX_TITLE_ROWS].to_pylist() for cells in table.columns), strict=True))
-    header = _header_index(top, expected_names)
-    body, rows = _without_empty_rows(table.slice(header + 1), first_row=header + 2)
+    with closing(csv_batches(source)) as batches:
+        top, again = _top_rows(batches)
+        if not top:
+            raise ValueError(f"{source.path} is empty")
+        header = _header_index(top, expected_names)
+        body = _shelved(_data_rows(*batch, header + 1) for batch in _numbered(again))
 
     sheet = Sheet(source, [])
     if header:
         sheet.notes.append(f"Took row {header + 1} as the header, and those above it as a title.")
-    for position, (title, cells) in enumerate(zip(top[header], body.columns, strict=True), 1):
-        column = Column(_tidy(title or ""), cells, rows)
+    for position, (title, untitled) in enumerate(zip(top[header], body, strict=False), 1):
+        column = Column(_tidy(title or ""), untitled.cells, untitled.rows)
         if column.name:
             _refuse_short_rows(column)
             sheet.columns.append(column)
-        elif (filled := np.flatnonzero(~_is_blank(cells))).size:
+        elif (filled := flagged(~_is_blank(cells) for cells in column.cells)).n_rows:
             if title is None:
-                raise ValueError(f"row {rows[filled[0]]} has more cells than the header")
+                raise ValueError(f"row {column.rows[filled.first]} has more cells than the header")
             sheet.notes.append(f"Left out column {position}, which has no name.")
-    if sheet.columns and len(rows):
+    if sheet.columns:
         _refuse_totals(sheet.columns[0])
     return sheet
 
 
-def _header_index(top: list[tuple[str | None, ...]], expected_names: Sequence[str]) -> int:
+def _numbered(batches: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, np.ndarray]]:
+    first = 1
+    for batch in batches:
+        yield batch, np.arange(first, first + len(batch))
+        first += len(batch)
+
+
+def _shelved(batches: Iterable[tuple[pa.Table, np.ndarray]]) -> list[Column]:
+    """The columns of batches that come with their rows' numbers; none if there are no rows."""
+    shelf, names, shelved = Shelf(), [], []
+    for batch, rows in batches:
+        if len(rows):
+            names = batch.column_names
+            shelved.append(list(map(shelf.put, [pa.chunked_array([rows]), *batch.columns])))
+    columns = list(map(Pieces, zip(*shelved, strict=True)))
+    return [Column(name, cells, columns[0]) for name, cells in zip(names, columns[1:], strict=True)]
+
+
+def _top_rows(batches: Iterator[pa.Table]) -> tuple[list[Row], Iterator[pa.Table]]:
+    """The rows that could be the header, and all the batches once more."""
+    top: list[Row] = []
+    seen = []
+    while len(top) < MAX_TITLE_ROWS and (batch := next(batches, None)) is not None:
+        seen.append(batch)
+        columns = batch.slice(0, MAX_TITLE_ROWS - len(top)).columns
+        top += zip(*(cells.to_pylist() for cells in columns), strict=True)
+    return top, chain(iter(seen), batches)
+
+
+def _header_index(top: list[Row], expected_names: Sequence[str]) -> int:
     """The first row with the most expected names. Among equals, titles are the emptier rows."""
     expected = set(map(_fold, expected_names))
     filled = [[_fold(cell) for cell in row if cell and cell.strip()] for row in top]
@@ -191,21 +164,22 @@ def _is_blank(cells: pa.ChunkedArray) -> np.ndarray:
     return blank.to_numpy()
 
 
-def _without_empty_rows(table: pa.Table, first_row: int) -> tuple[pa.Table, np.ndarray]:
-    """The rows that hold something, and their numbers."""
-    everything = np.arange(len(table))
-    empty = everything
-    for cells in table.columns:
+def _data_rows(batch: pa.Table, rows: np.ndarray, header_row: int) -> tuple[pa.Table, np.ndarray]:
+    """The rows below the header that hold something, and their numbers."""
+    start = np.searchsorted(rows, header_row, side="right")
+    batch, rows = batch.slice(start), rows[start:]
+    everything = empty = np.arange(len(rows))
+    for cells in batch.columns:
         if not empty.size:
-            return table, everything + first_row
+            return batch, rows
         empty = empty[_is_blank(cells if empty is everything else cells.take(empty))]
     kept = np.delete(everything, empty)
-    return table.take(kept), kept + first_row
+    return batch.take(kept), rows[kept]
 
 
 def _refuse_short_rows(column: Column) -> None:
     if column.cells.null_count:
-        row = column.rows[pc.index(column.cells.is_null(), True).as_py()]
+        row = column.rows[flagged(cells.is_null() for cells in column.cells).first]
         raise ValueError(
             f"row {row} ends before column {column.name!r}; "
             "look for a missing separator, an unclosed quote or a footnote"
@@ -213,8 +187,8 @@ def _refuse_short_rows(column: Column) -> None:
 
 
 def _refuse_totals(first: Column) -> None:
-    last = first.cells[-1]
-    if _fold(last.as_py()).rstrip(":") in TOTALS:
-        same = pc.equal(first.cells, last)
-        if pc.sum(same).as_py() == 1:
-            raise ValueError(f"{first.describe_first(same)} starts a row of totals; remove it")
+    last = first.cells[len(first.cells) - 1]
+    if _fold(last).rstrip(":") in TOTALS:
+        same = flagged(pc.equal(cells, last) for cells in first.cells)
+        if same.n_rows == 1:
+            raise ValueError(f"{first.describe(same.first)} starts a row of totals; remove it")

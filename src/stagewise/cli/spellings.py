@@ -53,7 +53,9 @@ _PLAIN_COMMA = """CASE WHEN NOT contains(cell, '_') AND NOT contains(cell, '.')
 
 # For a column that looks like numbers in these conventions: the convention that it shows if this
 # cheap SQL reads all of it. Whole numbers show none.
-_UNPADDED = "CASE WHEN NOT regexp_matches(cell, '^ *0[0-9]') THEN {} END"
+# The comparisons spare most cells the pattern, which costs more than the cast.
+_UNPADDED = """CASE WHEN (starts_with(cell, ' ') OR cell >= '00' AND cell < '0:')
+    AND regexp_matches(cell, '^ *0[0-9]') THEN NULL ELSE {} END"""
 SHORTCUTS = {
     ("point",): Spelling("number", _UNPADDED.format(_PLAIN_POINT), "point"),
     ("comma",): Spelling("number", _UNPADDED.format(_PLAIN_COMMA), "comma"),

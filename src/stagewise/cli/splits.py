@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from stagewise.cli.rows import Rows
+from stagewise.data.codes import code_type
 
 
 class Split(NamedTuple):
@@ -25,42 +26,54 @@ def holdout_split(rows: Rows, classify: bool, share: float, seed: int) -> Split:
 
 def fold_splits(rows: Rows, classify: bool, n_folds: int, seed: int) -> Iterator[Split]:
     """With time there is one period more than folds, and each is predicted from those before."""
-    time = rows.companions.get("time")
     if n_folds > len(rows.y):
         raise ValueError(f"--cv {n_folds} needs more rows than the {len(rows.y):,} there are")
-    if time is None:
-        units, strata = _units(rows, classify)
-        folds = (np.argsort(_shuffled_by_stratum(strata, seed)) % n_folds)[units]
-    else:
-        ends = np.quantile(time, np.arange(1, n_folds + 1) / (n_folds + 1), method="inverted_cdf")
-        folds = np.searchsorted(ends, time) - 1
+    folds = _folds(rows, classify, n_folds, seed).astype(code_type(n_folds))
     if not np.isin(np.arange(n_folds), folds).all():
         raise ValueError(f"there are too few groups, queries or times for --cv {n_folds}")
     for fold in range(n_folds):
-        yield Split(folds != fold if time is None else folds < fold, folds == fold)
+        yield Split(folds < fold if "time" in rows.companions else folds != fold, folds == fold)
 
 
 def held_out_rows(strata: np.ndarray, share: float, seed: int) -> np.ndarray:
     """A random `share` of each stratum, rounded down so that training sees every class."""
     order, sizes = _shuffled_by_stratum(strata, seed), np.bincount(strata)
-    place = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     held = np.zeros(len(order), bool)
-    held[order] = place < np.repeat((share * sizes).astype(int), sizes)
+    for members in np.split(order, sizes.cumsum()):
+        held[members[: int(share * len(members))]] = True
     return held
 
 
+def _folds(rows: Rows, classify: bool, n_folds: int, seed: int) -> np.ndarray:
+    if (time := rows.companions.get("time")) is not None:
+        ends = np.quantile(time, np.arange(1, n_folds + 1) / (n_folds + 1), method="inverted_cdf")
+        return np.searchsorted(ends, time) - 1
+    units, strata = _units(rows, classify)
+    folds = np.empty(len(strata), np.int32)
+    folds[_shuffled_by_stratum(strata, seed)] = np.arange(len(strata), dtype=np.int32) % n_folds
+    return folds[units]
+
+
 def _shuffled_by_stratum(strata: np.ndarray, seed: int) -> np.ndarray:
-    order = np.random.default_rng(seed).permutation(len(strata))
+    order = np.arange(len(strata), dtype=np.int32)
+    np.random.default_rng(seed).shuffle(order)
     return order[np.argsort(strata[order], kind="stable")]
 
 
-def _units(rows: Rows, classify: bool) -> tuple[np.ndarray, np.ndarray]:
+def _units(rows: Rows, classify: bool) -> tuple[np.ndarray | slice, np.ndarray]:
     """Each row's group, which may be itself, and each group's stratum: its rarest class."""
-    groups = rows.companions.get("groups", rows.companions.get("qid", np.arange(len(rows.y))))
-    units = np.unique(groups, return_inverse=True)[1]
-    strata = np.zeros(units.max() + 1, int)
-    if classify:
-        classes = pa.array(rows.y).dictionary_encode().indices.to_numpy()
-        rarity = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
-        np.maximum.at(strata, units, rarity[classes])
+    rarities = _rarities(rows.y) if classify else np.zeros(len(rows.y), np.int8)
+    groups = rows.companions.get("groups", rows.companions.get("qid"))
+    if groups is None:
+        return slice(None), rarities
+    units = (np.cumsum(np.bincount(groups) > 0, dtype=np.int32) - 1)[groups]
+    strata = np.zeros(units.max() + 1, rarities.dtype)
+    np.maximum.at(strata, units, rarities)
     return units, strata
+
+
+def _rarities(y: np.ndarray) -> np.ndarray:
+    """The place of each row's class, from the commonest on. Ties go by first appearance."""
+    classes = pa.array(y).dictionary_encode().indices.to_numpy()
+    places = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
+    return places.astype(y.dtype)[classes]

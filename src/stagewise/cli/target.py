@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from stagewise.boosting.losses import LOG_LINKED
 from stagewise.boosting.losses.ranking import HIGHEST_GRADE
 from stagewise.cli.algorithms import Task
 from stagewise.cli.parsing import Reading
+from stagewise.cli.pieces import Pieces, flagged
 from stagewise.cli.roles import Roles
-from stagewise.cli.rows import Field, refuse
+from stagewise.cli.rows import Field, encode_labels, refuse
 from stagewise.cli.sheet import Column
 
 MAX_NUMBERED_CLASSES = 20
@@ -19,49 +21,40 @@ MAX_NUMBERED_CLASSES = 20
 
 def guess_task(column: Column, reading: Reading) -> tuple[Task, str]:
     """The likely task, and the evidence for it."""
-    distinct = reading.values.unique().drop_null()
+    is_number = reading.kind == "number"
+    distinct = _distinct_numbers(reading.values) if is_number else reading.values.distinct()
     holds = f"{column.name!r} holds {len(distinct):,} distinct"
-    if reading.kind != "number":
+    if not is_number:
         return Task.CLASSIFICATION, f"{holds} labels"
-    if not _are_whole(distinct.to_numpy()):
+    if not _are_whole(distinct):
         return Task.REGRESSION, f"{holds} numbers with fractions"
     classes_repeat = len(distinct) <= max(2, min(MAX_NUMBERED_CLASSES, len(reading.values) / 2))
     return Task.CLASSIFICATION if classes_repeat else Task.REGRESSION, f"{holds} whole numbers"
 
 
-def target_values(column: Column, reading: Reading, task: Task) -> np.ndarray:
-    if reading.kind in ("datetime", "duration"):
-        raise ValueError(
-            f"the target {column.name!r} holds {reading.kind}s; "
-            "turn them into numbers, or pass the column to --categorical"
-        )
-    unusable = reading.values.is_null()
-    if reading.kind == "number":
-        unusable = pc.invert(pc.is_finite(reading.values)).fill_null(True)
-    if count := pc.sum(unusable).as_py():
-        raise ValueError(
-            f"{column.describe_first(unusable)} is not a target; "
-            f"fill in or remove the rows that lack one ({count:,} in all)"
-        )
-    values = reading.values.to_numpy()
-    if task is not Task.CLASSIFICATION:
-        if reading.kind == "category":
-            raise ValueError(f"{task} needs numbers, but {column.name!r} holds categories")
-        return values.astype(np.float64)
-    return values.astype(np.int64) if values.dtype.kind == "f" and _are_whole(values) else values
+def class_targets(column: Column, reading: Reading) -> tuple[np.ndarray, pa.Array]:
+    """Each row's position among the labels, and those labels."""
+    _check_target(column, reading)
+    positions, labels = encode_labels(reading.values)
+    if pa.types.is_floating(labels.type) and _are_whole(labels.to_numpy()):
+        labels = pa.array(labels.to_numpy().astype(np.int64))
+    return positions, labels
 
 
 def numeric_targets(targets: Sequence[Field], estimator: Any, task: Task) -> np.ndarray:
     """One target, or a column for each. Errors name a row of the file, as the library's cannot."""
     loss, columns = getattr(estimator, "loss", None), []
     for column, reading in targets:
-        y = target_values(column, reading, task)
+        _check_target(column, reading)
+        if reading.kind == "category":
+            raise ValueError(f"{task} needs numbers, but {column.name!r} holds categories")
+        y = reading.values.to_numpy(np.float64)
         if task is Task.RANKING:
-            refuse(column, (y < 0) | (y > HIGHEST_GRADE), f"a grade from 0 to {HIGHEST_GRADE}")
+            refuse(column, [(y < 0) | (y > HIGHEST_GRADE)], f"a grade from 0 to {HIGHEST_GRADE}")
         elif loss == "gamma":
-            refuse(column, y <= 0, "above 0, as the gamma loss needs (tweedie allows zeros)")
+            refuse(column, [y <= 0], "above 0, as the gamma loss needs (tweedie allows zeros)")
         elif loss in LOG_LINKED:
-            refuse(column, y < 0, f"0 or more, as the {loss} loss needs")
+            refuse(column, [y < 0], f"0 or more, as the {loss} loss needs")
         columns.append(y)
     return np.column_stack(columns) if columns[1:] else columns[0]
 
@@ -70,6 +63,31 @@ def check_exposure(estimator: Any, roles: Roles) -> None:
     """Only under a log link does adding the log of an exposure multiply the prediction."""
     if "exposure" in roles.companions and getattr(estimator, "loss", None) not in LOG_LINKED:
         raise ValueError(f"--exposure needs one of the losses {', '.join(LOG_LINKED)}")
+
+
+def _check_target(column: Column, reading: Reading) -> None:
+    if reading.kind in ("datetime", "duration"):
+        raise ValueError(
+            f"the target {column.name!r} holds {reading.kind}s; "
+            "turn them into numbers, or pass the column to --categorical"
+        )
+    is_unusable = _is_not_finite if reading.kind == "number" else pc.is_null
+    if (unusable := flagged(map(is_unusable, reading.values))).n_rows:
+        raise ValueError(
+            f"{column.describe(unusable.first)} is not a target; "
+            f"fill in or remove the rows that lack one ({unusable.n_rows:,} in all)"
+        )
+
+
+def _is_not_finite(numbers: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.invert(pc.is_finite(numbers)).fill_null(True)
+
+
+def _distinct_numbers(values: Pieces) -> np.ndarray:
+    """By sorting: a hash table of a column of amounts takes many times the column's memory."""
+    numbers = np.concatenate([piece.unique().drop_null().to_numpy() for piece in values])
+    numbers.sort()
+    return np.delete(numbers, np.flatnonzero(numbers[1:] == numbers[:-1]))
 
 
 def _are_whole(numbers: np.ndarray) -> bool:

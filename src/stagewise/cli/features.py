@@ -1,0 +1,53 @@
+"""The columns that a model predicts from, for all of a table's rows or some."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from stagewise.cli import shelf
+from stagewise.cli.pieces import Pieces
+from stagewise.data.batches import Batches
+from stagewise.runtime.share import Share
+
+
+@dataclass(frozen=True)
+class Features:
+    """Iterating loads one batch at a time. Choosing rows copies none."""
+
+    columns: Mapping[str, Pieces]
+    chosen: np.ndarray | None = None  # a flag for each row of the columns
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        return (load() for load in self._batches().loaders)
+
+    def filter(self, chosen: np.ndarray) -> "Features":
+        if self.chosen is None:
+            return Features(self.columns, chosen)
+        both = self.chosen.copy()
+        both[self.chosen] = chosen
+        return Features(self.columns, both)
+
+    def whole(self) -> pa.Table:
+        return pa.concat_tables(self)
+
+    def for_fit(self) -> pa.Table | Batches:
+        """A table that is small enough to hold comes whole, which fits faster."""
+        is_small = sum(values.nbytes for values in self.columns.values()) <= shelf.HELD_BYTES
+        return self.whole() if is_small else self._batches()
+
+    def _batches(self) -> Batches:
+        loaders, sizes, start = [], [], 0
+        for at, size in enumerate(next(iter(self.columns.values())).sizes):
+            chosen = None if self.chosen is None else self.chosen[start : start + size]
+            if n_chosen := size if chosen is None else np.count_nonzero(chosen):
+                loaders.append(partial(self._load, at, chosen if n_chosen < size else None))
+                sizes.append(int(n_chosen))
+            start += size
+        return Batches(loaders, Share.whole(*sizes))
+
+    def _load(self, at: int, chosen: np.ndarray | None) -> pa.Table:
+        batch = pa.table({name: values.pieces[at].load() for name, values in self.columns.items()})
+        return batch if chosen is None else batch.filter(chosen)

@@ -1,0 +1,97 @@
+"""A column of any length, as a piece for each batch of the table's rows."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from stagewise.cli.shelf import Piece
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Iterating loads one piece at a time. There is at least one, and all have the same type."""
+
+    pieces: Sequence[Piece]
+
+    def __iter__(self) -> Iterator[pa.ChunkedArray]:
+        return (piece.load() for piece in self.pieces)
+
+    def __len__(self) -> int:
+        return sum(self.sizes)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.take(np.array([index]))[0].as_py()
+
+    @property
+    def sizes(self) -> list[int]:
+        return [piece.size for piece in self.pieces]
+
+    @property
+    def type(self) -> pa.DataType:
+        return self.pieces[0].type
+
+    @property
+    def null_count(self) -> int:
+        return sum(piece.null_count for piece in self.pieces)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(piece.nbytes for piece in self.pieces)
+
+    def map(self, function: Callable[..., pa.ChunkedArray], *others: "Pieces") -> "Pieces":
+        """What the function makes of each piece, and of the other columns' pieces beside it."""
+        put = self.pieces[0].shelf.put
+        return Pieces([put(function(*arrays)) for arrays in zip(self, *others, strict=True)])
+
+    def take(self, rising: np.ndarray) -> pa.Array:
+        taken, start = [], 0
+        for piece in self.pieces:
+            first, last = np.searchsorted(rising, [start, start + piece.size])
+            if first < last:
+                taken += piece.load().take(rising[first:last] - start).chunks
+            start += piece.size
+        return pa.concat_arrays(taken)
+
+    def equals(self, other: "Pieces") -> bool:
+        return all(map(pa.ChunkedArray.equals, self, other))
+
+    def whole(self) -> pa.ChunkedArray:
+        return pa.chunked_array([chunk for array in self for chunk in array.chunks], self.type)
+
+    def to_numpy(self, dtype: Any) -> np.ndarray:
+        """All the values, with no second copy of them on the way."""
+        values, start = np.empty(len(self), dtype), 0
+        for array in self:
+            values[start : start + len(array)] = array.to_numpy()
+            start += len(array)
+        return values
+
+    def encoded(self) -> pa.DictionaryArray:
+        """The whole column as positions among its distinct values."""
+        return self.whole().dictionary_encode().combine_chunks()
+
+    def distinct(self) -> pa.Array:
+        """The values that occur, gaps aside."""
+        found = [array.unique().drop_null() for array in self]
+        if pa.types.is_dictionary(self.type):
+            found = [array.dictionary_decode() for array in found]
+        return pa.chunked_array(found).unique()
+
+
+class Flagged(NamedTuple):
+    n_rows: int
+    first: int  # its position in the column, or -1
+
+
+def flagged(flags: Iterable[Any]) -> Flagged:
+    """From an Arrow or NumPy array of booleans for each piece of a column. A null is false."""
+    count, first, start = 0, -1, 0
+    for piece in map(np.asarray, flags):
+        if found := int(np.count_nonzero(piece)):
+            first = first if count else start + int(piece.argmax())
+            count += found
+        start += len(piece)
+    return Flagged(count, first)

@@ -1,0 +1,84 @@
+"""Where a table's arrays are kept: in memory while they are few, and after that on disk."""
+
+import tempfile
+import threading
+import weakref
+from collections import defaultdict
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+HELD_BYTES = 1 << 28
+
+
+class Piece:
+    """One array, wherever its shelf keeps it."""
+
+    def __init__(self, array: pa.ChunkedArray, shelf: "Shelf") -> None:
+        self.size, self.null_count, self.type = len(array), array.null_count, array.type
+        self.nbytes: int = array.nbytes
+        self.shelf = shelf
+        self.content: pa.ChunkedArray | range = array  # or its bytes' place in the shelf's file
+
+    def load(self) -> pa.ChunkedArray:
+        return self.shelf.read(self.content) if isinstance(self.content, range) else self.content
+
+
+class Shelf:
+    """Once it has been given more than HELD_BYTES, every piece moves to one temporary file.
+
+    That file has no name, so it is private, and gone however the process ends.
+    """
+
+    def __init__(self) -> None:
+        self._held: weakref.WeakSet[Piece] = weakref.WeakSet()
+        self._n_given = self._end = 0  # in bytes
+        self._vacant: dict[int, list[range]] = defaultdict(list)  # places, by their length
+        self._lock = threading.Lock()
+
+    def put(self, array: pa.ChunkedArray) -> Piece:
+        piece = Piece(array, self)
+        self._held.add(piece)
+        self._n_given += piece.nbytes
+        while self._n_given > HELD_BYTES and self._held:
+            try:
+                self._write(self._held.pop())
+            except OSError as error:
+                raise no_room(error.strerror) from error
+        return piece
+
+    def read(self, place: range) -> pa.ChunkedArray:
+        content = pa.allocate_buffer(len(place))
+        with self._lock:
+            self._file.seek(place.start)
+            self._file.readinto(content)
+        return pa.ipc.open_stream(content).read_all()[0]
+
+    @cached_property
+    def _file(self) -> Any:
+        file = tempfile.TemporaryFile(buffering=0, prefix="stagewise-")  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
+
+    def _write(self, piece: Piece) -> None:
+        table, sink = pa.table({"": piece.content}), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as stream:
+            stream.write_table(table)
+        unwritten = memoryview(sink.getvalue())
+        vacant = self._vacant[len(unwritten)]
+        place = vacant.pop() if vacant else range(self._end, self._end + len(unwritten))
+        self._end = max(self._end, place.stop)
+        with self._lock:
+            self._file.seek(place.start)
+            while unwritten:
+                unwritten = unwritten[self._file.write(unwritten) :]
+        piece.content = place
+        weakref.finalize(piece, vacant.append, place)
+
+
+def no_room(cause: str | None) -> OSError:
+    return OSError(
+        f"cannot keep the table in a temporary file in {tempfile.gettempdir()}: {cause}; "
+        "set TMPDIR to a folder with more room"
+    )

@@ -1,0 +1,151 @@
+"""A CSV or Parquet file as batches of cells. DuckDB decodes it and splits it."""
+
+import glob
+import re
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from stagewise.cli.database import connect, database, thread_limit
+from stagewise.cli.shelf import no_room
+
+# A batch has at most this many rows, and fewer in a wide table.
+BATCH_ROWS, BATCH_CELLS, MIN_BATCH_ROWS = 1 << 17, 1 << 24, 1 << 11
+
+# DuckDB keeps what it has read of a CSV file until it reaches its memory limit. Then it forgets
+# that, or moves it to a temporary folder if the file is compressed.
+CSV_MEGABYTES, MEGABYTES_PER_COLUMN = 192, 0.25
+
+# Nothing may be skipped, as a comment or otherwise. Short rows are padded so that a title can
+# stand above the header, and only that padding is NULL. Padding needs the serial reader.
+CSV_OPTIONS = """
+    quote = '"', escape = '"', all_varchar = true, header = false, comment = '',
+    null_padding = true, nullstr = chr(10), allow_quoted_nulls = false, parallel = false,
+    sample_size = 2048, hive_partitioning = false
+"""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file or a folder of Parquet parts, and what the user said of how it is written."""
+
+    path: Path
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+
+    @property
+    def is_parquet(self) -> bool:
+        return self.path.is_dir() or is_parquet(self.path)
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in {".parquet", ".pq"}
+
+
+def parquet_batches(source: Source) -> Generator[pa.Table, None, None]:
+    parts = _parts(source.path) if source.path.is_dir() else [source.path]
+    with connect(threads=thread_limit()) as connection:
+        expected: list[tuple[str, str]] = []
+        for part in parts:
+            with _blaming(part):
+                path = _variable(connection, "path", _pattern(part))
+                rows = connection.sql(f"FROM read_parquet({path}, hive_partitioning = false)")
+                columns = list(zip(rows.columns, map(str, rows.types), strict=True))
+                expected = expected or columns
+                _refuse_other_columns(part, columns, parts[0], expected)
+                yield from _batches(rows)
+
+
+def csv_batches(source: Source) -> Generator[pa.Table, None, None]:
+    """Every row as text, the header and what stands above it too."""
+    with (
+        tempfile.TemporaryDirectory(prefix="stagewise-") as folder,
+        connect(threads=thread_limit(), temp_directory=folder) as connection,
+        _blaming(source.path),
+    ):
+        rows = _query_csv(connection, "FROM read_csv", source)
+        megabytes = CSV_MEGABYTES + MEGABYTES_PER_COLUMN * len(rows.columns)
+        connection.execute(f"SET memory_limit = '{megabytes:.0f}MiB'")
+        yield from _batches(rows)
+
+
+def delimiter_of(source: Source) -> str | None:
+    if source.is_parquet:
+        return None
+    return _query_csv(database(), "SELECT Delimiter FROM sniff_csv", source).fetchall()[0][0]
+
+
+def _parts(folder: Path) -> list[Path]:
+    """In the order of their numbers. Names that start with _ or . are a writer's bookkeeping."""
+    parts = [path for path in folder.iterdir() if not path.name.startswith(("_", "."))]
+    parts.sort(key=lambda path: (re.sub(r"\d+", lambda n: n[0].zfill(20), path.name), path.name))
+    for part in parts:
+        if part.is_dir() or not is_parquet(part):
+            raise ValueError(f"a folder must hold only Parquet files, but {part} is not one")
+    return parts
+
+
+def _refuse_other_columns(
+    part: Path, columns: list[tuple[str, str]], first: Path, expected: list[tuple[str, str]]
+) -> None:
+    if columns != expected:
+        pairs = zip([*columns, None], [*expected, None], strict=False)
+        differing = next(pair for pair in pairs if pair[0] != pair[1])
+        found, wanted = (f"{c[0]!r} of type {c[1]}" if c else "no column" for c in differing)
+        raise ValueError(f"{part} has {found} where {first.name} has {wanted}")
+
+
+def _batches(rows: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
+    size = min(BATCH_ROWS, max(MIN_BATCH_ROWS, BATCH_CELLS // len(rows.columns)))
+    with rows.to_arrow_reader(size) as reader:
+        for batch in reader:
+            yield pa.Table.from_batches([batch])
+
+
+def _query_csv(
+    connection: duckdb.DuckDBPyConnection, opening: str, source: Source
+) -> duckdb.DuckDBPyRelation:
+    options = {"encoding": source.encoding, "delim": source.delimiter}
+    named = [f"{k} = {_variable(connection, k, v)}" for k, v in options.items() if v]
+    path = _variable(connection, "path", _pattern(source.path))
+    return connection.sql(f"{opening}({', '.join([path, *named, CSV_OPTIONS])})")
+
+
+def _variable(connection: duckdb.DuckDBPyConnection, name: str, value: str) -> str:
+    """SQL for the value. A query with parameters of its own may be run whole, not streamed."""
+    connection.execute(f"SET VARIABLE {name} = $1", [value])
+    return f"getvariable('{name}')"
+
+
+def _pattern(path: Path) -> str:
+    """DuckDB takes a path for a glob pattern or a URL; this one matches just the file."""
+    return glob.escape(str(path.absolute()))
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's errors on as the latter
+        if re.search("max_temp_directory_size|Could not write file", str(error)):
+            raise no_room("the disk is full") from error
+        raise ValueError(f"cannot read {path}: {_cause(str(error))}") from error
+
+
+def _cause(text: str) -> str:
+    """The cause from DuckDB's message, whose advice is about options that users cannot set."""
+    if "does not support the encoding" in text:
+        return "--encoding must be utf-8, utf-16 or latin-1"
+    if "Invalid unicode" in text or re.search(r"not \S+ encoded", text):
+        return "it is in another encoding; set --encoding to utf-8, utf-16 or latin-1"
+    if "Error when sniffing" in text or "state machine reached an invalid state" in text:
+        return "look for mixed line ends or a stray quote, or set --delimiter or --encoding"
+    lines = [line for line in text.splitlines() if not line.startswith("Original Line")]
+    return "; ".join(line.strip() for line in lines[:2] if line.strip())

@@ -1,0 +1,201 @@
+"""Nothing depends on where a table's batches break, and large tables leave nothing behind."""
+
+import datetime as dt
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import stagewise
+from stagewise.cli import shelf
+from stagewise.cli.shelf import Shelf
+
+N_ROWS = 240
+
+
+@pytest.fixture(autouse=True)
+def frame(tmp_path, monkeypatch):
+    """The table in t.csv and t.parquet, in the current folder."""
+    monkeypatch.chdir(tmp_path)
+    random, row = np.random.default_rng(0), np.arange(N_ROWS)
+    size = random.normal(size=N_ROWS).round(2)
+    frame = pd.DataFrame(
+        {
+            "size": np.where(row < 100, np.nan, size),
+            "city": np.where(row < 100, None, random.choice(["Oslo", "Rome", "Bern"], N_ROWS)),
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(row // 6, "D"),
+            "shop": [f"s{i}" for i in random.integers(0, 20, N_ROWS)],
+            "w": np.where(row // 50 == 1, 0, random.integers(1, 4, N_ROWS)),
+            "years": random.integers(1, 9, N_ROWS) / 4,
+            "claims": random.poisson(np.exp(size)).clip(max=9),
+            "label": np.where(row > 220, "late", np.where(size > 0, "yes", "no")),
+        }
+    )
+    frame.to_csv("t.csv", index=False)
+    frame.to_parquet("t.parquet")
+    return frame
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "kind", "first", "last"),
+    [
+        ("", "1.5", "number", None, 1.5),
+        ("", "Oslo", "category", None, "Oslo"),
+        ("7", "1,5", "number", 7, 1.5),
+        ("1.234", "1,5", "number", 1234, 1.5),
+        ("1,234", "1.5", "number", 1234, 1.5),
+        ("12340", "01234", "category", "12340", "01234"),
+        ("12340", "07", "number", 12340, 7),
+        ("007", "1.5", "number", 7, 1.5),
+        ("7", "9007199254740993", "number", 7, 2**53 + 1),
+        ("9007199254740993", "1.5", "number", 2.0**53, 1.5),
+        ("true", "maybe", "category", "true", "maybe"),
+        ("1/2/2024", "13/2/2024", "datetime", dt.datetime(2024, 2, 1), dt.datetime(2024, 2, 13)),
+        ("1/2/2024", "2/13/2024", "datetime", dt.datetime(2024, 1, 2), dt.datetime(2024, 2, 13)),
+    ],
+)
+def test_a_late_cell_decides_for_the_early_ones(read, in_batches, early, late, kind, first, last):
+    in_batches(150)
+    cells = [early] * 398 + [late, early]  # the sample of rows misses the late one
+    table = read("other;a\n" + "".join(f"x;{cell}\n" for cell in cells))
+    assert table["a"] == (kind, [first] * 398 + [last, first])
+
+
+def test_errors_give_the_files_row_and_the_whole_count(fail, write, in_batches):
+    in_batches(3)
+    rows = ["Sales", *[","] * 6, "x,y", "1,1", "2,2", ",", "3,", "4,4", "5,5", "6,", "7,"]
+    line = fail("fit", write("\n".join(rows)), "--target", "y", "--model", "m")
+    assert "column 'y', row 12: '' is not a target" in line
+    assert "(3 in all)" in line
+
+
+def test_a_total_that_also_occurs_in_an_early_batch_is_a_category(read, in_batches):
+    in_batches(2)
+    assert read("a,b\nTotal,1\nx,2\ny,3\nTotal,4\n")["a"][1] == ["Total", "x", "y", "Total"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "t.csv --target label --rounds 5",
+        "t.parquet --target label --rounds 5 --algorithm real --group shop --cv 2",
+        "t.parquet --target claims --rounds 5 --loss poisson --exposure years --weight w",
+        "t.parquet --target claims --rounds 5 --query shop",
+        "t.csv --target claims --target years --rounds 5 --time day",
+        "t.parquet --target years --learning-rate 0.5",
+    ],
+)
+def test_batches_give_the_same_model_scores_and_predictions(run, in_batches, flags):
+    table = flags.split()[0]
+
+    def results():
+        printed = run("fit", *flags.split(), "--model", "m") + run("evaluate", "m", table)
+        printed += run("predict", "m", table, "--keep", "city", "--output", "out.csv")
+        return printed, Path("out.csv").read_text(), Path("m").read_bytes()
+
+    whole = results()
+    in_batches(50)
+    assert results() == whole
+
+
+def test_only_a_large_table_is_fitted_in_batches_from_a_file(run, in_batches, monkeypatch):
+    seen, fit, temporary = [], stagewise.GradientBoostingRegressor.fit, tempfile.TemporaryFile
+
+    def record_fit(self, X, y):
+        seen.append(type(X).__name__)
+        return fit(self, X, y)
+
+    def record_file(**options):
+        seen.append("file")
+        return temporary(**options)
+
+    monkeypatch.setattr(stagewise.GradientBoostingRegressor, "fit", record_fit)
+    monkeypatch.setattr(tempfile, "TemporaryFile", record_file)
+    run("fit", "t.parquet", "--target", "years", "--rounds", 1, "--model", "m")
+    in_batches(100)
+    run("fit", "t.parquet", "--target", "years", "--rounds", 1, "--model", "m")
+    assert seen == ["Table", "Table", "file", "Batches", "Batches"]
+
+
+def test_a_shelf_lets_go_of_its_arrays_and_reuses_the_room_of_dropped_ones(monkeypatch):
+    monkeypatch.setattr(shelf, "HELD_BYTES", 20_000)
+    own, before = Shelf(), pa.total_allocated_bytes()
+    pieces = {n: own.put(pa.chunked_array([[n] * 1000])) for n in range(3)}
+    assert pa.total_allocated_bytes() - before < 8000
+    vacated = pieces.pop(1).content
+    pieces[3] = own.put(pa.chunked_array([[3] * 1000]))
+    assert pieces[3].content == vacated
+    assert all(piece.load().to_pylist() == [n] * 1000 for n, piece in pieces.items())
+
+
+@pytest.fixture
+def parts(frame):
+    """As Dask writes them, with numbers that do not sort as text, and an empty one."""
+    Path("parts").mkdir()
+    Path("parts/_metadata").write_text("not a part")
+    for number, start in enumerate(range(0, N_ROWS + 1, 20)):
+        part = pa.Table.from_pandas(frame).slice(start, 20).to_pandas()
+        part.to_parquet(f"parts/part.{number}.parquet", schema=pa.Schema.from_pandas(frame))
+
+
+@pytest.mark.usefixtures("parts")
+def test_a_folder_of_parts_is_one_table(run):
+    results = []
+    for table in "t.parquet", "parts":
+        run("fit", table, "--target", "label", "--rounds", 5, "--model", "m")
+        run("predict", "m", table, "--keep", "shop", "--output", "out.csv")
+        results.append((Path("m").read_bytes(), Path("out.csv").read_text()))
+    assert results[0] == results[1]
+
+
+@pytest.mark.usefixtures("parts")
+def test_a_folder_that_is_not_one_table_is_refused(fail, frame):
+    def error(model="m"):
+        return fail("fit", "parts", "--target", "label", "--model", model)
+
+    assert "is in the table's folder" in error("parts/part.0.parquet")
+    frame.assign(w=0.5).to_parquet("parts/part.7.parquet")
+    assert "has 'w' of type DOUBLE where part.0.parquet has 'w' of type BIGINT" in error()
+    frame.assign(more=0.5).to_parquet("parts/part.7.parquet")
+    assert "part.7.parquet has 'more' of type DOUBLE where part.0.parquet has no column" in error()
+    Path("parts/year=2024").mkdir()
+    assert "year=2024 is not one" in error()
+
+
+IN_BATCHES = """
+import os, resource, sys
+from stagewise.cli import main, predicting, shelf, source
+
+source.BATCH_ROWS, shelf.HELD_BYTES = 50, 0
+{}
+sys.exit(main(["predict", "m", "t.csv", "--output", "out.csv"]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("mishap", "status", "message"),
+    [
+        ("predicting.responses = lambda *_: os.kill(os.getpid(), 15)", 128 + signal.SIGTERM, ""),
+        ("shelf.Shelf.put = lambda *_: os.kill(os.getpid(), 2)", 128 + signal.SIGINT, ""),
+        ("resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))", 1, "set TMPDIR to a folder"),
+    ],
+)
+def test_a_run_that_is_cut_short_leaves_no_file(run, write, tmp_path, mishap, status, message):
+    run("fit", "t.csv", "--target", "years", "--rounds", 1, "--holdout", 0, "--model", "m")
+    write("old", "out.csv")
+    before = set(tmp_path.iterdir())
+    command = [sys.executable, "-c", IN_BATCHES.format(mishap)]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert result.returncode == status
+    assert message in result.stderr
+    assert len(result.stderr.splitlines()) == bool(message)
+    assert set(tmp_path.iterdir()) == before
+    assert Path("out.csv").read_text() == "old"
