@@ -3,7 +3,8 @@
 import tempfile
 import threading
 import weakref
-from collections import defaultdict
+from collections import defaultdict, deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +23,8 @@ class Piece:
         self.content: pa.ChunkedArray | range = array  # or its bytes' place in the shelf's file
 
     def load(self) -> pa.ChunkedArray:
-        return self.shelf.read(self.content) if isinstance(self.content, range) else self.content
+        content = self.content  # the shelf's writer may replace it at any moment
+        return self.shelf.read(content) if isinstance(content, range) else content
 
 
 class Shelf:
@@ -33,19 +35,18 @@ class Shelf:
 
     def __init__(self) -> None:
         self._held: weakref.WeakSet[Piece] = weakref.WeakSet()
-        self._n_given = self._end = 0  # in bytes
+        self._n_given = self._n_queued = self._end = 0  # in bytes
         self._vacant: dict[int, list[range]] = defaultdict(list)  # places, by their length
         self._lock = threading.Lock()
+        self._writer = ThreadPoolExecutor(1)
+        self._queued: deque[tuple[Future[None], int]] = deque()  # writes, and their sizes
 
     def put(self, array: pa.ChunkedArray) -> Piece:
         piece = Piece(array, self)
         self._held.add(piece)
         self._n_given += piece.nbytes
         while self._n_given > HELD_BYTES and self._held:
-            try:
-                self._write(self._held.pop())
-            except OSError as error:
-                raise no_room(error.strerror) from error
+            self._queue(self._held.pop())
         return piece
 
     def read(self, place: range) -> pa.ChunkedArray:
@@ -60,6 +61,18 @@ class Shelf:
         file = tempfile.TemporaryFile(buffering=0, prefix="stagewise-")  # noqa: SIM115
         weakref.finalize(self, file.close)
         return file
+
+    def _queue(self, piece: Piece) -> None:
+        """Write while the next batch is read, but fall only so far behind."""
+        self._queued.append((self._writer.submit(self._write, piece), piece.nbytes))
+        self._n_queued += piece.nbytes
+        while self._n_queued > HELD_BYTES // 4:
+            write, n_bytes = self._queued.popleft()
+            self._n_queued -= n_bytes
+            try:
+                write.result()
+            except OSError as error:
+                raise no_room(error.strerror) from error
 
     def _write(self, piece: Piece) -> None:
         table, sink = pa.table({"": piece.content}), pa.BufferOutputStream()

@@ -15,7 +15,7 @@ from stagewise.cli.database import connect, database, thread_limit
 from stagewise.cli.shelf import no_room
 
 # A batch has at most this many rows, and fewer in a wide table.
-BATCH_ROWS, BATCH_CELLS, MIN_BATCH_ROWS = 1 << 17, 1 << 24, 1 << 11
+BATCH_ROWS, BATCH_CELLS, MIN_BATCH_ROWS = 1 << 16, 1 << 23, 1 << 11
 
 # DuckDB keeps what it has read of a CSV file until it reaches its memory limit. Then it forgets
 # that, or moves it to a temporary folder if the file is compressed.
