@@ -13,7 +13,7 @@ from scipy.stats import chisquare
 
 from stagewise.backends.cpu.checksums import checksum
 from stagewise.backends.cpu.quantiles import group_quantiles, ranked
-from stagewise.backends.cpu.resampling import draw_counts
+from stagewise.backends.cpu.resampling import Resampler, draw_counts
 from stagewise.backends.cpu.sampling import random_order, shuffle_by_class
 from stagewise.backends.cpu.sums import add_up, add_up_by, add_up_runs
 from stagewise.runtime.crew import ALONE
@@ -125,7 +125,9 @@ def by_row(find):
 
 def test_draws_with_replacement_do_not_depend_on_the_partitions():
     weights = np.random.default_rng(0).lognormal(0, 2, SIZES.sum())
-    found = by_row(lambda rows, share: draw_counts(weights[rows], 7, TEAM, share))
+    found = by_row(
+        lambda rows, share: Resampler(share, TEAM).draw(weights[rows] / weights.max(), 7)
+    )
     assert_array_equal(found, draw_counts(weights, 7, TEAM))
 
 

@@ -99,12 +99,12 @@ class Reweighting:
         self.weights = RowWeights(
             problem.weights[:n_train], np.zeros(n_train), problem.team, problem.crew
         )
+        self._resampler = resampling.Resampler(problem.share, problem.team)
         self._misses = np.empty(n_train)
         self._n_blocks = count_blocks(self._misses)
 
     def resample(self, key: int, draw: int) -> np.ndarray:
-        weights, share = self.weights.values, self._problem.share
-        return resampling.draw_counts(weights, derive_key(key, draw), self._team, share)
+        return self._resampler.draw(self.weights.values, derive_key(key, draw))
 
     def measure(self, leaves: np.ndarray, values: np.ndarray) -> float:
         """Take each row's `|y - h(x)|`, and return the largest."""

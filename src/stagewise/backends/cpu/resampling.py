@@ -12,52 +12,60 @@ from stagewise.runtime.team import Team, parallel
 LINEAR, SQUARE, EXPONENTIAL = range(3)
 _SLOTS = 4  # of the guide table for each row; with more, fewer draws need a search
 _UNITS = 2.0**40  # in the largest weight; a block's whole numbers of them add up exactly
+_PIECE = np.dtype(
+    [(name, "i8") for name in ["start", "n_rows", "block", "n_slots"]]
+    + [(name, "i8") for name in ["before", "total", "n_draws"]]  # in its block
+)
 
 
-def draw_counts(
-    weights: np.ndarray, key: int, team: Team, share: Share | None = None
-) -> np.ndarray:
-    """How often each row comes up in as many draws as there are rows, in proportion to weight.
+class Resampler:
+    """As many draws as there are rows, with replacement, in proportion to weight.
 
     The draws are first shared among the blocks, and each block then makes its own. Where a
     partition ends inside a block, each piece makes them all, and keeps those that fall on it.
     """
-    share = share or Share.whole(len(weights))
-    units = np.rint(weights / share.crew.largest(weights.max(initial=0.0)) * _UNITS)
-    pieces = _cut_into_pieces(units, key, share)
-    counts = np.zeros(len(weights), np.int32)
-    scratch = np.empty((team.size, BLOCK)), np.empty((team.size, _SLOTS * BLOCK + 1), np.uint16)
-    _draw_in_piece(team, len(pieces), units, pieces, key, *scratch, counts)
-    return counts
+
+    def __init__(self, share: Share, team: Team) -> None:
+        self._share, self._team = share, team
+        stops, block_starts = share.sizes.cumsum(), np.arange(0, share.n_rows, BLOCK)
+        cuts = np.union1d(block_starts, stops)
+        self._own = np.flatnonzero(np.isin(stops.searchsorted(cuts[:-1], "right"), share.own))
+        self._n_pieces, self._firsts = len(cuts) - 1, cuts.searchsorted(block_starts)
+        self._pieces = pieces = np.zeros(len(self._own), _PIECE)
+        pieces["n_rows"], pieces["block"] = np.diff(cuts)[self._own], cuts[self._own] // BLOCK
+        pieces["start"] = pieces["n_rows"].cumsum() - pieces["n_rows"]
+        pieces["n_slots"] = _SLOTS * min(share.n_rows, BLOCK)
+        self._units = np.empty(share.n_own)
+        guides = np.empty((team.size, _SLOTS * BLOCK + 1), np.uint16)
+        self._scratch = np.empty((team.size, BLOCK)), guides
+
+    def draw(self, weights: np.ndarray, key: int) -> np.ndarray:
+        """How often each row comes up. No weight may be above 1."""
+        units, pieces, n_rows = self._units, self._pieces, self._share.n_rows
+        np.rint(np.multiply(weights, _UNITS, out=units), out=units)
+        totals = np.zeros(self._n_pieces, np.int64)
+        totals[self._own] = np.add.reduceat(units, pieces["start"])
+        totals, blocks = self._share.crew.count(totals), pieces["block"]
+        block_totals, passed = np.add.reduceat(totals, self._firsts), totals.cumsum() - totals
+        pieces["before"] = passed[self._own] - passed[self._firsts[blocks]]
+        pieces["total"], pieces["n_draws"] = block_totals[blocks], n_rows
+        if n_rows > BLOCK:
+            chances = block_totals / block_totals.sum(dtype=float)
+            pieces["n_draws"] = np.random.default_rng(key % 2**64).multinomial(n_rows, chances)[
+                blocks
+            ]
+        counts = np.zeros(len(weights), np.int32)
+        _draw_in_piece(self._team, len(pieces), units, pieces, key, *self._scratch, counts)
+        return counts
 
 
-def _cut_into_pieces(units: np.ndarray, key: int, share: Share) -> np.ndarray:
-    """A row for each own piece that has draws, with the fields that `_draw_in_piece` unpacks."""
-    n_rows, stops = share.n_rows, share.sizes.cumsum()
-    block_starts = np.arange(0, n_rows, BLOCK)
-    cuts = np.union1d(block_starts, stops)
-    is_held = np.zeros(len(stops), bool)
-    is_held[share.own] = True
-    own = np.flatnonzero(is_held[stops.searchsorted(cuts[:-1], "right")])
-    sizes, totals = np.diff(cuts)[own], np.zeros(len(cuts) - 1, np.int64)
-    starts = sizes.cumsum() - sizes
-    totals[own] = np.add.reduceat(units, starts)
-    totals = share.crew.count(totals)
-
-    firsts, blocks = cuts.searchsorted(block_starts), cuts[own] // BLOCK
-    block_totals, passed = np.add.reduceat(totals, firsts), totals.cumsum() - totals
-    n_draws = np.array([n_rows])
-    if n_rows > BLOCK:
-        chances = block_totals / block_totals.sum(dtype=float)
-        n_draws = np.random.default_rng(key % 2**64).multinomial(n_rows, chances)
-    before, n_slots = passed[own] - passed[firsts[blocks]], _SLOTS * min(n_rows, BLOCK)
-    fields = starts, sizes, blocks, before, block_totals[blocks], n_draws[blocks]
-    return np.column_stack([*fields, np.full(len(own), n_slots)])[n_draws[blocks] > 0]
+def draw_counts(weights: np.ndarray, key: int, team: Team) -> np.ndarray:
+    return Resampler(Share.whole(len(weights)), team).draw(weights / weights.max(), key)
 
 
 @parallel
 def _draw_in_piece(
-    piece: int,
+    number: int,
     thread: int,
     units: np.ndarray,
     pieces: np.ndarray,
@@ -67,8 +75,11 @@ def _draw_in_piece(
     counts: np.ndarray,
 ) -> None:
     """Lay the rows end to end, and drop points on them. A guide table says where to look."""
-    start, size, block, before, total, n_draws, n_slots = pieces[piece]
-    own, own_counts = units[start : start + size], counts[start:]
+    piece = pieces[number]
+    if not piece.total:
+        return
+    before, total, n_slots = piece.before, piece.total, piece.n_slots
+    own, own_counts = units[piece.start : piece.start + piece.n_rows], counts[piece.start :]
     ends, guide, reached = all_ends[thread], guides[thread], np.float64(before)
     for row in range(len(own)):
         reached += own[row]
@@ -82,8 +93,8 @@ def _draw_in_piece(
     passed = np.uint16(0)
     for slot in range(n_slots):
         guide[slot], passed = passed, max(passed, guide[slot])
-    block_key, low, high = mix(key, block), before / total * n_slots, ends[size - 1]
-    for draw in range(n_draws):
+    block_key, low, high = mix(key, piece.block), before / total * n_slots, ends[len(own) - 1]
+    for draw in range(piece.n_draws):
         point = uniform(block_key, draw) * n_slots
         if not low <= point < high:
             continue
