@@ -33,13 +33,17 @@ class Shelved:
         buffers: list[pickle.PickleBuffer] = []
         outline = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
         self._spans: list[slice] = []
-        with tempfile.NamedTemporaryFile(prefix="stagewise-", dir=folder, delete=False) as file:
-            self._path = Path(file.name)
-            weakref.finalize(self, self._path.unlink, missing_ok=True)
-            for part in [memoryview(outline), *(buffer.raw() for buffer in buffers)]:
-                self._spans.append(slice(file.tell(), file.tell() + len(part)))
-                file.write(part)
-                file.write(bytes(-len(part) % _ALIGNMENT))
+        folder = folder or tempfile.gettempdir()
+        try:
+            with tempfile.NamedTemporaryFile(prefix="stagewise-", dir=folder, delete=False) as file:
+                self._path = Path(file.name)
+                weakref.finalize(self, self._path.unlink, missing_ok=True)
+                for part in [memoryview(outline), *(buffer.raw() for buffer in buffers)]:
+                    self._spans.append(slice(file.tell(), file.tell() + len(part)))
+                    file.write(part)
+                    file.write(bytes(-len(part) % _ALIGNMENT))
+        except OSError as error:
+            raise OSError(f"Cannot write a temporary file in {folder}: {error.strerror}.") from error
 
     def __call__(self) -> Any:
         with self._path.open("rb") as file:
