@@ -43,7 +43,9 @@ class Shelved:
                     file.write(part)
                     file.write(bytes(-len(part) % _ALIGNMENT))
         except OSError as error:
-            raise OSError(f"Cannot write a temporary file in {folder}: {error.strerror}.") from error
+            raise OSError(
+                f"Cannot write a temporary file in {folder}: {error.strerror}."
+            ) from error
 
     def __call__(self) -> Any:
         with self._path.open("rb") as file:

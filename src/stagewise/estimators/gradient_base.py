@@ -131,7 +131,7 @@ class GradientBooster(Booster):
         staging = Staging(
             training, validation, loss.make, start.seed, self._team, constraints, judge
         )
-        return train(staging, start, loss.loss, self._given(), schedule_for, self.verbose)
+        return train(staging, start, loss, self._given(), schedule_for, self.verbose)
 
     def _loss_choice(self) -> LossChoice:
         names = [part.name for part in fields(LossChoice) if hasattr(self, part.name)]

@@ -8,7 +8,7 @@ import numpy as np
 from stagewise.backends.draft import TreeSettings
 from stagewise.boosting.gradient import GradientSettings
 from stagewise.boosting.holdout import count_separable
-from stagewise.boosting.losses import LOG_LINKED, RANKING
+from stagewise.boosting.losses import LOG_LINKED, RANKING, LossChoice
 from stagewise.data.training import TrainingSet
 from stagewise.model.table import SparseTable
 
@@ -69,11 +69,11 @@ def can_hold_out(training: TrainingSet) -> bool:
 
 
 def first_guess(
-    training: TrainingSet, loss: Any, given: dict[str, Any], has_validation: bool
+    training: TrainingSet, choice: LossChoice, given: dict[str, Any], has_validation: bool
 ) -> dict[str, Any]:
     """Where the search for a recipe starts, from the table's shape alone."""
     table, n_classes = training.table, 0 if training.classes is None else len(training.classes)
-    n_rows, crew = training.share.n_rows, training.share.crew
+    n_rows, loss = training.share.n_rows, choice.loss
     if not (has_validation or can_hold_out(training)):
         return {"min_samples_leaf": 1, "max_leaf_nodes": 8}
     n_cells = (
@@ -87,9 +87,10 @@ def first_guess(
         and not training.groups_are_times
     )
     has_vectors = given.get("vector_leaves", n_classes > 2 and given.get("leaf_fit") != "exact")
+    wanted = _rows_for_a_leaf(training, choice)
     guess = {
         "max_leaf_nodes": _leaves_to_start_from(n_rows, n_classes, has_vectors),
-        "min_samples_leaf": min(max(n_rows // 20, 1), 5),
+        "min_samples_leaf": min(max(n_rows // 20, 1), wanted),
         # Only for classes does the penalty matter: there the hessians fall toward zero.
         "l2_regularization": 0.02 if n_classes > 2 else 0.2 if n_classes else 0.0,
         "max_features": 0.35,
@@ -101,14 +102,21 @@ def first_guess(
         "derived_features": (CALENDAR, STATISTICS),
         "clip_targets": training.classes is None and isinstance(loss, str) and loss != RANKING,
     }
-    if loss in LOG_LINKED:
-        # Counts and amounts are noisy, and only their positive rows tell of their size.
-        rows_per_positive = crew.count(training.y.size) / crew.count(np.count_nonzero(training.y))
-        wanted = max(round(20 * rows_per_positive), min(n_rows // 100, 200))
-        guess["min_samples_leaf"] = min(max(n_rows // 20, 1), wanted)
     if loss == RANKING:
         guess["l2_regularization"] = 1.0
     return guess
+
+
+def _rows_for_a_leaf(training: TrainingSet, choice: LossChoice) -> int:
+    if choice.loss in LOG_LINKED:
+        # Counts and amounts are noisy, and only their positive rows tell of their size.
+        y, share = training.y, training.share
+        rows_per_positive = share.crew.count(y.size) / share.crew.count(np.count_nonzero(y))
+        return max(round(20 * rows_per_positive), min(share.n_rows // 100, 200))
+    if choice.loss == "quantile":
+        # With no rows beyond it, a leaf's quantile falls short of the one asked for.
+        return max(round(2 / min(np.min(choice.quantile), 1 - np.max(choice.quantile))), 5)
+    return 5
 
 
 def _leaves_to_start_from(n_rows: int, n_classes: int, has_vectors: bool) -> int:

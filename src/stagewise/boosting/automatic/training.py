@@ -14,6 +14,7 @@ from stagewise.boosting.automatic.recipe import (
 )
 from stagewise.boosting.automatic.staging import Staging
 from stagewise.boosting.fitting import REFIT_ROUNDS, ScheduleFor, fit_model, inherited_part
+from stagewise.boosting.losses import LossChoice
 from stagewise.model.fitted import Model
 
 _PLAIN_ROUNDS, _MOST_ROUNDS, _MOST_LEAF_VALUES = 100, 5_000, 2**27
@@ -24,13 +25,13 @@ _BUILT_INTO_THE_TREES = {"derived_features", "n_models"}
 def train(
     staging: Staging,
     previous: Model,
-    loss: Any,
+    choice: LossChoice,
     given: dict[str, Any],
     schedule_for: ScheduleFor,
     verbose: int | None,
 ) -> Model:
     """`given` has the parameters that are not "auto". `previous` has trees on a warm start."""
-    given = dict(given)
+    given, loss = dict(given), choice.loss
     n_rounds, stops = given.pop("n_estimators", None), given.pop("early_stopping", None)
     is_automatic = n_rounds is None and stops is not False
     has_validation = staging.validation is not None
@@ -39,7 +40,7 @@ def train(
     if (is_automatic or stops) and loss in ("squared_error", "huber"):
         _check_squares_fit(*staging.training.share.crew.bounds(staging.training.y))
 
-    guess = first_guess(staging.training, loss, given, has_validation) if is_automatic else {}
+    guess = first_guess(staging.training, choice, given, has_validation) if is_automatic else {}
     earlier = {name: value for name, value in previous.chosen.items() if hasattr(Recipe, name)}
     for name in _BUILT_INTO_THE_TREES & earlier.keys() & given.keys():
         if given[name] != earlier[name]:
