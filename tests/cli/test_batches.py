@@ -171,31 +171,39 @@ def test_a_folder_that_is_not_one_table_is_refused(fail, frame):
 
 IN_BATCHES = """
 import os, resource, sys
+from stagewise.boosting import gradient
 from stagewise.cli import main, predicting, shelf, source
+
+def send(number):
+    assert any("stagewise-" in name for name in os.listdir()), "there is nothing to remove"
+    os.kill(os.getpid(), number)
 
 source.BATCH_ROWS, shelf.HELD_BYTES = 50, 0
 {}
-sys.exit(main(["predict", "m", "t.csv", "--output", "out.csv"]))
+sys.exit(main(sys.argv[1:]))
 """
+FIT = "fit t.csv --target years --rounds 1 --holdout 0 --model m"
+PREDICT = "predict m t.csv --output out.csv"
 
 
 @pytest.mark.parametrize(
-    ("mishap", "status", "message"),
+    ("arguments", "mishap", "status"),
     [
-        ("predicting.responses = lambda *_: os.kill(os.getpid(), 15)", 128 + signal.SIGTERM, ""),
-        ("shelf.Shelf.put = lambda *_: os.kill(os.getpid(), 2)", 128 + signal.SIGINT, ""),
-        ("resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))", 1, "set TMPDIR to a folder"),
+        (FIT, "gradient.GradientBoosting.next_stage = lambda *_: send(15)", 128 + signal.SIGTERM),
+        (PREDICT, "predicting.responses = lambda *_: send(15)", 128 + signal.SIGTERM),
+        (PREDICT, "shelf.Shelf.put = lambda *_: send(2)", 128 + signal.SIGINT),
+        (PREDICT, "resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))", 1),
     ],
+    ids=["fitting", "writing", "reading", "no room"],
 )
-def test_a_run_that_is_cut_short_leaves_no_file(run, write, tmp_path, mishap, status, message):
-    run("fit", "t.csv", "--target", "years", "--rounds", 1, "--holdout", 0, "--model", "m")
+def test_a_run_that_is_cut_short_changes_no_file(run, write, tmp_path, arguments, mishap, status):
+    run(*FIT.split())
     write("old", "out.csv")
-    before = set(tmp_path.iterdir())
-    command = [sys.executable, "-c", IN_BATCHES.format(mishap)]
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    command = [sys.executable, "-c", IN_BATCHES.format(mishap), *arguments.split()]
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     result = subprocess.run(command, capture_output=True, text=True, env=environment)
-    assert result.returncode == status
-    assert message in result.stderr
-    assert len(result.stderr.splitlines()) == bool(message)
-    assert set(tmp_path.iterdir()) == before
-    assert Path("out.csv").read_text() == "old"
+    assert result.returncode == status, result.stderr
+    assert "Traceback" not in result.stderr
+    assert (f"{tmp_path}: File too large; set TMPDIR" in result.stderr) == (status == 1)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

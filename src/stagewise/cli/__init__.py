@@ -28,14 +28,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """Let Ctrl-C and SIGTERM end a command as an exception does, so that it removes its files."""
+    """Let a signal end a command as an exception does, so that it removes its files."""
     received = []
 
     def stop(number: int, frame: object) -> None:
         received.append(number)
         raise SystemExit
 
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    stoppers = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    handlers = {number: signal.getsignal(number) for number in stoppers}
     for number, handler in handlers.items():
         if handler is not signal.SIG_IGN:
             signal.signal(number, stop)

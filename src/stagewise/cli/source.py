@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -17,9 +18,9 @@ from stagewise.cli.shelf import no_room
 # A batch has at most this many rows, and fewer in a wide table.
 BATCH_ROWS, BATCH_CELLS, MIN_BATCH_ROWS = 1 << 16, 1 << 23, 1 << 11
 
-# DuckDB keeps what it has read of a CSV file until it reaches its memory limit. Then it forgets
-# that, or moves it to a temporary folder if the file is compressed.
-CSV_MEGABYTES, MEGABYTES_PER_COLUMN = 192, 0.25
+# DuckDB's serial reader keeps what it has read until it reaches the memory limit. Then it forgets
+# that, or moves it to a temporary folder if the file is compressed. 2,048 rows must fit the limit.
+CSV_MEGABYTES, MEGABYTES_PER_COLUMN = 512, 0.25
 
 # Nothing may be skipped, as a comment or otherwise. Short rows are padded so that a title can
 # stand above the header, and only that padding is NULL. Padding needs the serial reader.
@@ -70,16 +71,25 @@ def csv_batches(source: Source) -> Generator[pa.Table, None, None]:
         connect(threads=thread_limit(), temp_directory=folder) as connection,
         _blaming(source.path),
     ):
-        rows = _query_csv(connection, "FROM read_csv", source)
-        megabytes = CSV_MEGABYTES + MEGABYTES_PER_COLUMN * len(rows.columns)
+        # A reader that finds the layout for itself never lets go of a compressed file's contents.
+        layout = _layout(connection, source)
+        megabytes = CSV_MEGABYTES + MEGABYTES_PER_COLUMN * len(layout["columns"])
         connection.execute(f"SET memory_limit = '{megabytes:.0f}MiB'")
-        yield from _batches(rows)
+        yield from _batches(_query_csv(connection, "read_csv", source, auto_detect=False, **layout))
 
 
 def delimiter_of(source: Source) -> str | None:
-    if source.is_parquet:
-        return None
-    return _query_csv(database(), "SELECT Delimiter FROM sniff_csv", source).fetchall()[0][0]
+    return None if source.is_parquet else _layout(database(), source)["delim"]
+
+
+def _layout(connection: duckdb.DuckDBPyConnection, source: Source) -> dict[str, Any]:
+    """As options of DuckDB's reader."""
+    stated = {"delim": source.delimiter} if source.delimiter else {}
+    found = _query_csv(connection, "sniff_csv", source, **stated)
+    wanted = found.project("Delimiter, NewLineDelimiter, SkipRows, len(Columns)")
+    ((delimiter, line_end, n_skipped, n_columns),) = wanted.fetchall()
+    columns = {f"c{position}": "VARCHAR" for position in range(n_columns)}
+    return {"delim": delimiter, "new_line": line_end, "skip": n_skipped, "columns": columns}
 
 
 def _parts(folder: Path) -> list[Path]:
@@ -110,17 +120,17 @@ def _batches(rows: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
 
 
 def _query_csv(
-    connection: duckdb.DuckDBPyConnection, opening: str, source: Source
+    connection: duckdb.DuckDBPyConnection, function: str, source: Source, **options: Any
 ) -> duckdb.DuckDBPyRelation:
-    options = {"encoding": source.encoding, "delim": source.delimiter}
-    named = [f"{k} = {_variable(connection, k, v)}" for k, v in options.items() if v]
+    options["encoding"] = source.encoding
+    named = [f"{name} = {_variable(connection, name, value)}" for name, value in options.items()]
     path = _variable(connection, "path", _pattern(source.path))
-    return connection.sql(f"{opening}({', '.join([path, *named, CSV_OPTIONS])})")
+    return connection.sql(f"FROM {function}({', '.join([path, *named, CSV_OPTIONS])})")
 
 
-def _variable(connection: duckdb.DuckDBPyConnection, name: str, value: str) -> str:
+def _variable(connection: duckdb.DuckDBPyConnection, name: str, value: Any) -> str:
     """SQL for the value. A query with parameters of its own may be run whole, not streamed."""
-    connection.execute(f"SET VARIABLE {name} = $1", [value])
+    connection.execute(f'SET VARIABLE "{name}" = $1', [value])
     return f"getvariable('{name}')"
 
 
