@@ -16,6 +16,7 @@ from stagewise import (
 )
 from stagewise.cli import main
 from stagewise.report import html_report
+from stagewise.report.scores import Truth, model_scores
 
 SCRIPT = '"><script>a()</script>'
 X = pd.DataFrame({"x": np.arange(120.0)})
@@ -52,6 +53,16 @@ def test_scores_and_the_flipped_row():
     assert page.after("True", 3) == ["61", "100.0%", "98.4%"]
     assert page.after("probability of the label", 3) == ["17", "True", "False"]
     assert list(page.pictures) == ["Learning curves", "Calibration", "Importances", "Effect of x"]
+
+
+def test_the_roc_area_counts_weights_and_ties():
+    random = np.random.default_rng(0)
+    chances, weights = random.random(200).round(1), random.exponential(size=200)
+    y = (random.random(200) < chances).astype(np.int8)
+    predicted = np.column_stack([1 - chances, chances])
+    scores = model_scores(GradientBoostingClassifier(), predicted, Truth(y, weights))
+    expected = metrics.roc_auc_score(y, chances, sample_weight=weights)
+    assert scores["area under the ROC curve"] == (pytest.approx(expected, rel=1e-12), 0.5)
 
 
 def test_names_labels_and_titles_stay_text():

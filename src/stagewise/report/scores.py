@@ -34,7 +34,7 @@ class Truth:
         return replace(self, y=self.y[:, at])
 
     def offset_or_zeros(self) -> np.ndarray:
-        return np.zeros(len(self.y)) if self.offset is None else self.offset
+        return np.broadcast_to(0.0, len(self.y)) if self.offset is None else self.offset
 
 
 def responses(model: Any, X: Any, offset: np.ndarray | None = None) -> np.ndarray:
@@ -86,9 +86,23 @@ def _classification_scores(probabilities: np.ndarray, truth: Truth, known: Truth
         "log loss": (truth.mean(np.log(1 / of_truth)), truth.mean(np.log(1 / shares[y]))),
     }
     if n_classes == 2 and np.ptp(y):
-        area = metrics.roc_auc_score(y, probabilities[:, 1], sample_weight=truth.weights)
-        scores["area under the ROC curve"] = area, 0.5
+        scores["area under the ROC curve"] = _roc_area(probabilities[:, 1], truth), 0.5
     return scores
+
+
+def _roc_area(chances: np.ndarray, truth: Truth) -> float:
+    """How often a positive row is above a negative one. Tracing the curve takes far more memory."""
+
+    def rising(is_chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(chosen := chances[is_chosen])
+        return chosen[order], truth.weights[is_chosen][order]
+
+    negatives, below = rising(truth.y == 0)
+    below = np.append(0, below.cumsum())
+    positives, weights = rising(truth.y == 1)
+    beaten = below[negatives.searchsorted(positives, "left")]
+    beaten += below[negatives.searchsorted(positives, "right")]  # so a tie counts half
+    return float(np.average(beaten, weights=weights) / (2 * below[-1]))
 
 
 def _ranking_scores(model: Any, predicted: np.ndarray, truth: Truth) -> Scores:
