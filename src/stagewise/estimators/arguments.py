@@ -21,6 +21,10 @@ class Rows(NamedTuple):
     companions: Companions = Companions()
 
 
+def draw_seed(random_state: Any) -> int:
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
 def read_training(estimator: Any, given: Rows, previous: Model | None) -> tuple[Model, TrainingSet]:
     """`previous` is the model that a warm start continues."""
     has_offset = given.companions.offset is not None
@@ -28,7 +32,7 @@ def read_training(estimator: Any, given: Rows, previous: Model | None) -> tuple[
         if has_offset != previous.has_offset:
             raise ValueError("With warm_start, offset must be given to every fit or to none.")
         return replace(previous, calibration=None), _read_under(estimator, previous, given, "")
-    seed = int(check_random_state(estimator.random_state).randint(2**31 - 1))
+    seed = draw_seed(estimator.random_state)
     training = read_training_set(
         given.X,
         given.y,

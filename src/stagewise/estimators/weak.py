@@ -140,7 +140,7 @@ class WeakLearnerBooster(Booster):
         return max(n_rows, _COARSE_BINS) if is_cheap else _COARSE_BINS
 
     def _warn(self, message: str) -> None:
-        warnings.warn(message, ConvergenceWarning, stacklevel=6)
+        warnings.warn(message, ConvergenceWarning, stacklevel=8)
 
     def _has_deep_rows(self, X: Any) -> bool:
         """A foreign learner may take rows that are arrays themselves, such as images."""

@@ -12,7 +12,7 @@ from stagewise.plot.text import brief, keep_literal
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a51a3", "#8c6d31")
-BLUE, RED, GREEN = COLOURS[:3]
+BLUE, RED = COLOURS[:2]
 INK, GREY, PALE = "#222222", "#8a8a8a", "#e8e8e8"
 
 

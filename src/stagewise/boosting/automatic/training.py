@@ -1,6 +1,6 @@
 """One gradient boosting fit: settle the recipe, find the rounds, leave the model."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,62 +31,85 @@ def train(
     verbose: int | None,
 ) -> Model:
     """`given` has the parameters that are not "auto". `previous` has trees on a warm start."""
-    given, loss = dict(given), choice.loss
+    given = dict(given)
     n_rounds, stops = given.pop("n_estimators", None), given.pop("early_stopping", None)
-    is_automatic = n_rounds is None and stops is not False
-    has_validation = staging.validation is not None
-    can_validate = has_validation or can_hold_out(staging.training)
-
-    if (is_automatic or stops) and loss in ("squared_error", "huber"):
+    is_automatic, has_validation = (
+        n_rounds is None and stops is not False,
+        staging.validation is not None,
+    )
+    validates = is_automatic and (has_validation or can_hold_out(staging.training))
+    if (is_automatic or stops) and choice.loss in ("squared_error", "huber"):
         _check_squares_fit(*staging.training.share.crew.bounds(staging.training.y))
 
     guess = first_guess(staging.training, choice, given, has_validation) if is_automatic else {}
+    recipe = Recipe(**guess | _earlier_choices(previous, given) | given)
+    if recipe.clip_targets:
+        watched = staging.validation and with_near_targets(staging.validation, choice.loss)
+        training = with_near_targets(staging.training, choice.loss)
+        staging = replace(staging, training=training, validation=watched)
+    if validates and not previous.n_rounds:
+        recipe = _searched(staging, recipe, given, verbose)
+
+    fits = _Fits(staging, recipe, schedule_for, _TOLERANCE if is_automatic else 0.0)
+    start = previous if previous.n_rounds else fits.blank_like(previous)
+    if validates and fits.can_watch(staging.held_out(recipe, True)):
+        return fits.find_rounds(start)
+    n_rounds = n_rounds or max(start.n_inherited + _PLAIN_ROUNDS, start.n_rounds)
+    return fits.run(start, n_rounds, bool(stops))
+
+
+@dataclass(frozen=True)
+class _Fits:
+    """Of one settled recipe."""
+
+    staging: Staging
+    recipe: Recipe
+    schedule_for: ScheduleFor
+    tolerance: float
+
+    def blank_like(self, model: Model) -> Model:
+        return replace(self.staging.blank_model(self.recipe), rows_checksum=model.rows_checksum)
+
+    def can_watch(self, held_out: list[np.ndarray | None]) -> bool:
+        return self.staging.validation is not None or all(map(self.staging.count_held, held_out))
+
+    def run(self, start: Model, n_rounds: int, stops: bool, **chosen: Any) -> Model:
+        held_out = self.staging.held_out(self.recipe, stops)
+        patience = self.recipe.n_iter_no_change if stops and self.can_watch(held_out) else None
+        schedule = replace(self.schedule_for(start, n_rounds, patience), tolerance=self.tolerance)
+        start = replace(start, chosen=asdict(self.recipe) | chosen)
+        algorithm = self.staging.algorithm(self.recipe, start, held_out, is_judged=True)
+        return fit_model(algorithm, start, schedule)
+
+    def find_rounds(self, start: Model) -> Model:
+        """Stop early; then, if that left some rows out of the whole model, fit again with all."""
+        if refit_rounds := start.chosen.get(REFIT_ROUNDS):  # a warm start that had got that far
+            return self.run(start, refit_rounds, False, refit_rounds=refit_rounds)
+        most = max(start.n_inherited + _most_rounds(self.recipe, start), start.n_rounds)
+        model = self.run(start, most, True)
+        if self.staging.validation is not None or self.staging.has_folds(self.recipe):
+            return model
+        start = inherited_part(model) if model.n_inherited else self.blank_like(model)
+        refit = self.run(start, model.n_rounds, False, refit_rounds=model.n_rounds)
+        return replace(refit, history=model.history)
+
+
+def _earlier_choices(previous: Model, given: dict[str, Any]) -> dict[str, Any]:
     earlier = {name: value for name, value in previous.chosen.items() if hasattr(Recipe, name)}
     for name in _BUILT_INTO_THE_TREES & earlier.keys() & given.keys():
         if given[name] != earlier[name]:
             raise ValueError(f"warm_start cannot change {name}, which was {earlier[name]!r}.")
-    recipe = Recipe(**guess | earlier | given)
-    if recipe.clip_targets:
-        watched = staging.validation and with_near_targets(staging.validation, loss)
-        training = with_near_targets(staging.training, loss)
-        staging = replace(staging, training=training, validation=watched)
-    if is_automatic and can_validate and not previous.n_rounds:
-        is_open = asdict(recipe).keys() - given.keys()
-        recipe = choose_recipe(staging, recipe, is_open, None if verbose else verbose)
-        if "n_iter_no_change" in is_open:
-            recipe = replace(
-                recipe, n_iter_no_change=min(max(round(2 / recipe.learning_rate), 20), 200)
-            )
+    return earlier
 
-    def blank_model() -> Model:
-        return replace(staging.blank_model(recipe), rows_checksum=previous.rows_checksum)
 
-    start = previous if previous.n_rounds else blank_model()
-
-    def has_rows_to_watch(held_out: list[np.ndarray | None]) -> bool:
-        return has_validation or all(map(staging.count_held, held_out))
-
-    def fit(start: Model, n_rounds: int, stops: bool, **chosen: Any) -> Model:
-        held_out = staging.held_out(recipe, stops)
-        stops = stops and has_rows_to_watch(held_out)
-        schedule = schedule_for(start, n_rounds, recipe.n_iter_no_change if stops else None)
-        schedule = replace(schedule, tolerance=_TOLERANCE if is_automatic else 0.0)
-        start = replace(start, chosen=asdict(recipe) | chosen)
-        return fit_model(
-            staging.algorithm(recipe, start, held_out, is_judged=True), start, schedule
-        )
-
-    if not (is_automatic and can_validate and has_rows_to_watch(staging.held_out(recipe, True))):
-        n_rounds = n_rounds or max(start.n_inherited + _PLAIN_ROUNDS, start.n_rounds)
-        return fit(start, n_rounds, bool(stops))
-    if refit_rounds := previous.chosen.get(REFIT_ROUNDS):  # a warm start that had got that far
-        return fit(start, refit_rounds, False, refit_rounds=refit_rounds)
-    model = fit(start, max(start.n_inherited + _most_rounds(recipe, start), start.n_rounds), True)
-    if has_validation or staging.has_folds(recipe):
-        return model
-    start = inherited_part(model) if model.n_inherited else blank_model()
-    refit = fit(start, model.n_rounds, False, refit_rounds=model.n_rounds)
-    return replace(refit, history=model.history)
+def _searched(
+    staging: Staging, recipe: Recipe, given: dict[str, Any], verbose: int | None
+) -> Recipe:
+    is_open = asdict(recipe).keys() - given.keys()
+    recipe = choose_recipe(staging, recipe, is_open, None if verbose else verbose)
+    if "n_iter_no_change" not in is_open:
+        return recipe
+    return replace(recipe, n_iter_no_change=min(max(round(2 / recipe.learning_rate), 20), 200))
 
 
 def _check_squares_fit(lowest: float, highest: float) -> None:

@@ -1,6 +1,7 @@
 """From a table of numbers to small integer codes, laid out for the grower."""
 
-from stagewise.backends.cpu.binning.edges import Bins, find_bins
+from stagewise.backends.cpu.binning.cutting import Bins
+from stagewise.backends.cpu.binning.edges import find_bins
 from stagewise.backends.cpu.binning.layout import BinnedTable, bin_tables
 
 __all__ = ["BinnedTable", "Bins", "bin_tables", "find_bins"]

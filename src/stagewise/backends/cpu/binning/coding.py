@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from stagewise.backends.cpu.binning.edges import FANOUT, Bins
+from stagewise.backends.cpu.binning.cutting import FANOUT, Bins
 from stagewise.backends.cpu.columns import column_directory, read_column
 from stagewise.model.table import DenseTable
 from stagewise.runtime import simd

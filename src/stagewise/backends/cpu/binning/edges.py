@@ -1,4 +1,4 @@
-"""Where to cut each column: between all its values if they fit, else into equal shares of rows."""
+"""Finding a table's bins: which of its values each column is cut by, and fetching them."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,42 +7,27 @@ from functools import partial
 import numpy as np
 import scipy.sparse
 
+from stagewise.backends.cpu.binning.cutting import (
+    FANOUT,
+    Bins,
+    cut_sorted_columns,
+    cut_sparse_column,
+    cut_tally,
+)
 from stagewise.backends.cpu.columns import column_directory, read_column
-from stagewise.backends.cpu.sorting import merge_sort
 from stagewise.model.batched import BatchedTable, FitTable, batches_of, sample_columns, share_of
 from stagewise.model.table import DenseTable, SparseTable
-from stagewise.runtime.compiling import kernel, subroutine
-from stagewise.runtime.structs import Struct
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.compiling import kernel
+from stagewise.runtime.team import Team
 
-FANOUT = 16  # edges are compared this many at a time, so as many infinities follow the last
 SAMPLE_ROWS = 2**17
 _FEW_CATEGORIES, _RARE_CATEGORY_ROWS = 32, 5
 _RUN = 16  # rows are sampled in short runs, which share cache lines
 _SLAB_CELLS = 2**18  # how many values a thread sorts at a time
 _GATHERED_CELLS = 2**22  # how many are fetched in one pass over a batched table
-_LARGEST = float(np.finfo(np.float64).max)
 
 Tally = tuple[np.ndarray, np.ndarray]  # distinct values, and how often each occurs
 _NO_TALLY = np.empty(0), np.empty(0)
-
-
-class Bins(Struct):
-    """Feature `f` has bins `0 .. n_bins[f] - 1` for its values, and bin `n_bins[f]` for missing.
-
-    A number falls in the first bin whose edge is not below it; the last edge is infinity.
-    A category's bin is its code, and codes past the last bin count as missing.
-    """
-
-    edges: np.ndarray
-    first_edge: np.ndarray
-    n_bins: np.ndarray
-    is_category: np.ndarray
-    commonest_value: np.ndarray
-    commonest_share: np.ndarray
-    is_exact: np.ndarray  # every distinct value that was seen has its own bin
-    has_missing: np.ndarray  # set as tables are binned
-    max_bins: int
 
 
 def find_bins(table: FitTable, category_counts: np.ndarray, max_bins: int, team: Team) -> Bins:
@@ -136,7 +121,7 @@ def _cut_dense_columns(
         values = np.empty((len(slab_features), n_values))
         _read_runs(directory, slab_features, starts, run, values)
         values.sort(axis=1)
-        _cut_sorted_columns(values, slab_features, bins, np.empty(n_values, np.int32))
+        cut_sorted_columns(values, slab_features, bins, np.empty(n_values, np.int32))
 
     _for_each_slab(cut, features, max(1, _SLAB_CELLS // n_values), team)
 
@@ -162,7 +147,7 @@ def _cut_counted_columns(table: FitTable, features: np.ndarray, bins: Bins, team
         _for_each_slab(partial(_tally_columns, batch, tallies), features, width, team)
     own = [_joined_tallies(found) for found in tallies.values()]
     for feature, found in zip(tallies, zip(*share.crew.gather(own), strict=True), strict=True):
-        _cut_tally(*_joined_tallies(found), share.n_rows, feature, bins)
+        cut_tally(*_joined_tallies(found), share.n_rows, feature, bins)
 
 
 def _tally_columns(
@@ -184,13 +169,6 @@ def _joined_tallies(tallies: Sequence[Tally]) -> Tally:
 
 
 @kernel
-def _cut_tally(
-    distinct: np.ndarray, counts: np.ndarray, n_rows: int, feature: int, bins: Bins
-) -> None:
-    _cut(distinct, counts, len(distinct), n_rows, feature, bins)
-
-
-@kernel
 def _read_runs(
     directory: np.ndarray, features: np.ndarray, starts: np.ndarray, run: int, out: np.ndarray
 ) -> None:
@@ -200,16 +178,6 @@ def _read_runs(
             read_column(directory, features[position], starts[number], into)
 
 
-@kernel
-def _cut_sorted_columns(
-    values: np.ndarray, features: np.ndarray, bins: Bins, counts: np.ndarray
-) -> None:
-    for position in range(len(features)):
-        column = values[position]
-        n_distinct = _count_distinct(column, len(column), counts)
-        _cut(column, counts, n_distinct, len(column), features[position], bins)
-
-
 def _cut_sparse_columns(
     matrix: scipy.sparse.csc_array, features: np.ndarray, bins: Bins, team: Team
 ) -> None:
@@ -217,84 +185,4 @@ def _cut_sparse_columns(
     room = np.diff(starts).max() + 1
     scratch = np.empty((team.size, 2, room)), np.empty((team.size, room), np.int32)
     values = matrix.data.astype(np.float64)
-    _cut_sparse_column(
-        team, len(features), features, values, starts, matrix.shape[0], bins, scratch
-    )
-
-
-@parallel
-def _cut_sparse_column(
-    task: int,
-    thread: int,
-    features: np.ndarray,
-    stored: np.ndarray,
-    starts: np.ndarray,
-    n_rows: int,
-    bins: Bins,
-    scratch: tuple[np.ndarray, np.ndarray],
-) -> None:
-    feature, values, counts = features[task], scratch[0][thread, 0], scratch[1][thread]
-    n_zeros = n_rows - (starts[feature + 1] - starts[feature])
-    values[0], size = 0.0, min(n_zeros, 1)  # one zero stands for all the absent cells
-    for entry in range(starts[feature], starts[feature + 1]):
-        values[size] = stored[entry]
-        size += stored[entry] == stored[entry]
-    merge_sort(values, scratch[0][thread, 1], size)
-    n_distinct = _count_distinct(values, size, counts)
-    for position in range(n_distinct):
-        if n_zeros and values[position] == 0:
-            counts[position] += n_zeros - 1
-    _cut(values, counts, n_distinct, n_rows, feature, bins)
-
-
-@subroutine
-def _count_distinct(values: np.ndarray, size: int, counts: np.ndarray) -> int:
-    """Move the distinct sorted values to the front and count each, leaving out NaN at the end."""
-    n_distinct, count, previous = 0, 0, np.nan
-    for position in range(size):
-        value = values[position]
-        if value != value:
-            break
-        is_new = value != previous
-        n_distinct += is_new
-        count = 1 if is_new else count + 1
-        values[n_distinct - 1], counts[n_distinct - 1], previous = value, count, value
-    return n_distinct
-
-
-@subroutine
-def _cut(
-    values: np.ndarray, counts: np.ndarray, n_distinct: int, n_rows: int, feature: int, bins: Bins
-) -> None:
-    """Fill bins to equal counts. A value too common for one bin gets a bin of its own."""
-    is_exact, heavy = n_distinct <= bins.max_bins, n_rows // bins.max_bins + 1
-    light_rows, light_bins, most = 0, bins.max_bins, 0
-    for position in range(n_distinct):
-        if counts[position] < heavy:
-            light_rows += counts[position]
-        else:
-            light_bins -= 1
-        if counts[position] > most:
-            most, bins.commonest_value[feature] = counts[position], values[position]
-    edges, n_edges, filled = bins.edges[bins.first_edge[feature] :], 0, 0
-    for position in range(n_distinct - 1):
-        is_heavy = counts[position] >= heavy
-        filled += 0 if is_heavy else counts[position]
-        # Closing a bin early, before a heavy value, must leave one for the light values after it.
-        ends_early = counts[position + 1] >= heavy and light_bins > 1
-        is_full = filled * light_bins >= light_rows
-        if (is_exact or is_heavy or is_full or ends_early) and n_edges < bins.max_bins - 1:
-            edges[n_edges] = _between(values[position], values[position + 1])
-            n_edges += 1
-            light_rows, light_bins, filled = light_rows - filled, light_bins - (not is_heavy), 0
-    for position in range(n_edges, n_edges + FANOUT):
-        edges[position] = np.inf
-    bins.n_bins[feature], bins.is_exact[feature] = n_edges + 1, is_exact
-    bins.commonest_share[feature] = most / n_rows
-
-
-@subroutine
-def _between(low: float, high: float) -> float:
-    """A threshold that keeps `low` and sends `high` on, finite wherever one exists."""
-    middle = 0.0 if low == -high else min(max(low / 2 + high / 2, -_LARGEST), _LARGEST)
-    return middle if low <= middle < high else low
+    cut_sparse_column(team, len(features), features, values, starts, matrix.shape[0], bins, scratch)

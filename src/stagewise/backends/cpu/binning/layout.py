@@ -15,17 +15,17 @@ from stagewise.backends.cpu.binning.bundling import (
 )
 from stagewise.backends.cpu.binning.coding import (
     Entries,
-    code_dense,
     code_type,
     no_entries,
     starts_of,
 )
-from stagewise.backends.cpu.binning.edges import Bins
-from stagewise.backends.cpu.binning.sources import DenseSource, SparseSource, as_dense
-from stagewise.model.batched import BatchedTable, FitTable, placed_batches, share_of
+from stagewise.backends.cpu.binning.cutting import Bins
+from stagewise.backends.cpu.binning.filling import Store, fill_from_batches, fill_from_source
+from stagewise.backends.cpu.binning.sources import DenseSource, SparseSource
+from stagewise.model.batched import BatchedTable, FitTable
 from stagewise.model.table import SparseTable
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.team import Team
 
 LANES = 16  # every column's histogram is padded to a multiple of this
 TILE_COLUMNS = 32
@@ -35,7 +35,6 @@ _TILE_BINS = TILE_COLUMNS * BYTE_PITCH
 # Partitioning is quicker on a second, column-major copy, but matters only beside few columns.
 _MOST_COLUMNS_TO_COPY = 64
 _MOST_BATCHED_CELLS_TO_COPY = 2**28  # past this, memory counts for more
-_BLOCK = 1024
 
 FEATURE = np.dtype([("column", "i8"), ("first_code", "i8"), ("default_bin", "i8"), ("list", "i8")])
 COLUMN = np.dtype([("start", "i8"), ("stride", "i8"), ("first_bin", "i8"), ("n_bins", "i8")])
@@ -82,25 +81,16 @@ def bin_tables(
     is_affordable = source is not None or n_rows * len(columns) <= _MOST_BATCHED_CELLS_TO_COPY
     n_copies = 2 if len(columns) <= _MOST_COLUMNS_TO_COPY and is_affordable else 1
     codes = np.empty((n_copies * len(columns), n_rows), code_type(bins))
+    copy = codes[len(columns) :]
     stores = [
-        (
-            first,
-            codes[first : first + width].reshape(n_rows, width),
-            codes[len(columns) :][first:][:width],
-        )
+        Store(first, codes[first:][:width].reshape(n_rows, width), copy[first:][:width])
         for first, width in tiles[["first_column", "width"]].tolist()
     ]
     if source is None:
-        _fill_from_batches(stores, tables, order, bins, team)
+        fill_from_batches(stores, tables, order, bins, team)
     else:
-        for first, tile, copy in stores:
-            slab = copy if len(copy) else np.empty(tile.shape[::-1], tile.dtype)
-            own = plain[first : first + len(slab)]
-            source.code(own, slab[: len(own)])
-            for position in range(len(own), len(slab)):
-                bundle = bundles[first + position - len(plain)]
-                _fill_bundle(slab[position], bundle, entries, features)
-            _transpose_block(team, -(-n_rows // _BLOCK), slab, tile)
+        for store in stores:
+            fill_from_source(store, source, plain, bundles, entries, features, team)
     if n_copies == 2:
         columns["start"], columns["stride"] = (len(columns) + np.arange(len(columns))) * n_rows, 1
     return BinnedTable(
@@ -116,22 +106,6 @@ def bin_tables(
         list_rows=lists.rows,
         list_codes=lists.codes,
     )
-
-
-def _fill_from_batches(
-    stores: list[tuple[int, np.ndarray, np.ndarray]],
-    tables: Sequence[FitTable],
-    order: np.ndarray | None,
-    bins: Bins,
-    team: Team,
-) -> None:
-    """A store is a tile's first feature, the tile, and its column-major copy if it has one."""
-    for places, batch in placed_batches(tables, order):
-        for first, tile, copy in stores:
-            slab = np.empty((tile.shape[1], batch.n_rows), tile.dtype)
-            code_dense([as_dense(batch)], first + np.arange(len(slab)), bins, team, slab)
-            _scatter_block(team, -(-batch.n_rows // _BLOCK), slab, places, tile, copy)
-    bins.has_missing[:] = share_of(tables[0]).crew.any(bins.has_missing)
 
 
 def _place_features(
@@ -171,38 +145,3 @@ def _place_columns(
         columns["start"][first:stop] = first * n_rows + np.arange(width)
         columns["stride"][first:stop] = width
     return columns, tiles
-
-
-def _fill_bundle(
-    column: np.ndarray, bundle: list[int], entries: Entries, features: np.ndarray
-) -> None:
-    column[:] = entries.default_bins[bundle[0]] if len(bundle) == 1 else 0
-    for member in bundle:
-        span = slice(entries.starts[member], entries.starts[member + 1])
-        first_code = int(features["first_code"][entries.features[member]])
-        column[entries.rows[span]] = entries.codes[span] + first_code
-
-
-@parallel
-def _transpose_block(block: int, thread: int, slab: np.ndarray, tile: np.ndarray) -> None:
-    for column in range(len(slab)):
-        for row in range(block * _BLOCK, min(block * _BLOCK + _BLOCK, len(tile))):
-            tile[np.uint64(row), column] = slab[column, np.uint64(row)]
-
-
-@parallel
-def _scatter_block(
-    block: int,
-    thread: int,
-    slab: np.ndarray,
-    places: np.ndarray,
-    tile: np.ndarray,
-    copy: np.ndarray,
-) -> None:
-    own = places[block * _BLOCK : block * _BLOCK + _BLOCK]
-    for column in range(len(slab)):
-        codes = slab[column][block * _BLOCK :]
-        for row in range(len(own)):
-            tile[np.uint32(own[row]), column] = codes[row]
-        for row in range(len(own) if len(copy) else 0):
-            copy[column, np.uint32(own[row])] = codes[row]

@@ -18,7 +18,7 @@ from stagewise.backends.cpu.binning.coding import (
     sparse_entries,
     starts_of,
 )
-from stagewise.backends.cpu.binning.edges import Bins
+from stagewise.backends.cpu.binning.cutting import Bins
 from stagewise.model.table import DenseTable, SparseTable, Table
 from stagewise.runtime.team import Team
 

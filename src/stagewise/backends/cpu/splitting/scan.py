@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stagewise.backends.cpu.binning.edges import Bins
+from stagewise.backends.cpu.binning.cutting import Bins
 from stagewise.backends.cpu.binning.layout import LANES, BinnedTable
 from stagewise.backends.cpu.splitting.histograms import Channels, new_channels
 from stagewise.backends.draft import BATCH, Criterion, TreeSettings
