@@ -48,13 +48,17 @@ def seconds(call, repeats=1):
 
 def seconds_and_megabytes(call, repeats=1):
     """The median time of a call, and how far it raises the process's resident memory."""
-    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed pages unseen
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    resident = _peak_megabytes()
-    return seconds(call, repeats), _peak_megabytes() - resident
+    resident = reset_peak_megabytes()
+    return seconds(call, repeats), peak_megabytes() - resident
 
 
-def _peak_megabytes():
+def reset_peak_megabytes():
+    ctypes.CDLL(None).malloc_trim(0)  # or later work would reuse freed pages unseen
+    Path("/proc/self/clear_refs").write_text("5")
+    return peak_megabytes()
+
+
+def peak_megabytes():
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 

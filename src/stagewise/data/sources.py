@@ -10,6 +10,7 @@ import narwhals.dependencies as installed
 import numpy as np
 import scipy.sparse
 
+from stagewise.data.lazy import is_dask
 from stagewise.data.libraries import read_vector
 from stagewise.data.vectors import Vector, as_cells, blaming
 from stagewise.model.integer_scale import EXACT_INTEGERS, is_exact
@@ -80,6 +81,11 @@ def _open(X: Any, argument: str) -> Source:
     pa = installed.get_pyarrow()
     if pa is not None and isinstance(X, pa.Table | pa.RecordBatch):
         return Source(argument, X.num_rows, X.num_columns, X.schema.names, X.columns)
+    if is_dask(X):
+        raise ValueError(
+            f"{argument} is a Dask collection, but this method needs its rows in memory. Pass "
+            f"{argument}.compute(), or a sample of it. See docs/dask.md."
+        )
     frame = narwhals.from_native(X, pass_through=True)
     if isinstance(frame, narwhals.LazyFrame):
         return _open(frame.collect().to_native(), argument)

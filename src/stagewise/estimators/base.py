@@ -18,12 +18,14 @@ from stagewise.boosting.holdout import hold_out
 from stagewise.boosting.links import linked_predictor
 from stagewise.boosting.problem import Problem, pose_problem
 from stagewise.data.companions import check_offset_width
+from stagewise.data.lazy import is_dask
 from stagewise.data.tables import read_row, read_table
 from stagewise.data.targets import read_matrix
 from stagewise.data.training import TrainingSet
-from stagewise.estimators import persistence
+from stagewise.estimators import lazy, persistence
 from stagewise.estimators.arguments import Rows, checksum_of, read_training, read_validation
 from stagewise.estimators.callbacks import CallbackObserver
+from stagewise.estimators.cluster import fit_on_dask, has_dask
 from stagewise.estimators.explaining import Explaining
 from stagewise.estimators.parameters import Allowed, check_parameters
 from stagewise.estimators.peer_names import OUR_NAMES, advice_on
@@ -77,7 +79,8 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         Parameters
         ----------
         X : array, sparse matrix, or pandas, Polars or Arrow table
-            Text, categories, times and gaps need no preparing.
+            Text, categories, times and gaps need no preparing. A Dask DataFrame or Array is
+            fitted on the cluster of the current client; see docs/dask.md.
         y : one target or label for each row
         sample_weight : one weight for each row, optional
             Only their ratios matter. Rows of weight zero are left out.
@@ -90,7 +93,11 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     def _fit(self, given: Rows, watched: Rows) -> Self:
         check_parameters(self, self._rules)
         is_warm = self.warm_start and self._fitted is not None
-        start, training = read_training(self, given, self._model if is_warm else None)
+        previous, kept = (self._model, self.metadata_) if is_warm else (None, {})
+        if has_dask(given, watched):
+            self._adopt(fit_on_dask(self, given, watched, previous), kept)
+            return self
+        start, training = read_training(self, given, previous)
         validation = read_validation(self, watched, start, training)
         start = moved_to_rows(start, checksum_of(training, validation))
         context = self._init_callback_context(
@@ -101,7 +108,7 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         callbacks.before_fit()
         schedule_for = partial(self._schedule, callbacks.of_rounds())
         model = self._train(start, training, validation, schedule_for)
-        self._adopt(model, self.metadata_ if is_warm else {})
+        self._adopt(model, kept)
         callbacks.after_fit()
         return self
 
@@ -196,14 +203,20 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     def _respond(self, X: Any, offset: Any = None) -> np.ndarray:
         """Predicted values or probabilities, by the quickest road for this input."""
         model = self._model
-        if model.has_offset or offset is not None:
-            return self._shaped(self._predictor.apply_link(self._scores(X, offset)))
-        row = read_row(X, model.schema)
+        has_offset = model.has_offset or offset is not None
+        row = None if has_offset else read_row(X, model.schema)
         if row is not None:
             if self._has_derived:
                 row = np.append(row, self._derive(DenseTable(row[:, None], 1)))
             return self._predictor.row_responses(row[None])
+        if is_dask(X):
+            return self._lazily(Booster._respond, X, lazy.responses, offset)
+        if has_offset:
+            return self._shaped(self._predictor.apply_link(self._scores(X, offset)))
         return self._shaped(self._predictor.responses(self._read(X), self._team))
+
+    def _lazily(self, method: Any, X: Any, axes_of: Any, offset: Any) -> Any:
+        return lazy.mapped(self, method, X, axes_of, **self._offset_option(offset))
 
     def _shaped(self, responses: np.ndarray) -> np.ndarray:
         return drop_lone_axis(responses) if self._model.classes is None else responses

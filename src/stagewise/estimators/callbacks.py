@@ -34,5 +34,9 @@ class CallbackObserver(Observer):
 
     def of_rounds(self) -> Observer:
         """Rounds can be so quick that a subtask which nobody hears of would slow them."""
-        lists = [value for value in vars(self.estimator).values() if type(value) is list and value]
-        return self if any(isinstance(first, FitCallback) for first, *_ in lists) else Observer()
+        return self if has_callbacks(self.estimator) else Observer()
+
+
+def has_callbacks(estimator: Any) -> bool:
+    lists = [value for value in vars(estimator).values() if type(value) is list and value]
+    return any(isinstance(first, FitCallback) for first, *_ in lists)

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
+from stagewise.data.lazy import is_dask
 from stagewise.data.tables import read_table
 from stagewise.data.training import read_labelled_set
+from stagewise.estimators import lazy
 from stagewise.export.nodes import centred
 from stagewise.export.requirements import require_package, require_plain_columns
 from stagewise.model.fitted import MEDIAN, Model
@@ -38,6 +40,8 @@ class Explaining:
         from stagewise.explain.contributions import contributions
 
         model = self._sum_of_trees("predict_contributions")
+        if is_dask(X):
+            return lazy.mapped(self, Explaining.predict_contributions, X, lazy.contributions)
         return self._as_scored(contributions(model, self._read(X), self._team), axis=1)
 
     def partial_dependence(
@@ -119,6 +123,8 @@ class Explaining:
         """The float64 matrix that the trees see: the columns as numbers, then derived features."""
         from stagewise.export.matrix import feature_matrix
 
+        if is_dask(X):
+            return lazy.mapped(self, Explaining.encode, X, lazy.features)
         return feature_matrix(self._model, self._read(X))
 
     def _flat(self, X: Any) -> Any:

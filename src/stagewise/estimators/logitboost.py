@@ -8,7 +8,9 @@ import numpy as np
 from stagewise.boosting.learners import WeakLearner
 from stagewise.boosting.logitboost import LogitBoost
 from stagewise.boosting.problem import Problem
+from stagewise.data.lazy import is_dask
 from stagewise.data.training import TrainingSet
+from stagewise.estimators import lazy
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.adaboost import ReweightingClassifier
 from stagewise.estimators.persistence import loadable
@@ -65,6 +67,8 @@ class LogitBoostClassifier(ReweightingClassifier):
 
     def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The log odds of the second class; or a score for each class, and they add up to 0."""
+        if is_dask(X):
+            return self._lazily(LogitBoostClassifier.decision_function, X, lazy.scores, offset)
         return _centred(super().decision_function(X, offset=offset))
 
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:

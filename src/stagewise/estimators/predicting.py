@@ -6,13 +6,16 @@ was fitted with one has them replaced (see `Booster._adopt`).
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from stagewise.boosting import conformal
+from stagewise.data.lazy import is_dask
 from stagewise.data.targets import read_matrix
+from stagewise.estimators import lazy
 from stagewise.estimators.base import Booster
 from stagewise.estimators.parameters import PROPER_SHARE
 from stagewise.estimators.scorers import drop_lone_axis
@@ -70,6 +73,9 @@ class BoostedRegressor(RegressorMixin, ValuePredictor):
             raise ValueError(f"coverage must be {PROPER_SHARE.description}, not {coverage!r}.")
         if self._model.calibration is None:
             raise ValueError("Call 'calibrate' first, with rows that 'fit' has not seen.")
+        if is_dask(X):
+            method = partial(BoostedRegressor.predict_interval, coverage=coverage)
+            return self._lazily(method, X, lazy.intervals, offset)
         predicted = self._predicted_columns(X, offset)
         return drop_lone_axis(
             conformal.intervals(self._model, self._read(X), predicted, coverage, self._team)
@@ -80,6 +86,10 @@ class BoostedRegressor(RegressorMixin, ValuePredictor):
         return predicted.reshape(len(predicted), -1)
 
     def _r2(self, y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+        if is_dask(predicted):
+            from stagewise.dask.scoring import r2
+
+            return r2(y, predicted, sample_weight, self._model.link == SORTED)
         from sklearn.metrics import r2_score
 
         middle = np.median(predicted, axis=1) if self._model.link == SORTED else predicted
@@ -101,6 +111,8 @@ class BoostedClassifier(ClassifierMixin, Booster):
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The likeliest label of each row."""
+        if type(X) is not _ndarray and is_dask(X):
+            return self._lazily(BoostedClassifier.predict, X, None, offset)
         probabilities = self.predict_proba(X) if offset is None else self._respond(X, offset)
         return self._likeliest(probabilities)
 
@@ -111,11 +123,15 @@ class BoostedClassifier(ClassifierMixin, Booster):
         return self._respond(X)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
+        if is_dask(X):
+            return self._lazily(BoostedClassifier.predict_log_proba, X, lazy.responses, offset)
         with np.errstate(divide="ignore"):
             return np.log(self._respond(X, offset))
 
     def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The additive score: one for each row with two classes, else one for each class."""
+        if is_dask(X):
+            return self._lazily(BoostedClassifier.decision_function, X, lazy.scores, offset)
         return drop_lone_axis(self._scores(X, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
@@ -147,6 +163,10 @@ class BoostedClassifier(ClassifierMixin, Booster):
 
 
 def _accuracy(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+    if is_dask(predicted):
+        from stagewise.dask.scoring import accuracy
+
+        return accuracy(y, predicted, sample_weight)
     from sklearn.metrics import accuracy_score
 
     return accuracy_score(y, predicted, sample_weight=sample_weight)

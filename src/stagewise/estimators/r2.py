@@ -9,6 +9,8 @@ from stagewise.boosting.holdout import hold_out
 from stagewise.boosting.learners import WeakLearner
 from stagewise.boosting.problem import Problem, pose_problem
 from stagewise.boosting.r2 import DRAWS, LARGEST_MISS, LOSSES, AdaBoostR2, Reweighting
+from stagewise.data.lazy import is_dask
+from stagewise.estimators import lazy
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.adaboost import AdaBooster
 from stagewise.estimators.persistence import loadable
@@ -69,6 +71,8 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
 
     def predict(self, X: Any) -> np.ndarray:
         """The weighted median of the learners' predictions for each row."""
+        if is_dask(X):
+            return lazy.mapped(self, AdaBoostRegressor.predict, X, lazy.scores)
         table = self._read(X)
         return self._predictor.medians(table, self._team)
 

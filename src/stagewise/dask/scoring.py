@@ -1,0 +1,93 @@
+"""Accuracy and R² from the sums of each partition."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import numpy as np
+from sklearn.metrics import accuracy_score
+
+from stagewise.dask.partitions import partitions_of, spans_of
+from stagewise.dask.targets import as_collection, checked_partition
+from stagewise.data.cells import NUMBER_TYPES
+from stagewise.data.targets import read_weights
+
+
+def accuracy(y: Any, predicted: Any, sample_weight: Any) -> float:
+    weights, hits = _sums(_hits, y, predicted, sample_weight, has_labels=True)
+    return float(np.average(hits, weights=weights))
+
+
+def r2(y: Any, predicted: Any, sample_weight: Any, takes_middle: bool) -> float:
+    """The mean over the targets. A constant one scores 1 if it is predicted exactly, or else 0."""
+    summarise = _middle_squares if takes_middle else _squares
+    weights, squares = _sums(summarise, y, predicted, sample_weight, has_labels=False)
+    means, variances, errors = squares.swapaxes(0, 1)
+    means = means - means[0]
+    variances += np.square(means - np.average(means, 0, weights))
+    variance, error = (np.average(part, 0, weights) for part in (variances, errors))
+    return float(np.mean(1 - np.divide(error, variance, out=np.sign(error), where=variance > 0)))
+
+
+def _hits(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
+    return accuracy_score(y, predicted, sample_weight=weights)
+
+
+def _squares(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    y, predicted = y.reshape(len(y), -1), predicted.reshape(len(y), -1)
+    if y.shape != predicted.shape:
+        raise ValueError(f"y has {y.shape[1]} columns, but the model has {predicted.shape[1]}.")
+    mean = y[0] + np.average(y - y[0], 0, weights)  # exact if y is constant
+    squares = (np.average(np.square(y - centre), 0, weights) for centre in (mean, predicted))
+    return np.array([mean, *squares])
+
+
+def _middle_squares(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return _squares(y, np.median(predicted, axis=1), weights)
+
+
+def _sums(
+    summarise: Callable[..., Any], y: Any, predicted: Any, sample_weight: Any, has_labels: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weight and the summary of each partition that has any weight."""
+    given = {"y": y, "sample_weight": sample_weight}
+    if sample_weight is None or type(sample_weight) in NUMBER_TYPES:
+        read_weights(given.pop("sample_weight"), 1, "sample_weight")
+    collections = {name: as_collection(values, name, has_labels) for name, values in given.items()}
+    found = partitions_of(collections | {"X": predicted})
+    check = dask.delayed(checked_partition)
+    parts = {"X": list(map(dask.delayed(np.asarray), found.pop("X")))} | {
+        name: [check(part, number, name, has_labels) for number, part in enumerate(own)]
+        for name, own in found.items()
+    }
+    # These few columns are kept until their lengths have shown which rows belong together.
+    (parts,) = dask.persist(parts)
+    (sizes,) = dask.compute(
+        {name: list(map(dask.delayed(len), own)) for name, own in parts.items()}
+    )
+    runs = {
+        name: [
+            [parts[name][number][rows] for number, rows in spans]
+            for spans in spans_of(sizes[name], name, sizes["X"], "X")
+        ]
+        for name in given
+    }
+    tasks = [
+        dask.delayed(_summary)(
+            summarise, parts["X"][number], *(own[number] for own in runs.values())
+        )
+        for number in np.flatnonzero(sizes["X"]).tolist()
+    ]
+    if not (summaries := list(filter(None, dask.compute(*tasks)))):
+        raise ValueError("There is nothing to score: X has no rows, or their weights are all zero.")
+    weights, figures = map(np.array, zip(*summaries, strict=True))
+    return weights, figures
+
+
+def _summary(
+    summarise: Callable[..., Any], predicted: np.ndarray, y: list[Any], weights: Any = None
+) -> tuple[float, Any] | None:
+    weights = np.ones(len(predicted)) if weights is None else np.concatenate(weights)
+    if not weights.any():
+        return None
+    return weights.sum(), summarise(np.concatenate(y), predicted, weights)

@@ -1,0 +1,128 @@
+"""An estimator's side of a fit on Dask: what it refuses, and what each worker runs."""
+
+import copy
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from sklearn.base import is_classifier, is_regressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from stagewise.boosting.fitting import Observer, Schedule
+from stagewise.data.cells import NUMBER_TYPES
+from stagewise.data.companions import Companions
+from stagewise.data.lazy import is_dask
+from stagewise.estimators.arguments import Rows, draw_seed
+from stagewise.estimators.callbacks import has_callbacks
+from stagewise.model.fitted import Model
+
+if TYPE_CHECKING:
+    from stagewise.dask.following import Follower
+
+_NAMES, _SUFFIXES = ("X", "y", "sample_weight", "offset"), ("", "_val")
+
+
+def has_dask(*sets: Rows) -> bool:
+    return any(is_dask(values) for rows in sets for values in (*rows[:3], *rows.companions))
+
+
+def fit_on_dask(estimator: Any, given: Rows, watched: Rows, previous: Model | None) -> Model:
+    _refuse_what_cannot_be_shared(estimator, given)
+    arguments = _by_name(given, watched)
+    _check_arguments(arguments, type(estimator).__name__)
+    if find_spec("distributed") is None:
+        raise ImportError("A fit on Dask needs its cluster: pip install 'stagewise[dask]'.")
+    from stagewise.dask.driver import Listener, fit_on_cluster
+
+    # Every member, at every attempt, draws the seed from its own copy of one state.
+    random_state = check_random_state(estimator.random_state)
+    parameters = estimator.get_params(deep=False) | {
+        "random_state": copy.deepcopy(random_state),
+        "warm_start": True,
+        "checkpoint": None,
+        "verbose": 0,
+    }
+    if previous is None:
+        draw_seed(random_state)
+    scalars = {
+        name: arguments.pop(name)
+        for name in ("sample_weight", "sample_weight_val")
+        if type(arguments.get(name)) in NUMBER_TYPES
+    }
+    save = None if estimator.checkpoint is None else estimator._save_checkpoint
+    fit, listener = (
+        _ShareFit(type(estimator), parameters, scalars),
+        Listener(estimator.verbose, save),
+    )
+    return fit_on_cluster(fit, arguments, is_classifier(estimator), previous, listener)
+
+
+@dataclass(frozen=True)
+class _ShareFit:
+    kind: Any
+    parameters: dict[str, Any]
+    scalars: dict[str, Any]
+
+    def __call__(
+        self, arguments: dict[str, Any], previous: Model | None, follower: "Follower", threads: int
+    ) -> Model:
+        n_jobs = self.parameters["n_jobs"] or -1
+        n_jobs = n_jobs if n_jobs > 0 else max(threads + 1 + n_jobs, 1)
+        estimator = self.kind(**self.parameters | {"n_jobs": n_jobs})
+        estimator._fitted, estimator.metadata_ = previous, {}
+
+        def schedule(observer: Observer, start: Model, *limits: Any) -> Schedule:
+            return follower.follow(self.kind._schedule(estimator, observer, start, *limits), start)
+
+        # Warnings are handed over, since catching them would take those of other threads too.
+        estimator._warn = lambda message: follower.warnings.append(ConvergenceWarning(message))
+        estimator._schedule = schedule
+        try:
+            return estimator._fit(*(_rows(arguments | self.scalars, s) for s in _SUFFIXES))._model
+        finally:
+            del estimator._schedule
+
+
+def _by_name(*sets: Rows) -> dict[str, Any]:
+    return {
+        name + suffix: values
+        for rows, suffix in zip(sets, _SUFFIXES, strict=True)
+        for name, values in zip(_NAMES, (*rows[:3], rows.companions.offset), strict=True)
+        if values is not None
+    }
+
+
+def _rows(arguments: dict[str, Any], suffix: str) -> Rows:
+    X, y, sample_weight, offset = (arguments.get(name + suffix) for name in _NAMES)
+    return Rows(X, y, sample_weight, Companions(offset))
+
+
+def _check_arguments(arguments: dict[str, Any], owner: str) -> None:
+    if not is_dask(arguments.get("X")):
+        name = next(name for name, values in arguments.items() if is_dask(values))
+        raise ValueError(
+            f"{name} is a Dask collection, but X is not. Pass X as one to fit on the cluster, "
+            f"or {name}.compute() to fit here."
+        )
+    if "X_val" not in arguments and any(name.endswith("_val") for name in arguments):
+        raise ValueError("y_val and the other arguments that end in _val need X_val.")
+    for suffix in _SUFFIXES:
+        if f"X{suffix}" in arguments and f"y{suffix}" not in arguments:
+            raise ValueError(f"{owner} requires y{suffix} to be passed, but the target y is None.")
+
+
+def _refuse_what_cannot_be_shared(estimator: Any, given: Rows) -> None:
+    is_foreign = hasattr(estimator, "_tree_size") and estimator._tree_size() is None
+    is_scored = getattr(estimator, "scoring", None) not in (None, "loss")
+    is_ranker = not (is_classifier(estimator) or is_regressor(estimator))
+    for is_asked, subject, advice in (
+        (is_ranker, type(estimator).__name__, "Fit it in memory"),
+        (given.companions.groups is not None, "groups=", "Pass whole groups as X_val"),
+        (given.companions.time is not None, "time=", "Pass the latest rows as X_val"),
+        (is_foreign, "A learner given as estimator=", "Use the built-in trees"),
+        (is_scored, "scoring= other than 'loss'", "Let early stopping watch the loss"),
+        (has_callbacks(estimator), "set_callbacks", "Use verbose= and checkpoint="),
+    ):
+        if is_asked:
+            raise ValueError(f"{subject} does not work with Dask collections. {advice} instead.")

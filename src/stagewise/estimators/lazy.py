@@ -1,0 +1,49 @@
+"""The shape of each method's result, which Dask must know before any row is predicted."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stagewise.model.fitted import Model
+
+Axes = list[Sequence[Any]]  # the labels along each axis of one row's result
+
+
+def mapped(
+    estimator: Any,
+    method: Callable[..., Any],
+    X: Any,
+    axes_of: Callable[[Model], Axes] | None,
+    offset: Any = None,
+) -> Any:
+    """`method(estimator, X)` as a Dask collection. If `axes_of` is None, it gives labels."""
+    from stagewise.dask.predicting import Prediction
+
+    model = estimator._model
+    axes, classes = ([], model.classes) if axes_of is None else (axes_of(model), None)
+    return Prediction(estimator._snapshot(model), method, axes, classes).lazily(X, offset)
+
+
+def scores(model: Model) -> Axes:
+    n_scores = len(model.forest.baseline)
+    labels = range(n_scores) if model.classes is None else model.classes.tolist()
+    return [labels] if n_scores > 1 else []
+
+
+def responses(model: Model) -> Axes:
+    return scores(model) if model.classes is None else [model.classes.tolist()]
+
+
+def intervals(model: Model) -> Axes:
+    return [*(scores(model) if model.n_targets > 1 else []), ["low", "high"]]
+
+
+def contributions(model: Model) -> Axes:
+    names = model.schema.names or range(model.schema.n_features)
+    base = "base" if model.schema.names else len(names)
+    while base in names:
+        base = f"_{base}"
+    return [*scores(model), [*names, base]]
+
+
+def features(model: Model) -> Axes:
+    return [range(len(model.category_counts))]

@@ -1,0 +1,151 @@
+"""Workers that are killed, on a cluster of their own whose nannies start new ones."""
+
+import logging
+import os
+import re
+import threading
+
+import dask.array as da
+import numpy as np
+import psutil
+import pytest
+from oracles.clusters import (
+    cut,
+    die,
+    eventually,
+    freeze,
+    local_client,
+    messy_sample,
+    plant,
+    state_of,
+)
+from oracles.samples import as_classes, regression_sample
+from sklearn.base import clone
+
+from stagewise import AdaBoostClassifier, GradientBoostingClassifier, GradientBoostingRegressor
+from stagewise.dask import cluster
+from stagewise.dask.following import Follower
+from stagewise.dask.link import Link
+from stagewise.dask.pieces import Piece
+
+pytestmark = pytest.mark.timeout(300)
+
+FRAME, Y = messy_sample()
+MATRIX, AMOUNTS = regression_sample(len(Y))
+PLAIN = GradientBoostingRegressor(n_estimators=12, subsample=0.8, random_state=0)
+AUTOMATIC = GradientBoostingRegressor(n_models=1, random_state=0)
+
+
+@pytest.fixture(scope="module")
+def own_client():
+    with local_client() as client:
+        yield client
+
+
+@pytest.fixture
+def client(own_client, caplog):
+    assert eventually(lambda: len(own_client.nthreads()) == 2, 60)
+    caplog.set_level(logging.WARNING, "stagewise.dask")
+    with own_client.as_current():
+        yield own_client
+
+
+def rounds_kept(caplog):
+    return list(map(int, re.findall(r"Resuming the fit after (\d+) rounds", caplog.text)))
+
+
+def plant_in(client, position, *fault):
+    worker = sorted(client.nthreads())[position]
+    client.run(plant, *fault, workers=[worker])
+    return worker
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "position", "moment", "kept"),
+    [
+        (PLAIN, Y, 0, (Piece, "__init__", 2), []),
+        (PLAIN, Y, 1, (Link, "join", 1), [0]),
+        (AUTOMATIC, Y, 0, (Link, "trade", 300), [0]),
+        (PLAIN, Y, 0, (Follower, "before_round", 8), [7]),
+        (GradientBoostingClassifier(), as_classes(Y, 3), 1, (Follower, "before_round", 8), [7]),
+        (AdaBoostClassifier(n_estimators=12), Y > 4, 1, (Follower, "before_round", 8), [7]),
+    ],
+    ids=["intake", "muster", "recipe search", "rounds", "defaults", "AdaBoost"],
+)
+def test_a_killed_worker_does_not_change_the_model(
+    client, caplog, model, y, position, moment, kept
+):
+    victim = plant_in(client, position, *moment, die)
+    np.random.seed(0)
+    resumed = clone(model).fit(cut(FRAME), cut(y))
+    assert victim not in client.nthreads()
+    assert rounds_kept(caplog) == kept
+    np.random.seed(0)
+    assert state_of(resumed) == state_of(clone(model).fit(FRAME, y))
+
+
+def test_a_kill_during_the_refit_keeps_the_history_of_validation(client, caplog):
+    expected = clone(AUTOMATIC).fit(FRAME, Y)
+    plant_in(
+        client, 0, Follower, "before_round", len(expected.history_["validation_loss"]) + 4, die
+    )
+    assert state_of(clone(AUTOMATIC).fit(cut(FRAME), cut(Y))) == state_of(expected)
+    assert rounds_kept(caplog) == [3]
+
+
+def test_a_frozen_worker_is_left_behind_once_the_scheduler_gives_it_up(client, caplog):
+    pids = client.run(os.getpid)
+    victim = plant_in(client, 0, Follower, "before_round", 8, freeze)
+    process = psutil.Process(pids[victim])
+
+    async def remove(dask_scheduler):
+        await dask_scheduler.remove_worker(victim, close=False, stimulus_id="time to live")
+
+    def give_up():
+        eventually(lambda: process.status() == psutil.STATUS_STOPPED, 240)
+        client.run_on_scheduler(remove)
+
+    threading.Thread(target=give_up).start()
+    try:
+        resumed = clone(PLAIN).fit(cut(MATRIX), AMOUNTS)
+    finally:
+        process.kill()
+    assert state_of(resumed) == state_of(clone(PLAIN).fit(MATRIX, AMOUNTS))
+    assert rounds_kept(caplog) == [7]
+
+
+def test_lost_scattered_rows_end_the_fit(client):
+    halves = zip(np.split(MATRIX, 2), client.nthreads(), strict=True)
+    parts = [client.scatter(half, workers=[worker]) for half, worker in halves]
+    X = da.concatenate([da.from_delayed(part, (300, 4), float) for part in parts])
+    plant_in(client, 1, Follower, "before_round", 3, die)
+    with pytest.raises(RuntimeError, match="scattered data is lost"):
+        clone(PLAIN).fit(X, AMOUNTS)
+
+
+def test_rows_that_come_out_differently_the_second_time_end_the_fit(client):
+    X = cut(MATRIX).map_blocks(lambda rows: np.random.default_rng().permutation(rows))
+    plant_in(client, 1, Follower, "before_round", 3, die)
+    with pytest.raises(RuntimeError, match="had other rows when Dask computed them again"):
+        clone(PLAIN).fit(X, AMOUNTS)
+
+
+def test_attempts_that_add_nothing_are_limited(monkeypatch):
+    async def unreachable(*_, **__):
+        raise OSError("a firewall is in the way")
+
+    monkeypatch.setattr("stagewise.dask.link.connect", unreachable)
+    with (
+        local_client(processes=False) as client,
+        client.as_current(),
+        pytest.raises(RuntimeError, match=r"interrupted 4 times in a row.*a firewall"),
+    ):
+        clone(PLAIN).fit(cut(MATRIX), AMOUNTS)
+
+
+def test_losing_the_last_worker_ends_the_fit(monkeypatch):
+    monkeypatch.setattr(cluster, "SECONDS_WITHOUT_WORKERS", 0.5)
+    with local_client(1, processes=False) as client, client.as_current():
+        plant(Follower, "before_round", 3, lambda: client.cluster.scale(0))
+        with pytest.raises(RuntimeError, match="has had no workers"):
+            clone(PLAIN).set_params(n_estimators=10**8).fit(cut(MATRIX), AMOUNTS)
