@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import stagewise
-from stagewise.cli import main
+from stagewise.cli import main, shelf, source
 
 
 def loaded_kernels():
@@ -48,11 +48,18 @@ for target in y > 0, grades:
     model = stagewise.GradientBoostingClassifier().fit(frame, target)
     model.predict(frame[:1])
     model.predict_contributions(frame[:9])
+source.BATCH_ROWS, shelf.HELD_BYTES = 200, 0
+for name, floats in ("narrow.parquet", np.float32), ("wide.parquet", np.float64):
+    features = frame.astype(dict.fromkeys("abcd", floats))
+    for target in y, y > 0, grades:
+        features.assign(y=target).to_parquet(name)
+        assert main(["fit", name, "--target", "y", "--learning-rate", "0.5", "--model", "m"]) == 0
 assert warm
 assert not (cold := loaded_kernels() - warm), {name for name, _ in cold}
 """
 
 
-def test_no_kernel_is_left_to_compile_after_warmup():
-    result = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+def test_no_kernel_is_left_to_compile_after_warmup(tmp_path):
+    command = [sys.executable, "-c", SCRIPT]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 0, result.stderr

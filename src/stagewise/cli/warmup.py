@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -15,6 +16,8 @@ from stagewise import AdaBoostRegressor
 from stagewise.cli.algorithms import ESTIMATORS, LOSSES, Algorithm, Recipe, Task
 from stagewise.cli.printing import say
 from stagewise.cli.roles import Roles
+from stagewise.data.batches import Batches
+from stagewise.runtime.share import Share
 
 N_ROWS = 1000  # enough for more bins and more leaves than a byte can number
 SAMPLED_ROWS = 300_000  # so many that the bins come from a sample
@@ -36,6 +39,12 @@ CONSTRAINTS: list[dict[str, Any]] = [
     {"interaction_cst": "pairwise"},
 ]
 QUICK = {"n_estimators": 2, "random_state": 0}
+HASTY = {
+    "derived_features": ["components", "category_statistics", "pairs"],
+    "learning_rate": 1.0,
+    "n_iter_no_change": 1,
+    "random_state": 0,
+}
 
 Targets = dict[Task, list[np.ndarray]]
 
@@ -57,6 +66,7 @@ def compile_kernels() -> None:
     _warm_large_tables(random)
     _warm_automatic_fits(numbers, signal, targets)
     _warm_offsets_and_outputs(numbers, targets)
+    _warm_batches(numbers, signal)
     say(f"The kernels are compiled ({time.perf_counter() - started:.1f} s).")
 
 
@@ -85,13 +95,19 @@ def _warm_large_tables(random: np.random.Generator) -> None:
 def _warm_automatic_fits(numbers: np.ndarray, signal: np.ndarray, targets: Targets) -> None:
     """They have kernels of their own: vector leaves, and derived features."""
     X = pa.table({"a": numbers[:, 0], "b": numbers[:, 1], "c": (20 * signal).round().astype(str)})
-    derived = ["components", "category_statistics", "pairs"]
-    hasty = {"learning_rate": 1.0, "n_iter_no_change": 1, "random_state": 0}
     for task, y in _suitable(Recipe(Algorithm.GRADIENT, {}), targets):
-        _exercise(_gradient(task, derived_features=derived, **hasty), X, y)
+        _exercise(_gradient(task, **HASTY), X, y)
     for splitter in "groups", "time":
-        model = _gradient(Task.REGRESSION, derived_features=derived, **hasty)
+        model = _gradient(Task.REGRESSION, **HASTY)
         model.fit(X, signal, **{splitter: QUERIES})
+
+
+def _warm_batches(numbers: np.ndarray, y: np.ndarray) -> None:
+    for floats in np.float32, np.float64:
+        X = pa.table([*numbers.T.astype(floats), np.rint(y).astype(str)], list("abcd"))
+        halves = [partial(X.slice, start, N_ROWS // 2) for start in (0, N_ROWS // 2)]
+        batches = Batches(halves, Share.whole(N_ROWS // 2, N_ROWS // 2))
+        _gradient(Task.REGRESSION, **HASTY).fit(batches, y)
 
 
 def _warm_offsets_and_outputs(X: np.ndarray, targets: Targets) -> None:
