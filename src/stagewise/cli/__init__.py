@@ -1,5 +1,7 @@
 """The `stagewise` command."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -17,6 +19,7 @@ UsageError: type[Exception] = typer.BadParameter.__mro__[1]
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return the exit status. A user's error is one line, not a traceback."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes 0.2 s
     try:
         with _unwinding_on_signals():
             return app(list(arguments) or ["--help"], "stagewise", standalone_mode=False) or 0
