@@ -269,7 +269,8 @@ def test_a_learner_worse_than_chance_is_kept_inverted():
 
 
 def test_a_first_tree_with_no_say_leaves_even_odds():
-    with pytest.warns(UserWarning, match="no better than random"):
+    with pytest.warns(UserWarning, match="no better than random") as caught:
         model = AdaBoostClassifier().fit(np.ones((6, 1)), list("abcabc"))
+    assert caught[0].filename == __file__
     assert model.n_estimators_ == len(model.estimators_) == len(model.estimator_errors_) == 0
     assert_allclose(model.predict_proba([[1.0]]), 1 / 3)
