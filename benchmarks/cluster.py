@@ -16,6 +16,7 @@ from importlib import import_module
 from logging.handlers import BufferingHandler
 from time import perf_counter
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import harness
@@ -33,7 +34,6 @@ CLASSIFIERS = {
     "stagewise": ("stagewise", "GradientBoostingClassifier"),
     "xgboost": ("xgboost.dask", "DaskXGBClassifier"),
     "lightgbm": ("lightgbm.dask", "DaskLGBMClassifier"),
-    "lightgbm_quantized": ("lightgbm.dask", "DaskLGBMClassifier"),
 }
 
 
@@ -55,6 +55,8 @@ def in_memory(client, values):
 def in_files(folder, X, y):
     for number, rows in enumerate(np.array_split(np.arange(len(y)), N_PARTITIONS)):
         named(X[rows]).assign(y=y[rows]).to_parquet(f"{folder}/part.{number}.parquet")
+    # Dask would join the partitions of the narrow y, and the peers need them to match those of X.
+    dask.config.set({"optimization.tune.active": False})
     frame = dd.read_parquet(folder)
     return frame.drop(columns="y"), frame["y"]
 

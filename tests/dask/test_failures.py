@@ -4,16 +4,19 @@ import logging
 import os
 import re
 import threading
+import time
 
 import dask.array as da
 import numpy as np
 import psutil
 import pytest
+from distributed import futures_of, wait
 from oracles.clusters import (
     cut,
     die,
     eventually,
     freeze,
+    leftovers,
     local_client,
     messy_sample,
     plant,
@@ -23,7 +26,7 @@ from oracles.samples import as_classes, regression_sample
 from sklearn.base import clone
 
 from stagewise import AdaBoostClassifier, GradientBoostingClassifier, GradientBoostingRegressor
-from stagewise.dask import cluster
+from stagewise.dask import cluster, member
 from stagewise.dask.following import Follower
 from stagewise.dask.link import Link
 from stagewise.dask.pieces import Piece
@@ -32,8 +35,9 @@ pytestmark = pytest.mark.timeout(300)
 
 FRAME, Y = messy_sample()
 MATRIX, AMOUNTS = regression_sample(len(Y))
+NOISY_LABELS = as_classes(Y + np.random.default_rng(0).normal(0, 6, len(Y)))  # for a short fit
 PLAIN = GradientBoostingRegressor(n_estimators=12, subsample=0.8, random_state=0)
-AUTOMATIC = GradientBoostingRegressor(n_models=1, random_state=0)
+AUTOMATIC = GradientBoostingRegressor(n_models=1, learning_rate=0.4, random_state=0)
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +52,7 @@ def client(own_client, caplog):
     caplog.set_level(logging.WARNING, "stagewise.dask")
     with own_client.as_current():
         yield own_client
+    assert eventually(lambda: not leftovers(own_client)), leftovers(own_client)
 
 
 def rounds_kept(caplog):
@@ -67,7 +72,7 @@ def plant_in(client, position, *fault):
         (PLAIN, Y, 1, (Link, "join", 1), [0]),
         (AUTOMATIC, Y, 0, (Link, "trade", 300), [0]),
         (PLAIN, Y, 0, (Follower, "before_round", 8), [7]),
-        (GradientBoostingClassifier(), as_classes(Y, 3), 1, (Follower, "before_round", 8), [7]),
+        (GradientBoostingClassifier(), NOISY_LABELS, 1, (Follower, "before_round", 8), [7]),
         (AdaBoostClassifier(n_estimators=12), Y > 4, 1, (Follower, "before_round", 8), [7]),
     ],
     ids=["intake", "muster", "recipe search", "rounds", "defaults", "AdaBoost"],
@@ -91,6 +96,23 @@ def test_a_kill_during_the_refit_keeps_the_history_of_validation(client, caplog)
     )
     assert state_of(clone(AUTOMATIC).fit(cut(FRAME), cut(Y))) == state_of(expected)
     assert rounds_kept(caplog) == [3]
+
+
+def test_with_no_survivor_the_fit_resumes_from_the_copy_on_the_client(client, caplog):
+    def die_once_the_client_has_heard():
+        (seat,) = member._seats.values()
+        eventually(lambda: not seat.follower._checkpoints)
+        time.sleep(0.5)
+        die()
+
+    X = cut(MATRIX, (0, len(MATRIX))).persist()
+    wait(X)
+    ((holder,),) = client.who_has(futures_of(X)).values()
+    fault = Follower, "before_round", 8, die_once_the_client_has_heard
+    client.run(plant, *fault, workers=[holder])
+    resumed = clone(PLAIN).set_params(checkpoint_seconds=0).fit(X, AMOUNTS)
+    assert state_of(resumed) == state_of(clone(PLAIN).fit(MATRIX, AMOUNTS))
+    assert rounds_kept(caplog) == [7]
 
 
 def test_a_frozen_worker_is_left_behind_once_the_scheduler_gives_it_up(client, caplog):

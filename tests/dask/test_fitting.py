@@ -66,7 +66,7 @@ def crew_sizes(caplog):
         (GradientBoostingRegressor("huber", n_estimators=8, early_stopping=True), Y),
         (GradientBoostingRegressor("quantile", quantile=[0.2, 0.8], n_estimators=5), Y),
         (GradientBoostingClassifier(n_estimators=5, class_weight="balanced"), LABELS),
-        (GradientBoostingRegressor(n_models=1), Y),
+        (GradientBoostingRegressor(n_models=2, learning_rate=0.5, n_iter_no_change=3), Y),
         (AdaBoostClassifier(DecisionTreeClassifier(max_depth=2), n_estimators=8), LABELS),
         (AdaBoostClassifier(algorithm="real", n_estimators=8), Y > 4),
         (AdaBoostRegressor(n_estimators=5), Y),

@@ -10,6 +10,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 from oracles.clusters import CUTS, cut, messy_sample
 from oracles.samples import as_classes, regression_sample, weights_around_one
@@ -88,6 +89,11 @@ def test_predictions_join_their_frame_and_name_their_columns():
     assert lazy.known_divisions and probabilities.divisions == lazy.divisions
     joined = lazy.assign(high=probabilities["high"]).compute()
     assert_array_equal(joined["high"], model.predict_proba(joined)[:, 0])
+
+
+def test_probabilities_of_any_labels_can_be_written_to_parquet(tmp_path):
+    fitted("two classes", FRAME).predict_proba(cut(FRAME)).to_parquet(tmp_path)
+    assert list(pd.read_parquet(tmp_path).columns) == ["False", "True"]
 
 
 def test_a_ranker_predicts_on_chunks_of_unknown_length():
@@ -183,6 +189,23 @@ def test_collections_without_rows_and_columns_are_refused():
             model.predict(X)
     with pytest.raises(ValueError, match="rows by columns"):
         model.predict(da.ones(4))
+
+
+def test_a_wrapper_that_could_hold_a_dask_array_but_does_not(monkeypatch):
+    class Wrapper(np.ndarray):
+        def __dask_graph__(self):
+            return None
+
+    model = fitted("regressor", MATRIX)
+    assert_array_equal(model.predict(MATRIX.view(Wrapper)), model.predict(MATRIX))
+    monkeypatch.delitem(sys.modules, "dask")
+    assert_array_equal(model.predict(MATRIX.view(Wrapper)), model.predict(MATRIX))
+
+
+def test_sparse_blocks_are_predicted():
+    model = fitted("regressor", MATRIX)
+    predicted = model.predict(cut(MATRIX).map_blocks(scipy.sparse.csr_array))
+    assert_array_equal(predicted.compute(), model.predict(MATRIX))
 
 
 def test_dask_is_not_imported_until_a_collection_arrives():

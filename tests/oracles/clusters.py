@@ -74,7 +74,8 @@ def eventually(is_true, seconds=10):
 def leftovers(client):
     """Whatever a fit has left on the cluster."""
     tasks = client.run_on_scheduler(lambda dask_scheduler: list(map(str, dask_scheduler.tasks)))
-    return [*tasks, *(item for items in client.run(_leftovers).values() for item in items)]
+    on_workers = client.run(_leftovers, on_error="return").values()
+    return [*tasks, *filter(None, on_workers)]
 
 
 def _leftovers(dask_worker):

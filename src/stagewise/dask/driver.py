@@ -13,7 +13,6 @@ from stagewise.dask.cluster import current_client
 from stagewise.dask.following import News, Progress, Run
 from stagewise.dask.intake import Intake, open_arguments
 from stagewise.dask.member import FitShare, Orders, Outcome
-from stagewise.dask.portions import portions_of
 from stagewise.model.fitted import Model
 
 _MOST_FRUITLESS_ATTEMPTS = 4  # in a row; an attempt that adds rounds starts the count again
@@ -60,12 +59,11 @@ def fit_on_cluster(
         while True:
             resumed = listener.furthest
             start = (resumed.model, resumed.first_history) if resumed else (previous, None)
-            portions = portions_of(intake.positions, intake.census())
-            with Attempt(intake, portions, Orders(fit, *start)) as attempt:
+            with Attempt(intake, Orders(fit, *start)) as attempt:
                 outcomes = attempt.run(listener.hear)
             for outcome in outcomes:
                 if outcome.interruption is None:
-                    return _finish(outcome, len(portions))
+                    return _finish(outcome, len(attempt.portions))
                 listener.consider(outcome.progress)
             cause = _cause(attempt.lost, outcomes)
             n_fruitless = n_fruitless + 1 if listener.furthest is resumed else 0

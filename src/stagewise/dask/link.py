@@ -11,6 +11,7 @@ from distributed import Worker
 from distributed.comm import Comm, connect, get_address_host, listen, parse_address
 from distributed.comm.addressing import unparse_host_port
 from distributed.protocol import Serialized
+from tornado.iostream import IOStream
 
 from stagewise.runtime.crew import Crew, Value
 
@@ -35,6 +36,7 @@ class Link(Crew):
         self._worker, self._token, self._is_dismissed = worker, token, is_dismissed
         self._runner = asyncio.Runner()
         self._comms: dict[int, Comm] = {}
+        self._streams: dict[int, IOStream] = {}  # under those that are sockets
 
     def __enter__(self) -> Self:
         self._loop = self._runner.get_loop()
@@ -42,7 +44,6 @@ class Link(Crew):
             _any_port(self._worker.listen_address),
             self._admit,
             deserialize=False,
-            allow_offload=False,
             default_host=get_address_host(self._worker.address),
             **self._worker.security.get_listen_args("worker"),
         )
@@ -58,6 +59,10 @@ class Link(Crew):
         for comm in self._comms.values():
             comm.abort()
         self._runner.close()
+        for stream in self._streams.values():
+            # Dask keeps a broken stream while its comm lives. The error's traceback would keep the
+            # comm, and all the rows of the fit, for ever.
+            stream.error = None
 
     def join(self, roster: Callable[[], Sequence[str] | None]) -> None:
         """Connect with every member, once `roster()` gives all their addresses."""
@@ -104,10 +109,10 @@ class Link(Crew):
 
     async def _call(self, rank: int, address: str) -> None:
         security = self._worker.security.get_connection_args("worker")
-        comm = self._comms[rank] = await connect(address, deserialize=False, **security)
-        comm.allow_offload = False
+        comm = await connect(address, deserialize=False, **security)
+        self._keep(rank, comm)
         await comm.write({self._token: self.rank})
-        await _flush(comm)
+        await self._flush(rank)
 
     async def _admit(self, comm: Comm) -> None:
         greeting = None
@@ -116,9 +121,14 @@ class Link(Crew):
                 greeting = await comm.read()
         finally:
             if isinstance(greeting, dict) and self._token in greeting:
-                self._comms[greeting[self._token]] = comm
+                self._keep(greeting[self._token], comm)
             else:
                 comm.abort()
+
+    def _keep(self, rank: int, comm: Comm) -> None:
+        self._comms[rank], comm.allow_offload = comm, False
+        if stream := getattr(comm, "stream", None):
+            self._streams[rank] = stream
 
     async def _trade(self, outgoing: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
         # A write only queues its message, and the loop sends it on while the reads wait.
@@ -128,21 +138,19 @@ class Link(Crew):
             self._n_bytes += await comm.write(_packed(message, may_lend=not is_shared))
         received = [_unpacked(await self._comms[rank].read()) for rank in sources]
         for rank in outgoing:
-            await _flush(self._comms[rank])
+            await self._flush(rank)
         return received
+
+    async def _flush(self, rank: int) -> None:
+        """Or the rest of a message would stay here until this member next waits."""
+        if rank in self._streams and self._streams[rank].writing():
+            await self._streams[rank].write(b"")
 
 
 def _any_port(address: str) -> str:
     scheme = parse_address(address)[0]
     host = "" if scheme == "inproc" else unparse_host_port(get_address_host(address), 0)
     return f"{scheme}://{host}"
-
-
-async def _flush(comm: Comm) -> None:
-    """Or the rest of a message would stay here until this member next waits."""
-    stream = getattr(comm, "stream", None)
-    if stream is not None and stream.writing():
-        await stream.write(b"")
 
 
 def _packed(message: Any, may_lend: bool) -> Any:

@@ -51,9 +51,8 @@ class Prediction:
             meta=self.example[:0],
         )
 
-    def columns(self) -> list[Any]:
-        if len(self.axes) == 1:
-            return list(self.axes[0])
+    def columns(self) -> list[str]:
+        """As text, which Parquet needs."""
         return ["_".join(map(str, labels)) for labels in product(*self.axes)]
 
 

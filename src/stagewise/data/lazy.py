@@ -5,4 +5,7 @@ from typing import Any
 
 
 def is_dask(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__") and sys.modules["dask"].is_dask_collection(value)
+    dask = sys.modules.get("dask")
+    if dask is None or not hasattr(type(value), "__dask_graph__"):
+        return False
+    return dask.is_dask_collection(value)

@@ -39,7 +39,7 @@ def intervals(model: Model) -> Axes:
 
 def contributions(model: Model) -> Axes:
     names = model.schema.names or range(model.schema.n_features)
-    base = "base" if model.schema.names else len(names)
+    base = "base"
     while base in names:
         base = f"_{base}"
     return [*scores(model), [*names, base]]
