@@ -87,7 +87,7 @@ def test_quantiles_of_scattered_groups(groups, level):
         return group_quantiles(values, weights, np.cumsum([0, *map(len, parts)]), level, TEAM, crew)
 
     for found in run_crew(3, lambda c: quantiles([g[g[:, 2] == c.rank] for g in groups], c)):
-        assert_array_equal(found, quantiles(groups, ALONE))
+        assert found.tobytes() == quantiles(groups, ALONE).tobytes()
 
 
 def test_a_weighted_quantile_of_many_values_minimises_the_pinball_loss():

@@ -1,5 +1,6 @@
 """A table in batches has the schema and the numbers that it would have whole."""
 
+import enum
 import gc
 import pickle
 
@@ -11,7 +12,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 from oracles.crews import run_crew
 
-from stagewise.data.batches import Batches, Shelved
+from stagewise.data.batches import Batches, NamedScratchFile, ScratchFile
 from stagewise.data.training import read_training_set
 from stagewise.model.batched import joined
 from stagewise.runtime.share import Share
@@ -50,7 +51,8 @@ def read_together(parts, y=None, n_members=2, classify=False, **options):
 
     def work(crew):
         share = Share(sizes, np.arange(len(parts))[crew.rank :: n_members], crew)
-        X = Batches([Shelved(parts[at]) for at in share.own], share)
+        scratch = ScratchFile(None)
+        X = Batches([scratch.keep(parts[at]) for at in share.own], share)
         own_y = np.zeros(share.n_own) if y is None else y[crew.rank]
         rows = read_training_set(X, own_y, classify=classify, **options)
         cells = joined(rows.table, lambda batch: np.column_stack(list(batch.columns)))
@@ -127,13 +129,21 @@ def test_labels_that_cannot_be_sorted_together():
         read_together([np.zeros((1, 1))] * 2, [np.array([1]), np.array(["a"])], classify=True)
 
 
-def test_a_shelved_value_is_private_and_goes_with_its_object(tmp_path):
-    frame = pd.DataFrame({"a": np.arange(5.0), "b": list("abcde")})
-    shelved = Shelved(frame, str(tmp_path))
-    pd.testing.assert_frame_equal(shelved(), frame)
-    assert [file.stat().st_mode & 0o77 for file in tmp_path.iterdir()] == [0]
+@pytest.mark.parametrize(("kind", "modes"), [(ScratchFile, []), (NamedScratchFile, [0])])
+def test_a_scratch_file_is_private_and_goes_with_its_values(tmp_path, kind, modes):
+    local = enum.Enum("Local", "A B")
+    frames = [pd.DataFrame({"a": np.arange(n + 0.5), "b": "x", "c": local.B}) for n in (5, 2, 99)]
+    loaders = list(map(kind(str(tmp_path)).keep, frames))
+    for at, frame in enumerate(frames):
+        pd.testing.assert_frame_equal(loaders[at](), frame)
+    assert [file.stat().st_mode & 0o77 for file in tmp_path.iterdir()] == modes
     with pytest.raises(TypeError, match="belongs to the process"):
-        pickle.dumps(shelved)
-    del shelved
+        pickle.dumps(loaders[0])
+    del loaders
     gc.collect()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_that_cannot_be_written_is_named(tmp_path):
+    with pytest.raises(OSError, match=r"temporary file in .*absent"):
+        ScratchFile(str(tmp_path / "absent")).keep(1)

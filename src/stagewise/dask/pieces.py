@@ -8,7 +8,7 @@ import numpy as np
 from distributed import Worker, get_worker
 
 from stagewise.dask.targets import checked_partition
-from stagewise.data.batches import Shelved
+from stagewise.data.batches import NamedScratchFile
 from stagewise.data.sources import open_source
 
 _ROWS_IN_FINGERPRINT = 8
@@ -26,7 +26,7 @@ class Piece:
     """One argument's partition, on disk. Its pickle has the content, so Dask can move it."""
 
     def __init__(self, content: Any, outline: Outline) -> None:
-        self.load, self.outline = Shelved(content, scratch_folder()), outline
+        self.load, self.outline = NamedScratchFile(scratch_folder()).keep(content), outline
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Piece, (self.load(), self.outline)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.batches import Batches, Shelved
+from stagewise.data.batches import Batches, ScratchFile
 from stagewise.data.sources import Source, check_shape, open_source
 from stagewise.data.tables import encode_source, match_columns
 from stagewise.model.batched import BatchedTable
@@ -37,13 +37,14 @@ class BatchedSource(Source):
             yield batch, match_columns(batch, blank, "the first partition"), kept
 
     def encoded(self, schema: Schema, owner: str) -> BatchedTable:
-        """A fit reads the table many times, so batches that take work to encode are shelved."""
+        """A fit reads the table many times, so batches that take work to encode go to disk."""
         match_columns(self, schema, owner)
         loaders: dict[int, Callable[[], Any]] = {}
+        scratch = ScratchFile(self.batches.folder)
         for start, loader, kept in self._parts():
             loaders[start] = partial(self._encode, loader, schema, owner, kept)
             if kept is not None or not schema.is_plain:
-                loaders[start] = Shelved(loaders[start](), self.batches.folder)
+                loaders[start] = scratch.keep(loaders[start]())
         return BatchedTable(lambda rows: loaders[rows.start](), self.share, schema.n_features)
 
     def _encode(self, loader: Any, schema: Schema, owner: str, kept: np.ndarray | None) -> Any:

@@ -5,13 +5,17 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+import cloudpickle
 
 from stagewise.runtime.share import Share
 
-_ALIGNMENT = 64
+_ALIGNMENT, _PREFIX = 64, "stagewise-"
 
 
 @dataclass(frozen=True)
@@ -23,35 +27,60 @@ class Batches:
     folder: str | None = None  # for temporary files
 
 
-class Shelved:
-    """A value in a private temporary file, which lasts as long as this object. Call it to load it.
+class ScratchFile:
+    """Values in a private temporary file, which has no name and so goes however the process ends.
 
-    Its arrays come back mapped, so they take memory only where they are read, and while in use.
+    Their arrays come back mapped, so they take memory only where they are read, and while in use.
     """
 
-    def __init__(self, value: Any, folder: str | None = None) -> None:
+    def __init__(self, folder: str | None) -> None:
+        self._folder = folder or tempfile.gettempdir()
+
+    def keep(self, value: Any) -> Callable[[], Any]:
+        """Return a function that loads the value."""
         buffers: list[pickle.PickleBuffer] = []
-        outline = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-        self._spans: list[slice] = []
-        folder = folder or tempfile.gettempdir()
+        outline = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+        spans = []
         try:
-            with tempfile.NamedTemporaryFile(prefix="stagewise-", dir=folder, delete=False) as file:
-                self._path = Path(file.name)
-                weakref.finalize(self, self._path.unlink, missing_ok=True)
+            with self._opened() as file:
                 for part in [memoryview(outline), *(buffer.raw() for buffer in buffers)]:
-                    self._spans.append(slice(file.tell(), file.tell() + len(part)))
+                    spans.append(slice(file.tell(), file.tell() + len(part)))
                     file.write(part)
                     file.write(bytes(-len(part) % _ALIGNMENT))
+                file.flush()
         except OSError as error:
             raise OSError(
-                f"Cannot write a temporary file in {folder}: {error.strerror}."
+                f"Cannot write a temporary file in {self._folder}: {error.strerror}."
             ) from error
+        return partial(self._load, spans)
 
-    def __call__(self) -> Any:
-        with self._path.open("rb") as file:
+    def _load(self, spans: list[slice]) -> Any:
+        with self._opened() as file:
             content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        outline, *buffers = (content[span] for span in self._spans)
+        outline, *buffers = (content[span] for span in spans)
         return pickle.loads(outline, buffers=buffers)
 
+    def _opened(self) -> AbstractContextManager[IO[bytes]]:
+        return nullcontext(self._file)
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile(prefix=_PREFIX, dir=self._folder)  # noqa: SIM115
+        weakref.finalize(self, file.raw.close)  # type: ignore[attr-defined]
+        return file
+
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("A shelved value belongs to the process that shelved it.")
+        raise TypeError("A temporary file belongs to the process that wrote it.")
+
+
+class NamedScratchFile(ScratchFile):
+    """Open only while in use, so there may be thousands. A killed process leaves it behind."""
+
+    def _opened(self) -> AbstractContextManager[IO[bytes]]:
+        return self._path.open("a+b")
+
+    @cached_property
+    def _path(self) -> Path:
+        with tempfile.NamedTemporaryFile(prefix=_PREFIX, dir=self._folder, delete=False) as file:
+            weakref.finalize(self, Path(file.name).unlink, missing_ok=True)
+            return Path(file.name)

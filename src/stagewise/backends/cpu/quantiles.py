@@ -30,7 +30,7 @@ def group_quantiles(
     if crew.size > 1:
         return narrow_to_quantiles(values, weights, starts, levels, team, crew)
     _select_in_group(team, len(quantiles), values, weights, starts, levels, quantiles)
-    return quantiles
+    return quantiles + 0.0  # which of two zeros was met first must not show
 
 
 def ranked(values: np.ndarray, ranks: Sequence[int], crew: Crew) -> list[float]:

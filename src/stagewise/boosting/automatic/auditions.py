@@ -49,9 +49,8 @@ class Auditions:
 
     def _try(self, recipe: Recipe) -> tuple[float, int]:
         recipe = replace(recipe, learning_rate=_RATE)
-        if (
-            self.staging.training.share.n_rows < SMALL_TABLE
-        ):  # where a tree's cost is mostly its bins
+        # On a small table, a tree's cost is mostly its bins.
+        if self.staging.training.share.n_rows < SMALL_TABLE:
             recipe = replace(recipe, max_bins=min(recipe.max_bins, _COARSE_BINS))
         start = self.staging.blank_model(recipe)
         model = fit_model(
