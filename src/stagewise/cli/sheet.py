@@ -82,7 +82,7 @@ def _fold(name: str) -> str:
 
 def _read_parquet(source: Source) -> Sheet:
     with closing(parquet_batches(source)) as batches:
-        columns = _shelved(_numbered(batches))
+        columns = _shelved(_numbered(batches), Shelf())
     sheet = Sheet(source, [])
     for column in columns:
         if PANDAS_INDEX.fullmatch(column.name):
@@ -98,7 +98,8 @@ def _read_csv(source: Source, expected_names: Sequence[str]) -> Sheet:
         if not top:
             raise ValueError(f"{source.path} is empty")
         header = _header_index(top, expected_names)
-        body = _shelved(_data_rows(*batch, header + 1) for batch in _numbered(again))
+        data = (_data_rows(*batch, header + 1) for batch in _numbered(again))
+        body = _shelved(data, Shelf(is_for_text=True))
 
     sheet = Sheet(source, [])
     if header:
@@ -124,9 +125,9 @@ def _numbered(batches: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, np.ndarra
         first += len(batch)
 
 
-def _shelved(batches: Iterable[tuple[pa.Table, np.ndarray]]) -> list[Column]:
+def _shelved(batches: Iterable[tuple[pa.Table, np.ndarray]], shelf: Shelf) -> list[Column]:
     """The columns of batches that come with their rows' numbers; none if there are no rows."""
-    shelf, names, shelved = Shelf(), [], []
+    names, shelved = [], []
     for batch, rows in batches:
         if len(rows):
             names = batch.column_names

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 HELD_BYTES = 1 << 28
+TEXT_FACTOR = 3  # cells as text, together with their values, take so many times the room
 
 
 class Piece:
@@ -28,12 +29,13 @@ class Piece:
 
 
 class Shelf:
-    """Once it has been given more than HELD_BYTES, every piece moves to one temporary file.
+    """Once it has been given more than it may hold, every piece moves to one temporary file.
 
     That file has no name, so it is private, and gone however the process ends.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_for_text: bool = False) -> None:
+        self._most_held = HELD_BYTES * (TEXT_FACTOR if is_for_text else 1)
         self._held: weakref.WeakSet[Piece] = weakref.WeakSet()
         self._n_given = self._n_queued = self._end = 0  # in bytes
         self._vacant: dict[int, list[range]] = defaultdict(list)  # places, by their length
@@ -45,7 +47,7 @@ class Shelf:
         piece = Piece(array, self)
         self._held.add(piece)
         self._n_given += piece.nbytes
-        while self._n_given > HELD_BYTES and self._held:
+        while self._n_given > self._most_held and self._held:
             self._queue(self._held.pop())
         return piece
 

@@ -155,6 +155,8 @@ def _cause(text: str) -> str:
         return "--encoding must be utf-8, utf-16 or latin-1"
     if "Invalid unicode" in text or re.search(r"not \S+ encoded", text):
         return "it is in another encoding; set --encoding to utf-8, utf-16 or latin-1"
+    if "Out of Memory" in text:
+        return "too much of it must be in memory at once; save it as Parquet with small row groups"
     if "Error when sniffing" in text or "state machine reached an invalid state" in text:
         return "look for mixed line ends or a stray quote, or set --delimiter or --encoding"
     lines = [line for line in text.splitlines() if not line.startswith("Original Line")]
