@@ -6,6 +6,7 @@ import re
 import threading
 import time
 
+import dask
 import dask.array as da
 import numpy as np
 import psutil
@@ -42,7 +43,9 @@ AUTOMATIC = GradientBoostingRegressor(n_models=1, learning_rate=0.4, random_stat
 
 @pytest.fixture(scope="module")
 def own_client():
-    with local_client() as client:
+    # Or the cluster closes a nanny whose worker is down again some seconds after an earlier kill.
+    patience = {"distributed.deploy.lost-worker-timeout": "1h"}
+    with dask.config.set(patience), local_client() as client:
         yield client
 
 
