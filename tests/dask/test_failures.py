@@ -20,6 +20,7 @@ from oracles.clusters import (
     leftovers,
     local_client,
     messy_sample,
+    pause_above,
     plant,
     state_of,
 )
@@ -28,6 +29,7 @@ from sklearn.base import clone
 
 from stagewise import AdaBoostClassifier, GradientBoostingClassifier, GradientBoostingRegressor
 from stagewise.dask import cluster, member
+from stagewise.dask.attempt import Attempt
 from stagewise.dask.following import Follower
 from stagewise.dask.link import Link
 from stagewise.dask.pieces import Piece
@@ -146,6 +148,8 @@ def test_lost_scattered_rows_end_the_fit(client):
     plant_in(client, 1, Follower, "before_round", 3, die)
     with pytest.raises(RuntimeError, match="scattered data is lost"):
         clone(PLAIN).fit(X, AMOUNTS)
+    for part in parts:  # the traceback may keep these for a while
+        part.release()
 
 
 def test_rows_that_come_out_differently_the_second_time_end_the_fit(client):
@@ -174,3 +178,28 @@ def test_losing_the_last_worker_ends_the_fit(monkeypatch):
         plant(Follower, "before_round", 3, lambda: client.cluster.scale(0))
         with pytest.raises(RuntimeError, match="has had no workers"):
             clone(PLAIN).set_params(n_estimators=10**8).fit(cut(MATRIX), AMOUNTS)
+
+
+@pytest.mark.parametrize("n_paused", [1, 2])
+def test_a_worker_that_stays_paused_ends_the_fit(client, monkeypatch, n_paused):
+    """Both are paused from the start, or one of them once it has its rows."""
+    monkeypatch.setattr(cluster, "SECONDS_STALLED", 0.5)
+    workers, submit = sorted(client.nthreads())[:n_paused], Attempt._submit
+
+    def pause_at(fraction, status):
+        client.run(pause_above, fraction, workers=workers)
+        facts = client.scheduler_info
+        assert eventually(lambda: {facts()["workers"][w]["status"] for w in workers} == {status})
+
+    def pause():
+        pause_at(1e-6, "paused")
+
+    if n_paused == 2:
+        pause()
+    monkeypatch.setattr(Attempt, "_submit", lambda attempt: (pause(), submit(attempt)))
+    X, y = regression_sample(600)
+    try:
+        with pytest.raises(MemoryError, match=f"{workers[0]} is paused"):
+            GradientBoostingRegressor(n_estimators=2).fit(cut(X), y)
+    finally:
+        pause_at(0.8, "running")

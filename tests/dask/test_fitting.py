@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import signal
 import threading
 import uuid
@@ -260,3 +261,19 @@ def test_three_workers_in_one_process_and_under_tls(crew_sizes, options):
         assert client.scheduler.address.startswith("tls" if "security" in options else "inproc")
         assert_same_fit(quick(), {"X": cut(X, range(0, 601, 100))}, X, y)
     assert crew_sizes() == [3]
+
+
+def test_more_partitions_than_a_worker_may_open_files(client):
+    def allow(n_files):
+        before, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (n_files, most))
+        return before
+
+    X, y = regression_sample(600)
+    model = GradientBoostingRegressor(n_estimators=2, random_state=0)
+    limits = client.run(allow, 100)
+    try:
+        found = state_of(model.fit(cut(X, range(0, 601, 2)), y))
+    finally:
+        client.run(allow, min(limits.values()))
+    assert found == state_of(model.fit(X, y))

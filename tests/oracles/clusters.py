@@ -106,3 +106,7 @@ def die():
 
 def freeze():
     os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def pause_above(fraction, dask_worker):
+    dask_worker.memory_manager.memory_pause_fraction = fraction

@@ -9,7 +9,7 @@ import cloudpickle
 from distributed import Future
 
 from stagewise.dask import member
-from stagewise.dask.cluster import ask, fetch, live_workers, raise_failure, ticks
+from stagewise.dask.cluster import Stall, ask, fetch, live_workers, raise_failure, ticks
 from stagewise.dask.following import News
 from stagewise.dask.intake import Intake
 from stagewise.dask.member import Orders, Outcome
@@ -83,6 +83,7 @@ class Attempt:
     def _muster(self) -> bool:
         """Tell each member where the others listen, once all have begun."""
         addresses: dict[str, str] = {}
+        stall = Stall(self.client)
         for _ in ticks(self._has_any_ended):
             answers = self._ask(self._futures.keys() - addresses, member.address_of)
             addresses |= {worker: address for worker, address in answers.items() if address}
@@ -90,6 +91,7 @@ class Attempt:
                 break
             if self._is_over():
                 return False
+            stall.check(len(addresses), self._futures.keys() - addresses)
         self._ask(self._futures, member.begin, [addresses[worker] for worker in self._futures])
         return True
 

@@ -3,13 +3,14 @@
 import asyncio
 import concurrent.futures
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from distributed import Client, Future, get_client, get_worker, worker_client
 
 SECONDS_WITHOUT_WORKERS = 15.0  # time enough for a nanny to start another
+SECONDS_STALLED = 60.0  # time enough for a paused worker to spill to disk
 _LONGEST_PAUSE = 0.25
 
 
@@ -96,13 +97,37 @@ def ticks(is_ready: Callable[[], bool]) -> Iterator[None]:
         yield
 
 
+class Stall:
+    """A worker that is short of memory pauses, and may never start another task."""
+
+    def __init__(self, client: Client) -> None:
+        self._client, self._n_done, self._since = client, 0, time.monotonic()
+
+    def check(self, n_done: int, awaited: Collection[str] = ()) -> None:
+        """Raise if nothing has got done for long, and a paused worker is what holds it up."""
+        if n_done != self._n_done:
+            self._n_done, self._since = n_done, time.monotonic()
+        if time.monotonic() - self._since < SECONDS_STALLED:
+            return
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        paused = {worker for worker, facts in workers.items() if facts["status"] == "paused"}
+        awaited = awaited or [worker for worker, own in self._client.processing().items() if own]
+        if culprits := paused if paused == workers.keys() else paused.intersection(awaited):
+            raise MemoryError(
+                f"The worker at {min(culprits)} is paused, as workers are near their memory limit, "
+                f"and has held up the fit for {SECONDS_STALLED:g} seconds. Give the workers more "
+                "memory, add workers, or do not persist the table."
+            )
+
+
 def wait_for(client: Client, futures: Sequence[Future]) -> None:
     """Until all have results. Dask computes again whatever a lost worker held."""
-    seen_at = time.monotonic()
+    seen_at, stall = time.monotonic(), Stall(client)
     for _ in ticks(lambda: futures[-1].done() and all(future.done() for future in futures)):
         raise_failure(futures)
-        if all(future.status == "finished" for future in futures):
+        if (n_done := sum(future.status == "finished" for future in futures)) == len(futures):
             return
+        stall.check(n_done)
         if live_workers(client):
             seen_at = time.monotonic()
         elif time.monotonic() - seen_at > SECONDS_WITHOUT_WORKERS:

@@ -53,7 +53,7 @@ def fit_on_cluster(
 ) -> Model:
     """`arguments` are those of the user's `fit` that have rows. `previous` is a warm start's."""
     partitions = open_arguments(arguments, has_labels)
-    with current_client() as client, listener, Intake(client) as intake:
+    with current_client() as client, listener, Intake(client, arguments) as intake:
         intake.start(partitions, has_labels)
         n_fruitless = 0
         while True:

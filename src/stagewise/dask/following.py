@@ -49,9 +49,9 @@ class Follower(Observer):
         self._checkpoints: deque[Progress] = deque(maxlen=1)
 
     def follow(self, schedule: Schedule, start: Model) -> Schedule:
-        if self._start is not None:
+        if self._start is not None:  # the first run is over, and may have been resumed at its end
             self.first_history = self._start.history
-        if (ended := self.progress()) is not None:
+        if (ended := self.progress()) is not None:  # or it added rounds here
             # A plain model, unlike the function that made it, keeps no rows in memory.
             self._model_so_far, self.first_history = lambda: ended.model, ended.model.history
         self._start = start

@@ -10,6 +10,12 @@ import dask
 from dask.delayed import Delayed
 from distributed import Client, Future, Worker
 
+from stagewise.dask.alignment import (
+    labelling_of,
+    refuse_reordered,
+    refuse_separate_shuffles,
+    table_of,
+)
 from stagewise.dask.cluster import ask, live_workers, ticks, wait_for
 from stagewise.dask.partitions import by_rows, partitions_of
 from stagewise.dask.pieces import Outline, refuse_sparse, take_in
@@ -22,10 +28,6 @@ class Census:
     outlines: list[dict[str, Outline]]  # of each bundle
     holders: list[str]
     threads: dict[str, int]  # of the workers that can take on work
-
-
-def table_of(argument: str) -> str:
-    return "X_val" if argument.endswith("_val") else "X"
 
 
 def open_arguments(arguments: Mapping[str, Any], has_labels: bool) -> dict[str, list[Delayed]]:
@@ -41,14 +43,16 @@ def open_arguments(arguments: Mapping[str, Any], has_labels: bool) -> dict[str, 
         else:
             refuse_sparse(values, argument)
             tables[argument] = [dask.delayed(values, traverse=False)]
-    return partitions_of(collections) | tables
+    partitions = partitions_of(collections) | tables
+    refuse_separate_shuffles(partitions)
+    return partitions
 
 
 class Intake:
     """Arguments with equally many partitions share their tasks, each of which leaves a bundle."""
 
-    def __init__(self, client: Client) -> None:
-        self.client = client
+    def __init__(self, client: Client, arguments: Mapping[str, Any]) -> None:
+        self.client, self._arguments = client, arguments
         self.bundles: list[Future] = []
         self.positions: dict[str, range] = {}  # of each argument's partitions among the bundles
         self._fingerprints: list[Any] | None = None
@@ -88,9 +92,19 @@ class Intake:
                 break
         outlines, holders = map(list, zip(*map(found.get, range(len(keys))), strict=True))
         self._check_unchanged(outlines)
+        self._check_order(outlines)
         threads = {worker: answer[1] for worker, answer in sorted(answers.items())}
         running = {worker: count for worker, count in threads.items() if answers[worker][2]}
         return Census(outlines, holders, running or threads)
+
+    def _check_order(self, outlines: list[dict[str, Outline]]) -> None:
+        labellings = {
+            name: [outlines[at][name].labelling for at in self.positions[name]]
+            if is_dask(values)
+            else [labelling_of(values)]
+            for name, values in self._arguments.items()
+        }
+        refuse_reordered(labellings)
 
     def _check_unchanged(self, outlines: list[dict[str, Outline]]) -> None:
         fingerprints = [[outline[:2] for outline in bundle.values()] for bundle in outlines]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Worker, get_worker
 
+from stagewise.dask.alignment import Labelling, labelling_of
 from stagewise.dask.targets import checked_partition
 from stagewise.data.batches import NamedScratchFile
 from stagewise.data.sources import open_source
@@ -20,6 +21,7 @@ class Outline(NamedTuple):
     n_rows: int
     fingerprint: int  # shows that a partition which was computed again has other rows
     no_rows: np.ndarray | None  # the type and width of targets, weights or offsets
+    labelling: Labelling | None
 
 
 class Piece:
@@ -39,6 +41,7 @@ def take_in(number: int, arguments: Sequence[str], has_labels: bool, *parts: Any
     """Nothing is written until all has been checked."""
     checked = {}
     for argument, part in zip(arguments, parts, strict=True):
+        labelling = labelling_of(part)
         if argument.startswith("X"):
             refuse_sparse(part, argument)
             is_empty = getattr(part, "shape", ())[:1] == (0,)
@@ -46,7 +49,7 @@ def take_in(number: int, arguments: Sequence[str], has_labels: bool, *parts: Any
         else:
             part = checked_partition(part, number, argument, has_labels)
             n_rows, no_rows = len(part), part[:0].copy()
-        checked[argument] = part, Outline(n_rows, _fingerprint(part), no_rows)
+        checked[argument] = part, Outline(n_rows, _fingerprint(part), no_rows, labelling)
     return {argument: Piece(*found) for argument, found in checked.items()}
 
 

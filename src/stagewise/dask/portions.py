@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.dask.intake import Census, table_of
+from stagewise.dask.alignment import table_of
+from stagewise.dask.intake import Census
 from stagewise.dask.link import Disbanded
 from stagewise.dask.partitions import Span, spans_of
 from stagewise.dask.pieces import Bundle, Outline, scratch_folder
@@ -36,7 +37,8 @@ class Portion:
             share = Share(np.array(sizes, np.int64), own, crew)
             arguments[table] = Batches(loaders, share, scratch_folder())
         for name, no_rows in self.no_rows.items():
-            runs = [bundles[at][name].load()[rows] for at, rows in self.spans.get(name, ())]
+            # Copies, because each partition that stays loaded keeps a file open.
+            runs = [bundles[at][name].load()[rows].copy() for at, rows in self.spans.get(name, ())]
             arguments[name] = np.concatenate([no_rows, *runs])
         return arguments
 

@@ -10,8 +10,10 @@ import dask
 import dask.array as da
 import numpy as np
 
-from stagewise.dask.partitions import by_rows, is_frame
+from stagewise.dask.alignment import refuse_separate_shuffles
+from stagewise.dask.partitions import by_rows, is_frame, partitions_of
 from stagewise.data.lazy import is_dask
+from stagewise.data.tables import check_columns
 
 
 class Prediction:
@@ -30,6 +32,8 @@ class Prediction:
     def lazily(self, X: Any, offset: Any) -> Any:
         """A collection like X, from the estimator as it is now."""
         X = by_rows(X, "X")
+        if is_frame(X):
+            check_columns(X._meta, self.estimator.schema_, type(self.estimator).__name__)
         offsets = [] if offset is None else [_beside(X, offset)]
         # One task holds the model, so that it reaches each worker once.
         key = f"stagewise-model-{uuid.uuid4().hex}"
@@ -81,6 +85,7 @@ def _predict_frame(X: Any, prediction: Prediction, offset: Any = None) -> Any:
 def _beside(X: Any, offset: Any) -> Any:
     """The offset as a collection of X's kind and partitions. Nothing is computed to find those."""
     offset = by_rows(offset if is_dask(offset) else da.asarray(np.asarray(offset)), "offset")
+    refuse_separate_shuffles(partitions_of({"X": X, "offset": offset}))
     if is_frame(offset) and not is_frame(X):
         offset = offset.to_dask_array()
     if not is_frame(X) and not np.isnan(X.shape[0] + offset.shape[0]):
@@ -90,7 +95,7 @@ def _beside(X: Any, offset: Any) -> Any:
     if offset.npartitions != X.npartitions:
         raise ValueError(
             f"offset has {offset.npartitions} partition(s) and X has {X.npartitions}, of lengths "
-            "that are not known yet. Take the offset from the same Dask frame as X, or use "
+            "that are not known yet. Pass a column of the same Dask frame as X, or use "
             "arrays and their compute_chunk_sizes()."
         )
     if is_frame(X) and not is_frame(offset):

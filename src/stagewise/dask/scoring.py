@@ -7,9 +7,11 @@ import dask
 import numpy as np
 from sklearn.metrics import accuracy_score
 
+from stagewise.dask.alignment import labelling_of, refuse_reordered, refuse_separate_shuffles
 from stagewise.dask.partitions import partitions_of, spans_of
 from stagewise.dask.targets import as_collection, checked_partition
 from stagewise.data.cells import NUMBER_TYPES
+from stagewise.data.lazy import is_dask
 from stagewise.data.targets import read_weights
 
 
@@ -55,16 +57,19 @@ def _sums(
         read_weights(given.pop("sample_weight"), 1, "sample_weight")
     collections = {name: as_collection(values, name, has_labels) for name, values in given.items()}
     found = partitions_of(collections | {"X": predicted})
+    refuse_separate_shuffles(found)
+    labellings = {name: list(map(dask.delayed(labelling_of), own)) for name, own in found.items()}
+    labellings |= {name: [labelling_of(own)] for name, own in given.items() if not is_dask(own)}
     check = dask.delayed(checked_partition)
     parts = {"X": list(map(dask.delayed(np.asarray), found.pop("X")))} | {
         name: [check(part, number, name, has_labels) for number, part in enumerate(own)]
         for name, own in found.items()
     }
     # These few columns are kept until their lengths have shown which rows belong together.
-    (parts,) = dask.persist(parts)
-    (sizes,) = dask.compute(
-        {name: list(map(dask.delayed(len), own)) for name, own in parts.items()}
-    )
+    parts, labellings = dask.persist(parts, labellings)
+    sizes = {name: list(map(dask.delayed(len), own)) for name, own in parts.items()}
+    sizes, labellings = dask.compute(sizes, labellings)
+    refuse_reordered(labellings)
     runs = {
         name: [
             [parts[name][number][rows] for number, rows in spans]

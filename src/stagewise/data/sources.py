@@ -47,7 +47,7 @@ class Source:
 
 
 def open_source(X: Any, argument: str) -> Source:
-    source = _open(X, argument)
+    source = open_unchecked(X, argument)
     check_shape((source.n_rows, source.n_columns), argument)
     return source
 
@@ -62,7 +62,7 @@ def check_shape(shape: tuple[int, int], argument: str) -> None:
     check_limit(shape[1], MAX_FEATURES, argument, "columns")
 
 
-def _open(X: Any, argument: str) -> Source:
+def open_unchecked(X: Any, argument: str) -> Source:
     if isinstance(X, np.ndarray):
         return _open_matrix(X, argument)
     if scipy.sparse.issparse(X):
@@ -88,9 +88,9 @@ def _open(X: Any, argument: str) -> Source:
         )
     frame = narwhals.from_native(X, pass_through=True)
     if isinstance(frame, narwhals.LazyFrame):
-        return _open(frame.collect().to_native(), argument)
+        return open_unchecked(frame.collect().to_native(), argument)
     if isinstance(frame, narwhals.DataFrame):
-        return _open(frame.to_arrow(), argument)
+        return open_unchecked(frame.to_arrow(), argument)
     return _open_matrix(np.asarray(X), argument)
 
 

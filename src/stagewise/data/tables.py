@@ -7,17 +7,29 @@ import numpy as np
 
 from stagewise.data.encoding import encode_column
 from stagewise.data.rows import read_row
-from stagewise.data.sources import Source, check_unique, listing, open_source, read_sparse
+from stagewise.data.sources import (
+    Source,
+    check_unique,
+    listing,
+    open_source,
+    open_unchecked,
+    read_sparse,
+)
 from stagewise.data.vectors import as_cells, blaming
 from stagewise.model.schema import Schema
 from stagewise.model.table import DenseTable, SparseTable, Table
 
-__all__ = ["encode_source", "match_columns", "read_row", "read_table"]
+__all__ = ["check_columns", "encode_source", "match_columns", "read_row", "read_table"]
 
 
 def read_table(X: Any, schema: Schema, *, owner: str = "Stagewise") -> Table:
     """Match columns by name and categories by value. `owner` names the estimator in errors."""
     return encode_source(open_source(X, "X"), schema, owner)
+
+
+def check_columns(X: Any, schema: Schema, owner: str) -> None:
+    """X may have no rows."""
+    match_columns(open_unchecked(X, "X"), schema, owner)
 
 
 def encode_source(
