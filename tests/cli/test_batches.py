@@ -121,7 +121,7 @@ def test_only_a_large_table_is_fitted_in_batches_from_a_file(run, in_batches, mo
     run("fit", "t.parquet", "--target", "years", "--rounds", 1, "--model", "m")
     in_batches(100)
     run("fit", "t.parquet", "--target", "years", "--rounds", 1, "--model", "m")
-    assert seen == ["Table", "Table", "file", "Batches", "Batches"]
+    assert seen == ["Table", "Table", "file", "Batches", "file", "Batches", "file"]
 
 
 def test_a_shelf_lets_go_of_its_arrays_and_reuses_the_room_of_dropped_ones(monkeypatch):
@@ -170,12 +170,15 @@ def test_a_folder_that_is_not_one_table_is_refused(fail, frame):
 
 
 IN_BATCHES = """
-import os, resource, sys
+import gc, os, resource, sys
 from stagewise.boosting import gradient
 from stagewise.cli import main, predicting, shelf, source
+from stagewise.data.batches import ScratchFile
 
 def send(number):
-    assert any("stagewise-" in name for name in os.listdir()), "there is nothing to remove"
+    has_scratch = any(type(found) is ScratchFile for found in gc.get_objects())
+    has_named = any("stagewise-" in name for name in os.listdir())
+    assert has_scratch or has_named, "there is nothing to remove"
     os.kill(os.getpid(), number)
 
 source.BATCH_ROWS, shelf.HELD_BYTES = 50, 0
@@ -190,11 +193,12 @@ PREDICT = "predict m t.csv --output out.csv"
     ("arguments", "mishap", "status"),
     [
         (FIT, "gradient.GradientBoosting.next_stage = lambda *_: send(15)", 128 + signal.SIGTERM),
+        (FIT, "gradient.GradientBoosting.next_stage = lambda *_: send(9)", -signal.SIGKILL),
         (PREDICT, "predicting.responses = lambda *_: send(15)", 128 + signal.SIGTERM),
         (PREDICT, "shelf.Shelf.put = lambda *_: send(2)", 128 + signal.SIGINT),
         (PREDICT, "resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))", 1),
     ],
-    ids=["fitting", "writing", "reading", "no room"],
+    ids=["fitting", "killed", "writing", "reading", "no room"],
 )
 def test_a_run_that_is_cut_short_changes_no_file(run, write, tmp_path, arguments, mishap, status):
     run(*FIT.split())
