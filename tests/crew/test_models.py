@@ -140,6 +140,15 @@ def test_a_table_that_one_machine_would_store_as_bundles_and_lists(check_crew, c
     check_crew(estimator, cells, y > 0 if case == "tied_gains" else y)
 
 
+def test_features_share_a_column_only_if_they_exclude_each_other_on_every_member(check_crew):
+    rng = np.random.default_rng(0)
+    flags = np.eye(40)[rng.integers(0, 40, 4000)]
+    flags[-300:, 0], flags[:200, 1], flags[:, 2] = rng.random(300) < 0.9, np.nan, 0
+    y = flags[:, ::3] @ rng.normal(size=14) + np.isnan(flags[:, 1]) + rng.normal(0, 0.1, 4000)
+    layout = np.array([0, 2000, 3700, 4000]), np.array([0, 1, 3])
+    check_crew(Regressor(n_estimators=4), flags, y, n_members=4, layout=layout)
+
+
 def rich_table(n_rows):
     """With dates, and with categories so many that they get statistics."""
     (table, y), rng = make_table(n_rows), np.random.default_rng(2)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from stagewise.backends.cpu.binning.coding import Entries
+from stagewise.runtime.crew import ALONE, Crew
 
 MOST_BINS_TO_BUNDLE = 63
 # With fewer of the rows than this off the default, walking a list of them beats a stored column.
@@ -12,11 +13,15 @@ _MOST_CANDIDATES = 5_000
 _CODES = 256
 
 
-def find_bundles(entries: Entries, n_bins: np.ndarray, n_rows: int) -> list[list[int]]:
+def find_bundles(
+    entries: Entries, n_bins: np.ndarray, n_rows: int, may_list: bool = True, crew: Crew = ALONE
+) -> list[list[int]]:
     """Groups of positions in `entries`, each worth a stored column. Exclusion is exact."""
-    sizes, widths = np.diff(entries.starts), n_bins[entries.features] + 1
-    can_share = (widths <= MOST_BINS_TO_BUNDLE + 1) & (sizes <= n_rows / 2)
-    is_common = sizes >= LEAST_SHARE_TO_STORE * n_rows
+    sizes, widths = crew.count(np.diff(entries.starts)), n_bins[entries.features] + 1
+    n_in_all = crew.count(n_rows)
+    least_size = LEAST_SHARE_TO_STORE * n_in_all if may_list else 1
+    can_share = (widths <= MOST_BINS_TO_BUNDLE + 1) & (sizes <= n_in_all / 2)
+    is_common = sizes >= least_size
     alone = np.flatnonzero(is_common & ~can_share).tolist()
     candidates = np.flatnonzero(can_share & (sizes > 0))
     candidates = candidates[np.argsort(-sizes[candidates], kind="stable")]
@@ -28,7 +33,7 @@ def find_bundles(entries: Entries, n_bins: np.ndarray, n_rows: int) -> list[list
     holders = np.zeros(n_rows, np.uint64)
     for candidate in candidates[:_MOST_CANDIDATES].tolist():
         rows = entries.rows[entries.starts[candidate] : entries.starts[candidate + 1]]
-        clashes = np.bitwise_or.reduce(holders[rows])
+        clashes = crew.merge(np.bitwise_or.reduce(holders[rows]), np.bitwise_or)
         is_open = (bits & clashes == 0) & (codes_used + widths[candidate] <= _CODES)
         chosen = is_open.argmax()
         if is_open[chosen]:
@@ -37,5 +42,5 @@ def find_bundles(entries: Entries, n_bins: np.ndarray, n_rows: int) -> list[list
             holders[rows] |= bits[chosen]
         elif is_common[candidate]:
             alone.append(candidate)
-    kept = [b for b in bundles if b and sizes[b].sum() >= LEAST_SHARE_TO_STORE * n_rows]
+    kept = [b for b in bundles if b and sizes[b].sum() >= least_size]
     return kept + [[position] for position in alone]

@@ -44,11 +44,6 @@ def code_type(bins: Bins) -> np.dtype:
     return np.dtype(np.uint8 if bins.n_bins.max() < 256 else np.uint16)
 
 
-def no_entries(bins: Bins) -> Entries:
-    no_codes = np.empty(0, code_type(bins))
-    return Entries(np.empty(0, np.int64), no_codes, starts_of([]), np.empty(0, np.int32), no_codes)
-
-
 def code_dense(
     tables: Sequence[DenseTable], features: np.ndarray, bins: Bins, team: Team, codes: np.ndarray
 ) -> None:

@@ -1,17 +1,13 @@
 """Writing a table's codes into the tiles that were laid out for them."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from stagewise.backends.cpu.binning.coding import (
     Entries,
-    code_dense,
 )
-from stagewise.backends.cpu.binning.cutting import Bins
-from stagewise.backends.cpu.binning.sources import DenseSource, SparseSource, as_dense
-from stagewise.model.batched import FitTable, placed_batches, share_of
+from stagewise.backends.cpu.binning.sources import DenseSource, SparseSource, StreamedSource
 from stagewise.runtime.team import Team, parallel
 
 _BLOCK = 1024
@@ -23,44 +19,46 @@ class Store(NamedTuple):
     copy: np.ndarray  # column, row; empty if the table has none
 
 
-def fill_from_source(
-    store: Store,
-    source: DenseSource | SparseSource,
-    plain: np.ndarray,
-    bundles: list[list[int]],
-    entries: Entries,
-    features: np.ndarray,
-    team: Team,
-) -> None:
+class Contents(NamedTuple):
     """The `plain` features have the table's first columns, and the bundles the rest."""
-    first, tile, copy = store
-    slab = copy if len(copy) else np.empty(tile.shape[::-1], tile.dtype)
-    own = plain[first : first + len(slab)]
-    source.code(own, slab[: len(own)])
-    for position in range(len(own), len(slab)):
-        _fill_bundle(slab[position], bundles[first + position - len(plain)], entries, features)
-    _transpose_block(team, -(-len(tile) // _BLOCK), slab, tile)
+
+    plain: np.ndarray
+    bundles: list[list[int]]
+    entries: Entries
+    features: np.ndarray
+
+
+def fill_from_source(
+    stores: list[Store], source: DenseSource | SparseSource, contents: Contents, team: Team
+) -> None:
+    for first, tile, copy in stores:
+        slab = copy if len(copy) else np.empty(tile.shape[::-1], tile.dtype)
+        own = contents.plain[first : first + len(slab)]
+        source.code(own, slab[: len(own)])
+        for position in range(len(own), len(slab)):
+            _fill_bundle(slab[position], first + position, contents)
+        _transpose_block(team, -(-len(tile) // _BLOCK), slab, tile)
 
 
 def fill_from_batches(
-    stores: list[Store],
-    tables: Sequence[FitTable],
-    order: np.ndarray | None,
-    bins: Bins,
-    team: Team,
+    stores: list[Store], source: StreamedSource, contents: Contents, team: Team
 ) -> None:
-    """Each feature has the column of its own number."""
-    for places, batch in placed_batches(tables, order):
+    for places, batch in source.batches():
         for first, tile, copy in stores:
-            slab = np.empty((tile.shape[1], batch.n_rows), tile.dtype)
-            code_dense([as_dense(batch)], first + np.arange(len(slab)), bins, team, slab)
-            _scatter_block(team, -(-batch.n_rows // _BLOCK), slab, places, tile, copy)
-    bins.has_missing[:] = share_of(tables[0]).crew.any(bins.has_missing)
+            own = contents.plain[first : first + tile.shape[1]]
+            slab = np.empty((len(own), len(places)), tile.dtype)
+            batch.code(own, slab)
+            _scatter_block(team, -(-len(places) // _BLOCK), slab, places, tile, copy)
+    for first, tile, copy in stores:
+        for position in range(max(len(contents.plain) - first, 0), tile.shape[1]):
+            _fill_bundle(tile[:, position], first + position, contents)
+            copy[position : position + 1] = tile[:, position]
+    source.bins.has_missing[:] = source.crew.any(source.bins.has_missing)
 
 
-def _fill_bundle(
-    column: np.ndarray, bundle: list[int], entries: Entries, features: np.ndarray
-) -> None:
+def _fill_bundle(column: np.ndarray, number: int, contents: Contents) -> None:
+    plain, bundles, entries, features = contents
+    bundle = bundles[number - len(plain)]
     column[:] = entries.default_bins[bundle[0]] if len(bundle) == 1 else 0
     for member in bundle:
         span = slice(entries.starts[member], entries.starts[member + 1])

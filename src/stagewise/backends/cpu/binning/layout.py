@@ -16,13 +16,17 @@ from stagewise.backends.cpu.binning.bundling import (
 from stagewise.backends.cpu.binning.coding import (
     Entries,
     code_type,
-    no_entries,
     starts_of,
 )
 from stagewise.backends.cpu.binning.cutting import Bins
-from stagewise.backends.cpu.binning.filling import Store, fill_from_batches, fill_from_source
-from stagewise.backends.cpu.binning.sources import DenseSource, SparseSource
-from stagewise.model.batched import BatchedTable, FitTable
+from stagewise.backends.cpu.binning.filling import (
+    Contents,
+    Store,
+    fill_from_batches,
+    fill_from_source,
+)
+from stagewise.backends.cpu.binning.sources import DenseSource, SparseSource, StreamedSource
+from stagewise.model.batched import BatchedTable, FitTable, share_of
 from stagewise.model.table import SparseTable
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.team import Team
@@ -63,14 +67,12 @@ def bin_tables(
 ) -> BinnedTable:
     """Bin the tables, end to end. With `order`, row i of the result is row `order[i]` of those."""
     n_rows = sum(table.n_rows for table in tables) if order is None else len(order)
-    whole = [table for table in tables if not isinstance(table, BatchedTable)]
-    kind = SparseSource if isinstance(tables[0], SparseTable) else DenseSource
-    source = kind(whole, order, bins, team) if len(whole) == len(tables) else None
-    # A crew's histograms must have one layout, so what comes in batches is never compressed.
-    plain, entries = (
-        source.sort_features(n_rows) if source else (np.arange(len(bins.n_bins)), no_entries(bins))
+    source, crew = _open(tables, order, bins, team), share_of(tables[0]).crew
+    is_whole = not isinstance(source, StreamedSource)
+    plain, entries = source.sort_features(n_rows)
+    bundles = (
+        find_bundles(entries, bins.n_bins, n_rows, is_whole, crew) if len(entries.features) else []
     )
-    bundles = find_bundles(entries, bins.n_bins, n_rows) if len(entries.features) else []
     features, n_codes = _place_features(plain, entries, bundles, bins.n_bins)
     is_listed = (features["column"][entries.features] == NOWHERE) & (np.diff(entries.starts) > 0)
     lists = entries.take(is_listed)
@@ -78,7 +80,7 @@ def bin_tables(
     members = np.concatenate([plain, *(entries.features[bundle] for bundle in bundles)])
 
     columns, tiles = _place_columns(n_codes, features["column"][members], n_rows, code_type(bins))
-    is_affordable = source is not None or n_rows * len(columns) <= _MOST_BATCHED_CELLS_TO_COPY
+    is_affordable = is_whole or n_rows * len(columns) <= _MOST_BATCHED_CELLS_TO_COPY
     n_copies = 2 if len(columns) <= _MOST_COLUMNS_TO_COPY and is_affordable else 1
     codes = np.empty((n_copies * len(columns), n_rows), code_type(bins))
     copy = codes[len(columns) :]
@@ -86,11 +88,10 @@ def bin_tables(
         Store(first, codes[first:][:width].reshape(n_rows, width), copy[first:][:width])
         for first, width in tiles[["first_column", "width"]].tolist()
     ]
-    if source is None:
-        fill_from_batches(stores, tables, order, bins, team)
+    if isinstance(source, StreamedSource):
+        fill_from_batches(stores, source, Contents(plain, bundles, entries, features), team)
     else:
-        for store in stores:
-            fill_from_source(store, source, plain, bundles, entries, features, team)
+        fill_from_source(stores, source, Contents(plain, bundles, entries, features), team)
     if n_copies == 2:
         columns["start"], columns["stride"] = (len(columns) + np.arange(len(columns))) * n_rows, 1
     return BinnedTable(
@@ -105,6 +106,17 @@ def bin_tables(
         list_starts=lists.starts,
         list_rows=lists.rows,
         list_codes=lists.codes,
+    )
+
+
+def _open(
+    tables: Sequence[FitTable], order: np.ndarray | None, bins: Bins, team: Team
+) -> DenseSource | SparseSource | StreamedSource:
+    whole = [table for table in tables if not isinstance(table, BatchedTable)]
+    if len(whole) < len(tables):
+        return StreamedSource(tables, order, bins, team)
+    return (SparseSource if isinstance(whole[0], SparseTable) else DenseSource)(
+        whole, order, bins, team
     )
 
 
