@@ -16,6 +16,7 @@ from tornado.iostream import IOStream
 from stagewise.runtime.crew import Crew, Value
 
 _SECONDS_BETWEEN_CHECKS = 0.05
+_SECONDS_AWAKE = 0.002
 _LARGE_ARRAY = 2**16  # bytes; a smaller one is quicker to pickle than to send as a frame of its own
 
 
@@ -86,12 +87,18 @@ class Link(Crew):
 
     def _wait(self, work: Coroutine[Any, Any, Value]) -> Value:
         self._task = self._loop.create_task(work)
+        self._loop.call_soon(self._stay_awake, self._task, self._loop.time() + _SECONDS_AWAKE)
         try:
             return self._loop.run_until_complete(self._task)
         except asyncio.CancelledError:
             raise Disbanded("The fit was called off.") from None
         except OSError as error:
             raise Disbanded(f"A connection between workers failed: {error}") from None
+
+    def _stay_awake(self, task: asyncio.Task[Any], until: float) -> None:
+        """Most answers come sooner than a sleeping thread wakes."""
+        if not task.done() and self._loop.time() < until:
+            self._loop.call_soon(self._stay_awake, task, until)
 
     def _watch(self) -> None:
         if self._is_dismissed():
