@@ -14,8 +14,8 @@ import pyarrow as pa
 import pytest
 
 import stagewise
-from stagewise.cli import shelf
-from stagewise.cli.shelf import Shelf
+from stagewise.io import store
+from stagewise.io.store import ChunkStore
 
 N_ROWS = 240
 
@@ -124,15 +124,15 @@ def test_only_a_large_table_is_fitted_in_batches_from_a_file(run, in_batches, mo
     assert seen == ["Table", "Table", "file", "Batches", "file", "Batches", "file"]
 
 
-def test_a_shelf_lets_go_of_its_arrays_and_reuses_the_room_of_dropped_ones(monkeypatch):
-    monkeypatch.setattr(shelf, "HELD_BYTES", 20_000)
-    own, before = Shelf(), pa.total_allocated_bytes()
-    pieces = {n: own.put(pa.chunked_array([[n] * 1000])) for n in range(3)}
+def test_a_store_lets_go_of_its_arrays_and_reuses_the_room_of_dropped_ones(monkeypatch):
+    monkeypatch.setattr(store, "HELD_BYTES", 20_000)
+    own, before = ChunkStore(), pa.total_allocated_bytes()
+    chunks = {n: own.put(pa.chunked_array([[n] * 1000])) for n in range(3)}
     assert pa.total_allocated_bytes() - before < 8000
-    vacated = pieces.pop(1).content
-    pieces[3] = own.put(pa.chunked_array([[3] * 1000]))
-    assert pieces[3].content == vacated
-    assert all(piece.load().to_pylist() == [n] * 1000 for n, piece in pieces.items())
+    vacated = chunks.pop(1).content
+    chunks[3] = own.put(pa.chunked_array([[3] * 1000]))
+    assert chunks[3].content == vacated
+    assert all(chunk.load().to_pylist() == [n] * 1000 for n, chunk in chunks.items())
 
 
 @pytest.fixture
@@ -172,16 +172,17 @@ def test_a_folder_that_is_not_one_table_is_refused(fail, frame):
 IN_BATCHES = """
 import gc, os, resource, sys
 from stagewise.boosting import gradient
-from stagewise.cli import main, predicting, shelf, source
-from stagewise.data.batches import ScratchFile
+from stagewise.cli import main, predicting
+from stagewise.io import files, store
+from stagewise.data.batches import SpillFile
 
 def send(number):
-    has_scratch = any(type(found) is ScratchFile for found in gc.get_objects())
+    has_scratch = any(type(found) is SpillFile for found in gc.get_objects())
     has_named = any("stagewise-" in name for name in os.listdir())
     assert has_scratch or has_named, "there is nothing to remove"
     os.kill(os.getpid(), number)
 
-source.BATCH_ROWS, shelf.HELD_BYTES = 50, 0
+files.BATCH_ROWS, store.HELD_BYTES = 50, 0
 {}
 sys.exit(main(sys.argv[1:]))
 """
@@ -195,10 +196,10 @@ PREDICT = "predict m t.csv --output out.csv"
         (FIT, "gradient.GradientBoosting.next_stage = lambda *_: send(15)", 128 + signal.SIGTERM),
         (FIT, "gradient.GradientBoosting.next_stage = lambda *_: send(9)", -signal.SIGKILL),
         (PREDICT, "predicting.responses = lambda *_: send(15)", 128 + signal.SIGTERM),
-        (PREDICT, "shelf.Shelf.put = lambda *_: send(2)", 128 + signal.SIGINT),
+        (PREDICT, "store.ChunkStore.put = lambda *_: send(2)", 128 + signal.SIGINT),
         (PREDICT, "resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))", 1),
     ],
-    ids=["fitting", "killed", "writing", "reading", "no room"],
+    ids=["fitting", "killed", "writing", "parsed", "no room"],
 )
 def test_a_run_that_is_cut_short_changes_no_file(run, write, tmp_path, arguments, mishap, status):
     run(*FIT.split())

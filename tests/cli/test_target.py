@@ -3,12 +3,12 @@ import pyarrow as pa
 import pytest
 
 from stagewise.cli.algorithms import Task
-from stagewise.cli.parsing import Reading
-from stagewise.cli.pieces import Pieces
-from stagewise.cli.sheet import Column
-from stagewise.cli.shelf import Shelf
 from stagewise.cli.splits import held_out_rows
 from stagewise.cli.target import guess_task
+from stagewise.io.chunked import ChunkedColumn
+from stagewise.io.parsing import Parsed
+from stagewise.io.store import ChunkStore
+from stagewise.io.table import RawColumn
 
 
 @pytest.mark.parametrize(
@@ -24,8 +24,10 @@ from stagewise.cli.target import guess_task
     ],
 )
 def test_the_task_follows_from_the_target(kind, values, task):
-    cells = Pieces([Shelf().put(pa.chunked_array([part])) for part in (values[:1], values[1:])])
-    assert guess_task(Column("y", cells, np.arange(len(values))), Reading(kind, cells))[0] is task
+    cells = ChunkedColumn(
+        [ChunkStore().put(pa.chunked_array([part])) for part in (values[:1], values[1:])]
+    )
+    assert guess_task(RawColumn("y", cells, np.arange(len(values))), Parsed(kind, cells))[0] is task
 
 
 def test_each_class_is_held_out_in_proportion_and_none_wholly():

@@ -12,7 +12,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 from oracles.crews import run_crew
 
-from stagewise.data.batches import Batches, NamedScratchFile, ScratchFile
+from stagewise.data.batches import Batches, NamedSpillFile, SpillFile
 from stagewise.data.training import read_training_set
 from stagewise.model.batched import joined
 from stagewise.runtime.share import Share
@@ -51,7 +51,7 @@ def read_together(parts, y=None, n_members=2, classify=False, **options):
 
     def work(crew):
         share = Share(sizes, np.arange(len(parts))[crew.rank :: n_members], crew)
-        scratch = ScratchFile(None)
+        scratch = SpillFile(None)
         X = Batches([scratch.keep(parts[at]) for at in share.own], share)
         own_y = np.zeros(share.n_own) if y is None else y[crew.rank]
         rows = read_training_set(X, own_y, classify=classify, **options)
@@ -129,7 +129,7 @@ def test_labels_that_cannot_be_sorted_together():
         read_together([np.zeros((1, 1))] * 2, [np.array([1]), np.array(["a"])], classify=True)
 
 
-@pytest.mark.parametrize(("kind", "modes"), [(ScratchFile, []), (NamedScratchFile, [0])])
+@pytest.mark.parametrize(("kind", "modes"), [(SpillFile, []), (NamedSpillFile, [0])])
 def test_a_scratch_file_is_private_and_goes_with_its_values(tmp_path, kind, modes):
     local = enum.Enum("Local", "A B")
     frames = [pd.DataFrame({"a": np.arange(n + 0.5), "b": "x", "c": local.B}) for n in (5, 2, 99)]
@@ -146,4 +146,4 @@ def test_a_scratch_file_is_private_and_goes_with_its_values(tmp_path, kind, mode
 
 def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     with pytest.raises(OSError, match=r"temporary file in .*absent"):
-        ScratchFile(str(tmp_path / "absent")).keep(1)
+        SpillFile(str(tmp_path / "absent")).keep(1)

@@ -95,10 +95,10 @@ def fit(
     date_order: Dates = None,
 ) -> None:
     """Score on held-out rows, then fit on all rows and save."""
-    from stagewise.cli.database import limit_threads
     from stagewise.cli.fitting import Treatment, fit_table
     from stagewise.cli.holdout import Validation
-    from stagewise.cli.source import Source
+    from stagewise.io.database import limit_threads
+    from stagewise.io.files import TableFile
 
     limit_threads(threads)
     flagged = {
@@ -111,7 +111,7 @@ def fit(
         "n_jobs": threads,
     }
     fit_table(
-        Source(table, encoding, delimiter, decimal, date_order),
+        TableFile(table, encoding, delimiter, decimal, date_order),
         Roles.of(
             target,
             weight=weight,
@@ -147,15 +147,15 @@ def predict(
     date_order: Dates = None,
 ) -> None:
     """Write a prediction for each row, with class probabilities."""
-    from stagewise.cli.database import limit_threads
     from stagewise.cli.predicting import predict_table
-    from stagewise.cli.source import Source
+    from stagewise.io.database import limit_threads
+    from stagewise.io.files import TableFile
 
     limit_threads(threads)
-    source = Source(table, encoding, delimiter, decimal, date_order)
+    file = TableFile(table, encoding, delimiter, decimal, date_order)
     given = Roles.of([], offset=offset, exposure=exposure)
     predict_table(
-        model, source, output, given=given, kept=keep or [], coverage=coverage, threads=threads
+        model, file, output, given=given, kept=keep or [], coverage=coverage, threads=threads
     )
 
 
@@ -175,14 +175,14 @@ def evaluate(
     date_order: Dates = None,
 ) -> None:
     """Print a model's scores. Columns default to those that fit was given."""
-    from stagewise.cli.database import limit_threads
     from stagewise.cli.evaluating import evaluate_table
-    from stagewise.cli.source import Source
+    from stagewise.io.database import limit_threads
+    from stagewise.io.files import TableFile
 
     limit_threads(threads)
-    source = Source(table, encoding, delimiter, decimal, date_order)
+    file = TableFile(table, encoding, delimiter, decimal, date_order)
     given = Roles.of(target, weight=weight, offset=offset, exposure=exposure, query=query)
-    evaluate_table(model, source, given=given, threads=threads)
+    evaluate_table(model, file, given=given, threads=threads)
 
 
 @app.command()
@@ -198,14 +198,14 @@ def report(
     date_order: Dates = None,
 ) -> None:
     """Write a page of scores, curves, effects and suspect rows."""
-    from stagewise.cli.database import limit_threads
     from stagewise.cli.reporting import report_table
-    from stagewise.cli.source import Source
+    from stagewise.io.database import limit_threads
+    from stagewise.io.files import TableFile
 
     limit_threads(threads)
-    source = Source(table, encoding, delimiter, decimal, date_order)
+    file = TableFile(table, encoding, delimiter, decimal, date_order)
     given = Roles([] if target is None else [target])
-    report_table(model, source, output, given=given, threads=threads)
+    report_table(model, file, output, given=given, threads=threads)
 
 
 @app.command()

@@ -8,18 +8,19 @@ from typing import Any
 from sklearn.utils.validation import has_fit_parameter
 
 from stagewise.cli.algorithms import Recipe, Task
-from stagewise.cli.columns import read_columns
-from stagewise.cli.conventions import Conventions
-from stagewise.cli.features import Features
+from stagewise.cli.dataset import Dataset
 from stagewise.cli.holdout import Validation, fitted_on, report_validation
-from stagewise.cli.output import check_destination
-from stagewise.cli.parsing import Reading
 from stagewise.cli.printing import say
 from stagewise.cli.roles import KINDS, Roles
-from stagewise.cli.rows import Field, Rows, companion_values
-from stagewise.cli.sheet import Sheet, read_sheet
-from stagewise.cli.source import Source
 from stagewise.cli.target import check_exposure, class_targets, guess_task, numeric_targets
+from stagewise.io.conventions import Conventions
+from stagewise.io.features import Features
+from stagewise.io.fields import Field, read_row_metadata
+from stagewise.io.files import TableFile
+from stagewise.io.inference import read_columns
+from stagewise.io.parsing import Parsed
+from stagewise.io.table import RawTable, read_table
+from stagewise.io.writing import check_destination
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,13 @@ class Treatment:
 @dataclass(frozen=True)
 class _Fields:
     targets: list[Field]
-    companions: dict[str, Field]
+    row_metadata: dict[str, Field]
     features: list[Field]
     conventions: Conventions
 
 
 def fit_table(
-    source: Source,
+    file: TableFile,
     roles: Roles,
     model_path: Path,
     recipe: Recipe,
@@ -51,12 +52,12 @@ def fit_table(
 ) -> None:
     required = recipe.required_task(task, roles)
     for written in filter(None, [model_path, recipe.parameters.get("checkpoint")]):
-        check_destination(Path(str(written)), inputs=[source.path])
+        check_destination(Path(str(written)), inputs=[file.path])
     named = [*roles.names, *treatment.ignored, *treatment.categorical, *treatment.numeric]
-    sheet = read_sheet(source, named)
+    table = read_table(file, named)
     needs_numbers = required is not None and required[0] is not Task.CLASSIFICATION
-    fields = _read_fields(sheet, roles, treatment, "number" if needs_numbers else None)
-    _describe_table(sheet, fields)
+    fields = _read_fields(table, roles, treatment, "number" if needs_numbers else None)
+    _describe_table(table, fields)
 
     task, reason = required or guess_task(*fields.targets[0])
     estimator = recipe.estimator(task)
@@ -65,7 +66,7 @@ def fit_table(
     say(f"Task: {task}, " + (f"from {reason}." if required else f"as {reason}; --task overrides."))
     report_validation(estimator, rows, validation)
     model = fitted_on(estimator, rows)
-    found = {role: field.column.name for role, field in fields.companions.items()}
+    found = {role: field.column.name for role, field in fields.row_metadata.items()}
     model.metadata_ |= Roles(list(rows.target_names), found).to_metadata()
     model.metadata_["conventions"] = fields.conventions
     model.save(model_path)
@@ -73,37 +74,37 @@ def fit_table(
 
 
 def _read_fields(
-    sheet: Sheet, roles: Roles, treatment: Treatment, target_kind: str | None
+    table: RawTable, roles: Roles, treatment: Treatment, target_kind: str | None
 ) -> _Fields:
-    special, n_targets = sheet.find(roles.names), len(roles.targets)
+    special, n_targets = table.find(roles.names), len(roles.targets)
     names = [column.name for column in special]
     for name in names[:n_targets]:
         if names.count(name) > 1:
             raise ValueError(f"{name!r} is a target, so no other flag can give it a role")
-    forced = {column.name: "number" for column in sheet.find(treatment.numeric)}
-    forced |= {column.name: "category" for column in sheet.find(treatment.categorical)}
-    left_out = {*names, *(column.name for column in sheet.find(treatment.ignored))}
-    features = [column for column in sheet.columns if column.name not in left_out]
+    forced = {column.name: "number" for column in table.find(treatment.numeric)}
+    forced |= {column.name: "category" for column in table.find(treatment.categorical)}
+    left_out = {*names, *(column.name for column in table.find(treatment.ignored))}
+    features = [column for column in table.columns if column.name not in left_out]
     kinds = [forced.get(name, target_kind) for name in names[:n_targets]]
-    for role, name in zip(roles.companions, names[n_targets:], strict=True):
+    for role, name in zip(roles.columns, names[n_targets:], strict=True):
         kinds.append(KINDS[role] or forced.get(name))
     kinds += [forced.get(column.name) for column in features]
-    readings, conventions = read_columns(sheet.source, special + features, kinds)
+    readings, conventions = read_columns(table.file, special + features, kinds)
     fields = list(map(Field, special + features, readings))
-    companions = dict(zip(roles.companions, fields[n_targets : len(special)], strict=True))
-    return _Fields(fields[:n_targets], companions, fields[len(special) :], conventions)
+    row_metadata = dict(zip(roles.columns, fields[n_targets : len(special)], strict=True))
+    return _Fields(fields[:n_targets], row_metadata, fields[len(special) :], conventions)
 
 
 def _check_roles(estimator: Any, roles: Roles) -> None:
     check_exposure(estimator, roles)
     if roles.has_offset and not has_fit_parameter(estimator, "offset"):
         raise ValueError("--offset needs --algorithm gradient")
-    is_split = roles.companions.keys() & {"group", "time"}
+    is_split = roles.columns.keys() & {"group", "time"}
     if is_split and estimator.early_stopping is True and not has_fit_parameter(estimator, "time"):
         raise ValueError("early stopping by --group or --time needs --algorithm gradient")
 
 
-def _rows(fields: _Fields, estimator: Any, task: Task) -> Rows:
+def _rows(fields: _Fields, estimator: Any, task: Task) -> Dataset:
     names = [target.column.name for target in fields.targets]
     X = Features({c.name: r.values for c, r in fields.features if not _is_empty(r)})
     if not X.columns:
@@ -112,32 +113,34 @@ def _rows(fields: _Fields, estimator: Any, task: Task) -> Rows:
         y, labels = class_targets(*fields.targets[0])
     else:
         y, labels = numeric_targets(fields.targets, estimator, task), None
-    return Rows(X, y, labels, companion_values(fields.companions), names)
+    return Dataset(X, y, labels, read_row_metadata(fields.row_metadata), names)
 
 
-def _describe_table(sheet: Sheet, fields: _Fields) -> None:
-    say(f"Read {len(sheet.columns[0].rows):,} rows from {sheet.source.path}.")
-    for note in sheet.notes:
+def _describe_table(table: RawTable, fields: _Fields) -> None:
+    say(f"Read {len(table.columns[0].rows):,} rows from {table.file.path}.")
+    for note in table.notes:
         say(note)
-    lines = [(column.name, _describe(reading)) for column, reading in fields.features]
-    lines += [(c.name, f"the {role}, not a feature") for role, (c, _) in fields.companions.items()]
+    lines = [(column.name, _describe(parsed)) for column, parsed in fields.features]
+    lines += [
+        (c.name, f"the {role}, not a feature") for role, (c, _) in fields.row_metadata.items()
+    ]
     width = min(max((len(name) for name, _ in lines), default=0), 40)
     for name, description in lines:
         say(f"  {name:<{width}}  {description}")
 
 
-def _is_empty(reading: Reading) -> bool:
-    return reading.values.null_count == len(reading.values)
+def _is_empty(parsed: Parsed) -> bool:
+    return parsed.values.null_count == len(parsed.values)
 
 
-def _describe(reading: Reading) -> str:
-    if _is_empty(reading):
+def _describe(parsed: Parsed) -> str:
+    if _is_empty(parsed):
         return "empty, left out"
-    facts = [reading.kind]
-    if reading.kind == "category":
-        facts.append(f"{len(reading.values.distinct()):,} distinct")
-    if reading.convention not in (None, "point"):
-        facts.append("decimal comma" if reading.convention == "comma" else str(reading.convention))
-    if reading.values.null_count:
-        facts.append(f"{reading.values.null_count:,} missing")
+    facts = [parsed.kind]
+    if parsed.kind == "category":
+        facts.append(f"{len(parsed.values.distinct()):,} distinct")
+    if parsed.convention not in (None, "point"):
+        facts.append("decimal comma" if parsed.convention == "comma" else str(parsed.convention))
+    if parsed.values.null_count:
+        facts.append(f"{parsed.values.null_count:,} missing")
     return ", ".join(facts)

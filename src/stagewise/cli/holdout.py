@@ -8,8 +8,8 @@ import pyarrow as pa
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
+from stagewise.cli.dataset import NO_CLASS, Dataset
 from stagewise.cli.printing import say, say_figures
-from stagewise.cli.rows import NO_CLASS, Rows
 from stagewise.cli.splits import Split, fold_splits, holdout_split
 from stagewise.report.scores import Scores
 
@@ -25,18 +25,18 @@ class Validation:
     seed: int
 
 
-def fitted_on(estimator: Any, rows: Rows) -> Any:
+def fitted_on(estimator: Any, rows: Dataset) -> Any:
     """A copy, fitted. Groups and times mean nothing to an estimator that holds no rows out."""
     arguments = {
         name: values
-        for name, values in rows.companions.items()
+        for name, values in rows.row_metadata.items()
         if name not in ("groups", "time") or has_fit_parameter(estimator, name)
     }
     pa.default_memory_pool().release_unused()  # or it would count towards the fit's peak
     return clone(estimator).fit(rows.X.for_fit(), rows.targets(), **arguments)
 
 
-def report_validation(estimator: Any, rows: Rows, validation: Validation) -> None:
+def report_validation(estimator: Any, rows: Dataset, validation: Validation) -> None:
     classify, rows = is_classifier(estimator), rows.counted()
     if validation.n_folds:
         splits = fold_splits(rows, classify, validation.n_folds, validation.seed)
@@ -50,7 +50,7 @@ def report_validation(estimator: Any, rows: Rows, validation: Validation) -> Non
             say("Too few rows or groups to hold any out for a score.")
 
 
-def _scores(estimator: Any, rows: Rows, split: Split) -> Scores:
+def _scores(estimator: Any, rows: Dataset, split: Split) -> Scores:
     """Empty if the scored rows hold nothing to judge by."""
     known = rows.filter(split.fitted)
     model = fitted_on(estimator, known)
@@ -60,11 +60,11 @@ def _scores(estimator: Any, rows: Rows, split: Split) -> Scores:
         scored = _of_model_classes(scored, model)
         if n_new := n_held - len(scored.y):
             say(f"Held-out rows that are not scored, as their class is new: {n_new:,}.")
-    can_judge = scored.y.any() if "qid" in scored.companions else len(scored.y)
+    can_judge = scored.y.any() if "qid" in scored.row_metadata else len(scored.y)
     return scored.scores(model, known) if can_judge else {}
 
 
-def _of_model_classes(rows: Rows, model: Any) -> Rows:
+def _of_model_classes(rows: Dataset, model: Any) -> Dataset:
     return rows.filter(rows.class_positions(model) != NO_CLASS)
 
 

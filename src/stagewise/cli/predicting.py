@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stagewise.cli.columns import as_text
-from stagewise.cli.output import check_destination, write_batches
 from stagewise.cli.printing import say
 from stagewise.cli.roles import OFFSETS, Roles, remembered_targets
-from stagewise.cli.rows import offset_pieces
-from stagewise.cli.saved import check_offset, count_targets, load_model, open_sheet, read_unlabelled
-from stagewise.cli.source import Source, is_parquet
+from stagewise.cli.saved import check_offset, count_targets, load_model, open_table, read_unlabelled
+from stagewise.io.fields import offset_chunks
+from stagewise.io.files import TableFile, is_parquet
+from stagewise.io.inference import as_text
+from stagewise.io.writing import check_destination, write_batches
 from stagewise.report.scores import quantile_levels, responses
 
 
 def predict_table(
     model_path: Path,
-    source: Source,
+    file: TableFile,
     output: Path,
     *,
     given: Roles,
@@ -27,23 +27,23 @@ def predict_table(
     coverage: float | None,
     threads: int | None,
 ) -> None:
-    check_destination(output, inputs=[model_path, source.path])
+    check_destination(output, inputs=[model_path, file.path])
     model = load_model(model_path, threads)
     roles = given.or_remembered(model.metadata_, *OFFSETS)
     check_offset(model, roles)
     if coverage is not None and model._model.calibration is None:
         raise ValueError("--coverage needs a regressor that was calibrated before it was saved")
-    sheet = open_sheet(source, model, [*roles.names, *kept])
-    copied = {column.name: column.cells for column in sheet.find(kept)}
-    X, companions = read_unlabelled(sheet, model, roles)
-    offsets = offset_pieces(companions)
+    table = open_table(file, model, [*roles.names, *kept])
+    copied = {column.name: column.cells for column in table.find(kept)}
+    X, row_metadata = read_unlabelled(table, model, roles)
+    offsets = offset_chunks(row_metadata)
 
     def batches() -> Iterator[pa.Table]:
         for at, batch in enumerate(X):
-            cells = {name: column.pieces[at].load() for name, column in copied.items()}
+            cells = {name: column.chunks[at].load() for name, column in copied.items()}
             if not is_parquet(output):
-                cells = {name: as_text(piece) for name, piece in cells.items()}
-            offset = {} if offsets is None else {"offset": offsets.pieces[at].load()}
+                cells = {name: as_text(chunk) for name, chunk in cells.items()}
+            offset = {} if offsets is None else {"offset": offsets.chunks[at].load()}
             made = _predictions(model, responses(model, batch, **offset))
             if coverage is not None:
                 made |= _intervals(model, model.predict_interval(batch, coverage, **offset))
@@ -54,7 +54,7 @@ def predict_table(
             yield pa.table(cells | made)
 
     write_batches(batches(), output)
-    say(f"Wrote {len(sheet.columns[0].rows):,} predictions to {output}.")
+    say(f"Wrote {len(table.columns[0].rows):,} predictions to {output}.")
 
 
 def _predictions(model: Any, predicted: np.ndarray) -> dict[str, Any]:

@@ -20,7 +20,7 @@ SPLITTERS = ("group", "query", "time")
 @dataclass(frozen=True)
 class Roles:
     targets: list[str]
-    companions: dict[str, str] = field(default_factory=dict)  # from a role in KINDS to its column
+    columns: dict[str, str] = field(default_factory=dict)  # from a role in KINDS to its column
 
     @classmethod
     def of(cls, targets: list[str] | None, **flags: str | None) -> "Roles":
@@ -32,26 +32,26 @@ class Roles:
 
     @property
     def names(self) -> list[str]:
-        return [*self.targets, *self.companions.values()]
+        return [*self.targets, *self.columns.values()]
 
     @property
     def has_offset(self) -> bool:
-        return any(role in self.companions for role in OFFSETS)
+        return any(role in self.columns for role in OFFSETS)
 
     def to_metadata(self) -> dict[str, Any]:
-        return {"target": self.targets if self.targets[1:] else self.targets[0], **self.companions}
+        return {"target": self.targets if self.targets[1:] else self.targets[0], **self.columns}
 
     def or_remembered(self, metadata: Mapping[str, Any], *wanted: str) -> "Roles":
         """Fill in the wanted roles that no flag gave. A flag with no name drops its role."""
         open_roles = [role for role in wanted if not (self.has_offset and role in OFFSETS)]
         remembered = {r: metadata[r] for r in open_roles if isinstance(metadata.get(r), str)}
-        companions = {
+        columns = {
             role: name
-            for role, name in (remembered | self.companions).items()
+            for role, name in (remembered | self.columns).items()
             if name and role in KINDS
         }
         targets = self.targets or (remembered_targets(metadata) if "target" in wanted else [])
-        return Roles(targets, companions)
+        return Roles(targets, columns)
 
 
 def remembered_targets(metadata: Mapping[str, Any]) -> list[str]:

@@ -8,15 +8,16 @@ from sklearn.base import is_classifier, is_regressor
 
 import stagewise
 from stagewise.cli.algorithms import Task
-from stagewise.cli.columns import match_categories, read_columns
-from stagewise.cli.features import Features
-from stagewise.cli.parsing import Reading
+from stagewise.cli.dataset import NO_CLASS, Dataset
 from stagewise.cli.printing import say
 from stagewise.cli.roles import KINDS, Roles
-from stagewise.cli.rows import NO_CLASS, Field, Rows, companion_values, encode_labels, refuse
-from stagewise.cli.sheet import Sheet, read_sheet
-from stagewise.cli.source import Source
 from stagewise.cli.target import check_exposure, numeric_targets
+from stagewise.io.features import Features
+from stagewise.io.fields import Field, encode_labels, read_row_metadata, refuse
+from stagewise.io.files import TableFile
+from stagewise.io.inference import match_categories, read_columns
+from stagewise.io.parsing import Parsed
+from stagewise.io.table import RawTable, read_table
 
 
 def load_model(path: Path, threads: int | None) -> Any:
@@ -39,35 +40,35 @@ def check_offset(model: Any, roles: Roles) -> None:
     check_exposure(model, roles)
 
 
-def open_sheet(source: Source, model: Any, others: Sequence[str]) -> Sheet:
-    sheet = read_sheet(source, [*_feature_names(model), *others])
-    for note in sheet.notes:
+def open_table(file: TableFile, model: Any, others: Sequence[str]) -> RawTable:
+    table = read_table(file, [*_feature_names(model), *others])
+    for note in table.notes:
         say(note)
-    return sheet
+    return table
 
 
-def read_unlabelled(sheet: Sheet, model: Any, roles: Roles) -> tuple[Features, dict[str, Field]]:
+def read_unlabelled(table: RawTable, model: Any, roles: Roles) -> tuple[Features, dict[str, Field]]:
     """The features, and the column of each companion role."""
     names, fitted = _feature_names(model), model.schema_.columns
     wanted = [(column.kind, column.categories) for column in fitted]
-    wanted += [(KINDS[role], None) for role in roles.companions]
-    fields = _read_fields(sheet, model, [*names, *roles.companions.values()], wanted)
-    X = Features({name: field.reading.values for name, field in zip(names, fields, strict=False)})
-    return X, dict(zip(roles.companions, fields[len(names) :], strict=True))
+    wanted += [(KINDS[role], None) for role in roles.columns]
+    fields = _read_fields(table, model, [*names, *roles.columns.values()], wanted)
+    X = Features({name: field.parsed.values for name, field in zip(names, fields, strict=False)})
+    return X, dict(zip(roles.columns, fields[len(names) :], strict=True))
 
 
-def read_labelled(sheet: Sheet, model: Any, roles: Roles) -> Rows:
-    _check_targets(sheet, model, roles.targets)
-    X, fields = read_unlabelled(sheet, model, roles)
-    companions = companion_values(fields)
+def read_labelled(table: RawTable, model: Any, roles: Roles) -> Dataset:
+    _check_targets(table, model, roles.targets)
+    X, fields = read_unlabelled(table, model, roles)
+    row_metadata = read_row_metadata(fields)
     kind = ("category", model.classes_.tolist()) if is_classifier(model) else ("number", None)
-    targets = _read_fields(sheet, model, roles.targets, [kind] * len(roles.targets))
+    targets = _read_fields(table, model, roles.targets, [kind] * len(roles.targets))
     names = [target.column.name for target in targets]
     if not is_classifier(model):
         y = numeric_targets(targets, model, Task.RANKING if is_ranker(model) else Task.REGRESSION)
-        return Rows(X, y, None, companions, names)
-    rows = Rows(X, *encode_labels(targets[0].reading.values), companions, names)
-    is_new = (rows.class_positions(model) == NO_CLASS) & (companions.get("sample_weight", 1) > 0)
+        return Dataset(X, y, None, row_metadata, names)
+    rows = Dataset(X, *encode_labels(targets[0].parsed.values), row_metadata, names)
+    is_new = (rows.class_positions(model) == NO_CLASS) & (row_metadata.get("sample_weight", 1) > 0)
     refuse(targets[0].column, [is_new], "one of the model's classes")
     return rows
 
@@ -76,32 +77,32 @@ def _feature_names(model: Any) -> list[str]:
     return [column.name for column in model.schema_.columns]
 
 
-def _check_targets(sheet: Sheet, model: Any, names: Sequence[str]) -> None:
+def _check_targets(table: RawTable, model: Any, names: Sequence[str]) -> None:
     if not names:
         raise ValueError("the model does not name its target column; pass --target")
     if len(names) != (count := count_targets(model)):
         times = "once" if count == 1 else f"{count} times"
         raise ValueError(f"pass --target {times}, for each column that the model predicts")
-    features = {column.name for column in sheet.find(_feature_names(model))}
-    for column in sheet.find(names):
+    features = {column.name for column in table.find(_feature_names(model))}
+    for column in table.find(names):
         if column.name in features:
             raise ValueError(f"the model predicts from {column.name!r}, so that is not its target")
 
 
 def _read_fields(
-    sheet: Sheet, model: Any, names: Sequence[str], wanted: Sequence[tuple[str | None, Any]]
+    table: RawTable, model: Any, names: Sequence[str], wanted: Sequence[tuple[str | None, Any]]
 ) -> list[Field]:
     """Each column as its wanted kind, and matched to the model's categories if it has any."""
-    columns, readings, kinds = sheet.find(names), {}, {}
+    columns, readings, kinds = table.find(names), {}, {}
     for at, (kind, categories) in enumerate(wanted):
         if kind != "category" or categories is None:
             kinds[at] = kind
         elif all(isinstance(category, str) for category in categories):
-            readings[at] = Reading(kind, match_categories(columns[at], categories))
+            readings[at] = Parsed(kind, match_categories(columns[at], categories))
         else:  # a model's categories or classes may be numbers or booleans
             kinds[at] = "boolean" if isinstance(categories[0], bool) else "number"
     if kinds:
         remembered, to_parse = model.metadata_.get("conventions"), [columns[at] for at in kinds]
-        parsed, _ = read_columns(sheet.source, to_parse, list(kinds.values()), remembered)
+        parsed, _ = read_columns(table.file, to_parse, list(kinds.values()), remembered)
         readings.update(zip(kinds, parsed, strict=True))
     return [Field(column, readings[at]) for at, column in enumerate(columns)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from stagewise.cli.rows import Rows
+from stagewise.cli.dataset import Dataset
 from stagewise.data.codes import code_type
 
 
@@ -15,8 +15,8 @@ class Split(NamedTuple):
     scored: np.ndarray
 
 
-def holdout_split(rows: Rows, classify: bool, share: float, seed: int) -> Split:
-    if (time := rows.companions.get("time")) is not None:
+def holdout_split(rows: Dataset, classify: bool, share: float, seed: int) -> Split:
+    if (time := rows.row_metadata.get("time")) is not None:
         held = time > np.sort(time)[-1 - int(share * len(time))]
     else:
         units, strata = _units(rows, classify)
@@ -24,7 +24,7 @@ def holdout_split(rows: Rows, classify: bool, share: float, seed: int) -> Split:
     return Split(~held, held)
 
 
-def fold_splits(rows: Rows, classify: bool, n_folds: int, seed: int) -> Iterator[Split]:
+def fold_splits(rows: Dataset, classify: bool, n_folds: int, seed: int) -> Iterator[Split]:
     """With time there is one period more than folds, and each is predicted from those before."""
     if n_folds > len(rows.y):
         raise ValueError(f"--cv {n_folds} needs more rows than the {len(rows.y):,} there are")
@@ -32,7 +32,7 @@ def fold_splits(rows: Rows, classify: bool, n_folds: int, seed: int) -> Iterator
     if not np.isin(np.arange(n_folds), folds).all():
         raise ValueError(f"there are too few groups, queries or times for --cv {n_folds}")
     for fold in range(n_folds):
-        yield Split(folds < fold if "time" in rows.companions else folds != fold, folds == fold)
+        yield Split(folds < fold if "time" in rows.row_metadata else folds != fold, folds == fold)
 
 
 def held_out_rows(strata: np.ndarray, share: float, seed: int) -> np.ndarray:
@@ -44,8 +44,8 @@ def held_out_rows(strata: np.ndarray, share: float, seed: int) -> np.ndarray:
     return held
 
 
-def _folds(rows: Rows, classify: bool, n_folds: int, seed: int) -> np.ndarray:
-    if (time := rows.companions.get("time")) is not None:
+def _folds(rows: Dataset, classify: bool, n_folds: int, seed: int) -> np.ndarray:
+    if (time := rows.row_metadata.get("time")) is not None:
         ends = np.quantile(time, np.arange(1, n_folds + 1) / (n_folds + 1), method="inverted_cdf")
         return np.searchsorted(ends, time) - 1
     units, strata = _units(rows, classify)
@@ -60,10 +60,10 @@ def _shuffled_by_stratum(strata: np.ndarray, seed: int) -> np.ndarray:
     return order[np.argsort(strata[order], kind="stable")]
 
 
-def _units(rows: Rows, classify: bool) -> tuple[np.ndarray | slice, np.ndarray]:
+def _units(rows: Dataset, classify: bool) -> tuple[np.ndarray | slice, np.ndarray]:
     """Each row's group, which may be itself, and each group's stratum: its rarest class."""
     rarities = _rarities(rows.y) if classify else np.zeros(len(rows.y), np.int8)
-    groups = rows.companions.get("groups", rows.companions.get("qid"))
+    groups = rows.row_metadata.get("groups", rows.row_metadata.get("qid"))
     if groups is None:
         return slice(None), rarities
     units = (np.cumsum(np.bincount(groups) > 0, dtype=np.int32) - 1)[groups]

@@ -10,32 +10,32 @@ import pyarrow.compute as pc
 from stagewise.boosting.losses import LOG_LINKED
 from stagewise.boosting.losses.ranking import HIGHEST_GRADE
 from stagewise.cli.algorithms import Task
-from stagewise.cli.parsing import Reading
-from stagewise.cli.pieces import Pieces, flagged
 from stagewise.cli.roles import Roles
-from stagewise.cli.rows import Field, encode_labels, refuse
-from stagewise.cli.sheet import Column
+from stagewise.io.chunked import ChunkedColumn, flagged
+from stagewise.io.fields import Field, encode_labels, refuse
+from stagewise.io.parsing import Parsed
+from stagewise.io.table import RawColumn
 
 MAX_NUMBERED_CLASSES = 20
 
 
-def guess_task(column: Column, reading: Reading) -> tuple[Task, str]:
+def guess_task(column: RawColumn, parsed: Parsed) -> tuple[Task, str]:
     """The likely task, and the evidence for it."""
-    is_number = reading.kind == "number"
-    distinct = _distinct_numbers(reading.values) if is_number else reading.values.distinct()
+    is_number = parsed.kind == "number"
+    distinct = _distinct_numbers(parsed.values) if is_number else parsed.values.distinct()
     holds = f"{column.name!r} holds {len(distinct):,} distinct"
     if not is_number:
         return Task.CLASSIFICATION, f"{holds} labels"
     if not _are_whole(distinct):
         return Task.REGRESSION, f"{holds} numbers with fractions"
-    classes_repeat = len(distinct) <= max(2, min(MAX_NUMBERED_CLASSES, len(reading.values) / 2))
+    classes_repeat = len(distinct) <= max(2, min(MAX_NUMBERED_CLASSES, len(parsed.values) / 2))
     return Task.CLASSIFICATION if classes_repeat else Task.REGRESSION, f"{holds} whole numbers"
 
 
-def class_targets(column: Column, reading: Reading) -> tuple[np.ndarray, pa.Array]:
+def class_targets(column: RawColumn, parsed: Parsed) -> tuple[np.ndarray, pa.Array]:
     """Each row's position among the labels, and those labels."""
-    _check_target(column, reading)
-    positions, labels = encode_labels(reading.values)
+    _check_target(column, parsed)
+    positions, labels = encode_labels(parsed.values)
     if pa.types.is_floating(labels.type) and _are_whole(labels.to_numpy()):
         labels = pa.array(labels.to_numpy().astype(np.int64))
     return positions, labels
@@ -44,11 +44,11 @@ def class_targets(column: Column, reading: Reading) -> tuple[np.ndarray, pa.Arra
 def numeric_targets(targets: Sequence[Field], estimator: Any, task: Task) -> np.ndarray:
     """One target, or a column for each. Errors name a row of the file, as the library's cannot."""
     loss, columns = getattr(estimator, "loss", None), []
-    for column, reading in targets:
-        _check_target(column, reading)
-        if reading.kind == "category":
+    for column, parsed in targets:
+        _check_target(column, parsed)
+        if parsed.kind == "category":
             raise ValueError(f"{task} needs numbers, but {column.name!r} holds categories")
-        y = reading.values.to_numpy(np.float64)
+        y = parsed.values.to_numpy(np.float64)
         if task is Task.RANKING:
             refuse(column, [(y < 0) | (y > HIGHEST_GRADE)], f"a grade from 0 to {HIGHEST_GRADE}")
         elif loss == "gamma":
@@ -61,18 +61,18 @@ def numeric_targets(targets: Sequence[Field], estimator: Any, task: Task) -> np.
 
 def check_exposure(estimator: Any, roles: Roles) -> None:
     """Only under a log link does adding the log of an exposure multiply the prediction."""
-    if "exposure" in roles.companions and getattr(estimator, "loss", None) not in LOG_LINKED:
+    if "exposure" in roles.columns and getattr(estimator, "loss", None) not in LOG_LINKED:
         raise ValueError(f"--exposure needs one of the losses {', '.join(LOG_LINKED)}")
 
 
-def _check_target(column: Column, reading: Reading) -> None:
-    if reading.kind in ("datetime", "duration"):
+def _check_target(column: RawColumn, parsed: Parsed) -> None:
+    if parsed.kind in ("datetime", "duration"):
         raise ValueError(
-            f"the target {column.name!r} holds {reading.kind}s; "
+            f"the target {column.name!r} holds {parsed.kind}s; "
             "turn them into numbers, or pass the column to --categorical"
         )
-    is_unusable = _is_not_finite if reading.kind == "number" else pc.is_null
-    if (unusable := flagged(map(is_unusable, reading.values))).n_rows:
+    is_unusable = _is_not_finite if parsed.kind == "number" else pc.is_null
+    if (unusable := flagged(map(is_unusable, parsed.values))).n_rows:
         raise ValueError(
             f"{column.describe(unusable.first)} is not a target; "
             f"fill in or remove the rows that lack one ({unusable.n_rows:,} in all)"
@@ -83,9 +83,9 @@ def _is_not_finite(numbers: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.invert(pc.is_finite(numbers)).fill_null(True)
 
 
-def _distinct_numbers(values: Pieces) -> np.ndarray:
+def _distinct_numbers(values: ChunkedColumn) -> np.ndarray:
     """By sorting: a hash table of a column of amounts takes many times the column's memory."""
-    numbers = np.concatenate([piece.unique().drop_null().to_numpy() for piece in values])
+    numbers = np.concatenate([chunk.unique().drop_null().to_numpy() for chunk in values])
     numbers.sort()
     return np.delete(numbers, np.flatnonzero(numbers[1:] == numbers[:-1]))
 

@@ -9,7 +9,7 @@ from distributed import Worker, get_worker
 
 from stagewise.dask.alignment import Labelling, labelling_of
 from stagewise.dask.targets import checked_partition
-from stagewise.data.batches import NamedScratchFile
+from stagewise.data.batches import NamedSpillFile
 from stagewise.data.sources import open_source
 
 _ROWS_IN_FINGERPRINT = 8
@@ -28,7 +28,7 @@ class Piece:
     """One argument's partition, on disk. Its pickle has the content, so Dask can move it."""
 
     def __init__(self, content: Any, outline: Outline) -> None:
-        self.load, self.outline = NamedScratchFile(scratch_folder()).keep(content), outline
+        self.load, self.outline = NamedSpillFile(scratch_folder()).keep(content), outline
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Piece, (self.load(), self.outline)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.batches import Batches, ScratchFile
+from stagewise.data.batches import Batches, SpillFile
 from stagewise.data.sources import Source, check_shape, open_source
 from stagewise.data.tables import encode_source, match_columns
 from stagewise.model.batched import BatchedTable
@@ -40,11 +40,11 @@ class BatchedSource(Source):
         """A fit reads the table many times, so batches that take work to encode go to disk."""
         match_columns(self, schema, owner)
         loaders: dict[int, Callable[[], Any]] = {}
-        scratch = ScratchFile(self.batches.folder)
+        spill = SpillFile(self.batches.folder)
         for start, loader, kept in self._parts():
             loaders[start] = partial(self._encode, loader, schema, owner, kept)
             if kept is not None or not schema.is_plain:
-                loaders[start] = scratch.keep(loaders[start]())
+                loaders[start] = spill.keep(loaders[start]())
         return BatchedTable(lambda rows: loaders[rows.start](), self.share, schema.n_features)
 
     def _encode(self, loader: Any, schema: Schema, owner: str, kept: np.ndarray | None) -> Any:

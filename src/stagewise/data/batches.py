@@ -27,7 +27,7 @@ class Batches:
     folder: str | None = None  # for temporary files
 
 
-class ScratchFile:
+class SpillFile:
     """Values in a private temporary file, which has no name and so goes however the process ends.
 
     Their arrays come back mapped, so they take memory only where they are read, and while in use.
@@ -73,7 +73,7 @@ class ScratchFile:
         raise TypeError("A temporary file belongs to the process that wrote it.")
 
 
-class NamedScratchFile(ScratchFile):
+class NamedSpillFile(SpillFile):
     """Open only while in use, so there may be thousands. A killed process leaves it behind."""
 
     def _opened(self) -> AbstractContextManager[IO[bytes]]:

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from stagewise.cli.columns import match_categories, read_columns
-from stagewise.cli.sheet import read_sheet
-from stagewise.cli.source import Source
+from stagewise.io.files import TableFile
+from stagewise.io.inference import match_categories, read_columns
+from stagewise.io.table import read_table
 
 pytestmark = pytest.mark.usefixtures("either_way")
 
@@ -112,7 +112,7 @@ def test_missing_text_and_booleans(column):
     ("suffix", "time"),
     [("", (0, 0)), (" 13:05", (13, 5)), ("T13:05:00", (13, 5)), (" 1:05:00 PM", (13, 5))],
 )
-def test_date_spellings(column, cells, suffix, time):
+def test_date_formats(column, cells, suffix, time):
     expected = [dt.datetime(2024, 1, 31, *time), dt.datetime(2024, 2, 1, *time), None]
     assert column([cell + suffix for cell in cells] + ["NA"]) == ("datetime", expected)
 
@@ -165,9 +165,9 @@ def test_other_columns_settle_an_ambiguous_one(read):
 
 def test_remembered_conventions_hold_only_for_a_like_file(write):
     def read(content, remembered=None):
-        source = Source(write(content))
-        columns = read_sheet(source, []).columns
-        readings, conventions = read_columns(source, columns, ["number"] * 2, remembered)
+        file = TableFile(write(content))
+        columns = read_table(file, []).columns
+        readings, conventions = read_columns(file, columns, ["number"] * 2, remembered)
         return readings[0].values.whole().to_pylist(), conventions
 
     _, german = read("a;b\n1.234,5;1\n")
@@ -177,17 +177,17 @@ def test_remembered_conventions_hold_only_for_a_like_file(write):
 
 
 def test_a_given_kind_overrides_what_the_cells_show(write):
-    source = Source(write("a,b,c\n01,1,x\n02,NA,y\n"))
-    a, b, c = read_sheet(source, []).columns
-    readings, _ = read_columns(source, [a, b], ["number", "category"])
-    assert [reading.values.whole().to_pylist() for reading in readings] == [[1, 2], ["1", "NA"]]
+    file = TableFile(write("a,b,c\n01,1,x\n02,NA,y\n"))
+    a, b, c = read_table(file, []).columns
+    readings, _ = read_columns(file, [a, b], ["number", "category"])
+    assert [parsed.values.whole().to_pylist() for parsed in readings] == [[1, 2], ["1", "NA"]]
     with pytest.raises(ValueError, match="column 'c', row 2: 'x' is not a date"):
-        read_columns(source, [c], ["datetime"])
+        read_columns(file, [c], ["datetime"])
 
 
 def test_categories_match_exactly_before_they_match_tidied(write):
-    _, column = read_sheet(
-        Source(write("x,a\n1,b\n1, b\n1,c \n1,new\n1,\n1,007\n1,1234\n1,5.0\n")), []
+    _, column = read_table(
+        TableFile(write("x,a\n1,b\n1, b\n1,c \n1,new\n1,\n1,007\n1,1234\n1,5.0\n")), []
     ).columns
     matched = match_categories(column, ["b", " b", " c", "7", "007", "01234", "5"])
     assert matched.whole().to_pylist() == ["b", " b", " c", None, None, "007", "01234", "5"]

@@ -1,4 +1,4 @@
-"""Trying spellings on a column of text."""
+"""Trying formats on a column of text."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,26 +8,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stagewise.cli.database import database, evaluate, evaluate_distinct
-from stagewise.cli.pieces import Flagged, Pieces, flagged
-from stagewise.cli.sheet import Column
-from stagewise.cli.shelf import Piece
-from stagewise.cli.spellings import IS_MISSING, SHORTCUTS, Spelling
+from stagewise.io.chunked import ChunkedColumn, Flagged, flagged
+from stagewise.io.database import database, evaluate, evaluate_distinct
+from stagewise.io.formats import IS_MISSING, SHORTCUTS, Format
+from stagewise.io.store import Chunk
+from stagewise.io.table import RawColumn
 
 SAMPLE_ROWS = 128
 MIN_SAMPLED_CELLS = 16
 
 
 @dataclass(frozen=True)
-class Reading:
+class Parsed:
     """One way to understand a column."""
 
     kind: str
-    values: Pieces  # categories are dictionary-encoded
+    values: ChunkedColumn  # categories are dictionary-encoded
     convention: str | None = None
 
     @classmethod
-    def of(cls, kind: str, values: Pieces, convention: str | None = None) -> "Reading":
+    def of(cls, kind: str, values: ChunkedColumn, convention: str | None = None) -> "Parsed":
         """From values as SQL gives them, where a duration is a count of microseconds."""
         if kind == "duration":
             values = values.map(lambda counts: counts.cast(pa.duration("us")))
@@ -36,15 +36,15 @@ class Reading:
 
 @dataclass(frozen=True)
 class Failure:
-    """A spelling that understands only part of a column."""
+    """A format that understands only part of a column."""
 
     kind: str
     n_read: int
     unread: Flagged
 
 
-def likely_spellings(columns: Sequence[Column], allowed: list[Spelling]) -> list[list[Spelling]]:
-    """For each column, the spellings that do best on a sample, which saves trying all in full."""
+def likely_formats(columns: Sequence[RawColumn], allowed: list[Format]) -> list[list[Format]]:
+    """For each column, the formats that do best on a sample, which saves trying all in full."""
     n_rows = len(columns[0].rows)
     rows = np.linspace(0, n_rows - 1, min(n_rows, SAMPLE_ROWS)).astype(int)
     sample = pa.table(
@@ -53,7 +53,7 @@ def likely_spellings(columns: Sequence[Column], allowed: list[Spelling]) -> list
             "cell": pa.concat_arrays([c.cells.take(rows) for c in columns]),
         }
     )
-    counts = ", ".join(f"count({spelling.sql})" for spelling in allowed)
+    counts = ", ".join(f"count({fmt.sql})" for fmt in allowed)
     present = database().from_arrow(sample).filter(f"NOT {IS_MISSING}")
     likely = [allowed] * len(columns)
     for index, n_present, *hits in present.aggregate(f"source, count(*), {counts}").fetchall():
@@ -63,57 +63,57 @@ def likely_spellings(columns: Sequence[Column], allowed: list[Spelling]) -> list
     return likely
 
 
-def plain_numbers(columns: Sequence[Column], likely: list[list[Spelling]]) -> dict[int, Reading]:
+def plain_numbers(columns: Sequence[RawColumn], likely: list[list[Format]]) -> dict[int, Parsed]:
     """The columns of unadorned numbers, by index. These are most cells, so they share queries."""
     found = {}
     for conventions, shortcut in SHORTCUTS.items():
-        read: dict[int, list[Piece]] = {
+        read: dict[int, list[Chunk]] = {
             i: [] for i, s in enumerate(likely) if tuple(x.convention for x in s) == conventions
         }
-        for at in range(len(columns[0].rows.pieces)):
-            batch = {index: columns[index].cells.pieces[at] for index in read}
-            for index, numbers in _plain_pieces(batch, shortcut.sql):
+        for at in range(len(columns[0].rows.chunks)):
+            batch = {index: columns[index].cells.chunks[at] for index in read}
+            for index, numbers in _plain_chunks(batch, shortcut.sql):
                 if numbers is None:
                     del read[index]
                 else:
                     read[index].append(numbers)
-        for index, pieces in read.items():
-            values = _exact_numbers(columns[index], Pieces(pieces))
-            found[index] = Reading("number", values, shortcut.convention)
+        for index, chunks in read.items():
+            values = _exact_numbers(columns[index], ChunkedColumn(chunks))
+            found[index] = Parsed("number", values, shortcut.convention)
     return found
 
 
-def _plain_pieces(batch: dict[int, Piece], sql: str) -> Iterator[tuple[int, Piece | None]]:
-    """The numbers in each column's piece of a batch, or None if the SQL leaves a cell unread."""
+def _plain_chunks(batch: dict[int, Chunk], sql: str) -> Iterator[tuple[int, Chunk | None]]:
+    """The numbers in each column's chunk of a batch, or None if the SQL leaves a cell unread."""
     if not batch:
         return
-    stacked = Pieces(list(batch.values())).whole()
+    stacked = ChunkedColumn(list(batch.values())).whole()
     (values,) = evaluate(stacked, sql)
     unread = _unread(stacked, values)
-    for at, (index, piece) in enumerate(batch.items()):
-        own = slice(at * piece.size, (at + 1) * piece.size)
+    for at, (index, chunk) in enumerate(batch.items()):
+        own = slice(at * chunk.size, (at + 1) * chunk.size)
         is_read = not pc.any(unread[own]).as_py()
-        yield index, piece.shelf.put(_without_nan(values[own])) if is_read else None
+        yield index, chunk.store.put(_without_nan(values[own])) if is_read else None
 
 
-def parse(column: Column, tried: list[Spelling]) -> tuple[list[Reading], Failure | None]:
+def parse(column: RawColumn, tried: list[Format]) -> tuple[list[Parsed], Failure | None]:
     """The readings that understand every cell and differ; without any, the nearest miss."""
-    complete: list[Reading] = []
+    complete: list[Parsed] = []
     failures = []
-    for spelling in tried:
-        if complete and complete[0].kind != spelling.kind:
+    for fmt in tried:
+        if complete and complete[0].kind != fmt.kind:
             break
-        if spelling.kind == "number":
-            values = _exact_numbers(column, column.cells.map(partial(_numbers, sql=spelling.sql)))
+        if fmt.kind == "number":
+            values = _exact_numbers(column, column.cells.map(partial(_numbers, sql=fmt.sql)))
         else:
-            values = column.cells.map(partial(evaluate_distinct, expression=spelling.sql))
-        reading = Reading.of(spelling.kind, values, spelling.convention)
+            values = column.cells.map(partial(evaluate_distinct, expression=fmt.sql))
+        parsed = Parsed.of(fmt.kind, values, fmt.convention)
         if (unread := flagged(map(_unread, column.cells, values))).n_rows:
-            failures.append(Failure(spelling.kind, len(values) - values.null_count, unread))
-        elif complete and complete[0].values.equals(reading.values):
-            complete = [Reading(reading.kind, reading.values)]  # the convention plays no part
+            failures.append(Failure(fmt.kind, len(values) - values.null_count, unread))
+        elif complete and complete[0].values.equals(parsed.values):
+            complete = [Parsed(parsed.kind, parsed.values)]  # the convention plays no part
         else:
-            complete.append(reading)
+            complete.append(parsed)
     if complete:
         return complete, None
     return [], max(failures, key=lambda failure: failure.n_read, default=None)
@@ -138,7 +138,7 @@ def _without_nan(values: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(is_nan, None, values) if pc.any(is_nan).as_py() else values
 
 
-def _exact_numbers(column: Column, values: Pieces) -> Pieces:
+def _exact_numbers(column: RawColumn, values: ChunkedColumn) -> ChunkedColumn:
     """Keep whole numbers that floats would round."""
     if any((np.abs(numbers.to_numpy()) >= 2**53).any() for numbers in values):
         sql = r"CASE WHEN regexp_full_match(cell, ' *-?\d+ *') THEN TRY_CAST(cell AS BIGINT) END"

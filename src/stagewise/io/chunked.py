@@ -1,4 +1,4 @@
-"""A column of any length, as a piece for each batch of the table's rows."""
+"""A column of any length, as a chunk for each batch of the table's rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from stagewise.cli.shelf import Piece
+from stagewise.io.store import Chunk
 
 
 @dataclass(frozen=True)
-class Pieces:
-    """Iterating loads one piece at a time. There is at least one, and all have the same type."""
+class ChunkedColumn:
+    """Iterating loads one chunk at a time. There is at least one, and all have the same type."""
 
-    pieces: Sequence[Piece]
+    chunks: Sequence[Chunk]
 
     def __iter__(self) -> Iterator[pa.ChunkedArray]:
-        return (piece.load() for piece in self.pieces)
+        return (chunk.load() for chunk in self.chunks)
 
     def __len__(self) -> int:
         return sum(self.sizes)
@@ -27,35 +27,37 @@ class Pieces:
 
     @property
     def sizes(self) -> list[int]:
-        return [piece.size for piece in self.pieces]
+        return [chunk.size for chunk in self.chunks]
 
     @property
     def type(self) -> pa.DataType:
-        return self.pieces[0].type
+        return self.chunks[0].type
 
     @property
     def null_count(self) -> int:
-        return sum(piece.null_count for piece in self.pieces)
+        return sum(chunk.null_count for chunk in self.chunks)
 
     @property
     def nbytes(self) -> int:
-        return sum(piece.nbytes for piece in self.pieces)
+        return sum(chunk.nbytes for chunk in self.chunks)
 
-    def map(self, function: Callable[..., pa.ChunkedArray], *others: "Pieces") -> "Pieces":
-        """What the function makes of each piece, and of the other columns' pieces beside it."""
-        put = self.pieces[0].shelf.put
-        return Pieces([put(function(*arrays)) for arrays in zip(self, *others, strict=True)])
+    def map(
+        self, function: Callable[..., pa.ChunkedArray], *others: "ChunkedColumn"
+    ) -> "ChunkedColumn":
+        """What the function makes of each chunk, and of the other columns' chunks beside it."""
+        put = self.chunks[0].store.put
+        return ChunkedColumn([put(function(*arrays)) for arrays in zip(self, *others, strict=True)])
 
     def take(self, rising: np.ndarray) -> pa.Array:
         taken, start = [], 0
-        for piece in self.pieces:
-            first, last = np.searchsorted(rising, [start, start + piece.size])
+        for chunk in self.chunks:
+            first, last = np.searchsorted(rising, [start, start + chunk.size])
             if first < last:
-                taken += piece.load().take(rising[first:last] - start).chunks
-            start += piece.size
+                taken += chunk.load().take(rising[first:last] - start).chunks
+            start += chunk.size
         return pa.concat_arrays(taken)
 
-    def equals(self, other: "Pieces") -> bool:
+    def equals(self, other: "ChunkedColumn") -> bool:
         return all(map(pa.ChunkedArray.equals, self, other))
 
     def whole(self) -> pa.ChunkedArray:
@@ -87,11 +89,11 @@ class Flagged(NamedTuple):
 
 
 def flagged(flags: Iterable[Any]) -> Flagged:
-    """From an Arrow or NumPy array of booleans for each piece of a column. A null is false."""
+    """From an Arrow or NumPy array of booleans for each chunk of a column. A null is false."""
     count, first, start = 0, -1, 0
-    for piece in map(np.asarray, flags):
-        if found := int(np.count_nonzero(piece)):
-            first = first if count else start + int(piece.argmax())
+    for chunk in map(np.asarray, flags):
+        if found := int(np.count_nonzero(chunk)):
+            first = first if count else start + int(chunk.argmax())
             count += found
-        start += len(piece)
+        start += len(chunk)
     return Flagged(count, first)

@@ -12,8 +12,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from stagewise.cli.database import connect, database, thread_limit
-from stagewise.cli.shelf import no_room
+from stagewise.io.database import connect, database, thread_limit
+from stagewise.io.store import no_room
 
 # A batch has at most this many rows, and fewer in a wide table.
 BATCH_ROWS, BATCH_CELLS, MIN_BATCH_ROWS = 1 << 16, 1 << 23, 1 << 11
@@ -32,7 +32,7 @@ CSV_OPTIONS = """
 
 
 @dataclass(frozen=True)
-class Source:
+class TableFile:
     """A file or a folder of Parquet parts, and what the user said of how it is written."""
 
     path: Path
@@ -50,8 +50,8 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in {".parquet", ".pq"}
 
 
-def parquet_batches(source: Source) -> Generator[pa.Table, None, None]:
-    parts = _parts(source.path) if source.path.is_dir() else [source.path]
+def parquet_batches(file: TableFile) -> Generator[pa.Table, None, None]:
+    parts = _parts(file.path) if file.path.is_dir() else [file.path]
     with connect(threads=thread_limit()) as connection:
         expected: list[tuple[str, str]] = []
         for part in parts:
@@ -64,28 +64,28 @@ def parquet_batches(source: Source) -> Generator[pa.Table, None, None]:
                 yield from _batches(rows)
 
 
-def csv_batches(source: Source) -> Generator[pa.Table, None, None]:
+def csv_batches(file: TableFile) -> Generator[pa.Table, None, None]:
     """Every row as text, the header and what stands above it too."""
     with (
         tempfile.TemporaryDirectory(prefix="stagewise-") as folder,
         connect(threads=thread_limit(), temp_directory=folder) as connection,
-        _blaming(source.path),
+        _blaming(file.path),
     ):
         # A reader that finds the layout for itself never lets go of a compressed file's contents.
-        layout = _layout(connection, source)
+        layout = _layout(connection, file)
         megabytes = CSV_MEGABYTES + MEGABYTES_PER_COLUMN * len(layout["columns"])
         connection.execute(f"SET memory_limit = '{megabytes:.0f}MiB'")
-        yield from _batches(_query_csv(connection, "read_csv", source, auto_detect=False, **layout))
+        yield from _batches(_query_csv(connection, "read_csv", file, auto_detect=False, **layout))
 
 
-def delimiter_of(source: Source) -> str | None:
-    return None if source.is_parquet else _layout(database(), source)["delim"]
+def delimiter_of(file: TableFile) -> str | None:
+    return None if file.is_parquet else _layout(database(), file)["delim"]
 
 
-def _layout(connection: duckdb.DuckDBPyConnection, source: Source) -> dict[str, Any]:
+def _layout(connection: duckdb.DuckDBPyConnection, file: TableFile) -> dict[str, Any]:
     """As options of DuckDB's reader."""
-    stated = {"delim": source.delimiter} if source.delimiter else {}
-    found = _query_csv(connection, "sniff_csv", source, **stated)
+    stated = {"delim": file.delimiter} if file.delimiter else {}
+    found = _query_csv(connection, "sniff_csv", file, **stated)
     wanted = found.project("Delimiter, NewLineDelimiter, SkipRows, len(Columns)")
     ((delimiter, line_end, n_skipped, n_columns),) = wanted.fetchall()
     columns = {f"c{position}": "VARCHAR" for position in range(n_columns)}
@@ -120,11 +120,11 @@ def _batches(rows: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
 
 
 def _query_csv(
-    connection: duckdb.DuckDBPyConnection, function: str, source: Source, **options: Any
+    connection: duckdb.DuckDBPyConnection, function: str, file: TableFile, **options: Any
 ) -> duckdb.DuckDBPyRelation:
-    options["encoding"] = source.encoding
+    options["encoding"] = file.encoding
     named = [f"{name} = {_variable(connection, name, value)}" for name, value in options.items()]
-    path = _variable(connection, "path", _pattern(source.path))
+    path = _variable(connection, "path", _pattern(file.path))
     return connection.sql(f"FROM {function}({', '.join([path, *named, CSV_OPTIONS])})")
 
 

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from stagewise.cli import shelf
-from stagewise.cli.pieces import Pieces
 from stagewise.data.batches import Batches
+from stagewise.io import store
+from stagewise.io.chunked import ChunkedColumn
 from stagewise.runtime.share import Share
 
 
@@ -17,7 +17,7 @@ from stagewise.runtime.share import Share
 class Features:
     """Iterating loads one batch at a time. Choosing rows copies none."""
 
-    columns: Mapping[str, Pieces]
+    columns: Mapping[str, ChunkedColumn]
     chosen: np.ndarray | None = None  # a flag for each row of the columns
 
     def __iter__(self) -> Iterator[pa.Table]:
@@ -35,7 +35,7 @@ class Features:
 
     def for_fit(self) -> pa.Table | Batches:
         """A table that is small enough to hold comes whole, which fits faster."""
-        is_small = sum(values.nbytes for values in self.columns.values()) <= shelf.HELD_BYTES
+        is_small = sum(values.nbytes for values in self.columns.values()) <= store.HELD_BYTES
         return self.whole() if is_small else self._batches()
 
     def _batches(self) -> Batches:
@@ -49,5 +49,5 @@ class Features:
         return Batches(loaders, Share.whole(*sizes))
 
     def _load(self, at: int, chosen: np.ndarray | None) -> pa.Table:
-        batch = pa.table({name: values.pieces[at].load() for name, values in self.columns.items()})
+        batch = pa.table({name: values.chunks[at].load() for name, values in self.columns.items()})
         return batch if chosen is None else batch.filter(chosen)

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stagewise.cli import spellings
-from stagewise.cli.conventions import Conventions, settle
-from stagewise.cli.database import encode, evaluate, relation_of
-from stagewise.cli.parsing import Reading, likely_spellings, parse, plain_numbers
-from stagewise.cli.pieces import Pieces, flagged
-from stagewise.cli.sheet import Column
-from stagewise.cli.source import Source
-from stagewise.cli.spellings import IS_MISSING, SPELLINGS, Spelling
+from stagewise.io import formats
+from stagewise.io.chunked import ChunkedColumn, flagged
+from stagewise.io.conventions import Conventions, settle
+from stagewise.io.database import encode, evaluate, relation_of
+from stagewise.io.files import TableFile
+from stagewise.io.formats import FORMATS, IS_MISSING, Format
+from stagewise.io.parsing import Parsed, likely_formats, parse, plain_numbers
+from stagewise.io.table import RawColumn
 
 MAX_UNIT_CATEGORIES = 20  # "36 months" and "60 months" are fine as categories; weights are not
 NOUNS = {
@@ -39,15 +39,15 @@ STORED_KINDS = (
 
 
 def read_columns(
-    source: Source,
-    columns: Sequence[Column],
+    file: TableFile,
+    columns: Sequence[RawColumn],
     kinds: Sequence[str | None],
     remembered: Conventions | None = None,
-) -> tuple[list[Reading], Conventions]:
+) -> tuple[list[Parsed], Conventions]:
     """Read each column as the kind given for it, or where that is None, as the kind it shows."""
-    stated = {"number": source.decimal, "datetime": source.date_order}
-    allowed = [s for s in SPELLINGS if stated.get(s.kind) in (None, s.convention)]
-    likely = [[]] * len(columns) if source.is_parquet else likely_spellings(columns, allowed)
+    stated = {"number": file.decimal, "datetime": file.date_order}
+    allowed = [s for s in FORMATS if stated.get(s.kind) in (None, s.convention)]
+    likely = [[]] * len(columns) if file.is_parquet else likely_formats(columns, allowed)
     plain = plain_numbers(columns, likely)
     candidates = []
     for index, (column, kind) in enumerate(zip(columns, kinds, strict=True)):
@@ -56,8 +56,8 @@ def read_columns(
         elif kind:
             candidates.append(_read_as(column, kind, allowed, likely[index]))
         else:
-            candidates.append(_infer(column, likely[index], source))
-    return settle(source, columns, candidates, remembered or {})
+            candidates.append(_infer(column, likely[index], file))
+    return settle(file, columns, candidates, remembered or {})
 
 
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -70,10 +70,10 @@ def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return evaluate(cells, sql)[0]
 
 
-def match_categories(column: Column, categories: Sequence[Any]) -> Pieces:
+def match_categories(column: RawColumn, categories: Sequence[Any]) -> ChunkedColumn:
     """The model's category for each cell: the same text, else the same tidied, else as a code."""
     known = pa.array(categories, pa.string())
-    keys = ("cell", spellings.TEXT, spellings.CODE)
+    keys = ("cell", formats.TEXT, formats.CODE)
     known_keys = evaluate(known, *keys)
 
     def matches(cells: pa.Array) -> pa.ChunkedArray:
@@ -83,15 +83,15 @@ def match_categories(column: Column, categories: Sequence[Any]) -> Pieces:
     return _categories(column, matches)
 
 
-def _infer(column: Column, likely: list[Spelling], source: Source) -> list[Reading]:
+def _infer(column: RawColumn, likely: list[Format], file: TableFile) -> list[Parsed]:
     if stored := _stored(column):
         return [stored]
     if pa.types.is_nested(column.cells.type):
         raise ValueError(f"column {column.name!r} holds lists or records; pass it to --ignore")
-    if source.is_parquet:
-        return [_text(column, spellings.TEXT)]
-    if any(spelling.kind == "number" for spelling in likely) and _holds_codes(column):
-        return [_text(column, spellings.TEXT_OR_MISSING)]
+    if file.is_parquet:
+        return [_text(column, formats.TEXT)]
+    if any(fmt.kind == "number" for fmt in likely) and _holds_codes(column):
+        return [_text(column, formats.TEXT_OR_MISSING)]
 
     readings, nearest = parse(column, likely)
     if readings:
@@ -101,20 +101,20 @@ def _infer(column: Column, likely: list[Spelling], source: Source) -> list[Readi
             f"{column.describe(nearest.unread.first)} is not {NOUNS[nearest.kind]} like most of "
             "the column; correct it, or pass the column to --categorical or --ignore"
         )
-    text = _text(column, spellings.TEXT_OR_MISSING)
+    text = _text(column, formats.TEXT_OR_MISSING)
     _refuse_units(column, text)
     return [text]
 
 
 def _read_as(
-    column: Column, kind: str, allowed: list[Spelling], likely: list[Spelling]
-) -> list[Reading]:
+    column: RawColumn, kind: str, allowed: list[Format], likely: list[Format]
+) -> list[Parsed]:
     if kind == "category":
-        return [_text(column, spellings.TEXT)]
+        return [_text(column, formats.TEXT)]
     if (stored := _stored(column)) and stored.kind == kind:
         return [stored]
     if not pa.types.is_string(column.cells.type):
-        column = Column(column.name, column.cells.map(as_text), column.rows)
+        column = RawColumn(column.name, column.cells.map(as_text), column.rows)
     tried = [s for s in likely if s.kind == kind] or [s for s in allowed if s.kind == kind]
     readings, nearest = parse(column, tried)
     if nearest:
@@ -122,35 +122,35 @@ def _read_as(
     return readings
 
 
-def _stored(column: Column) -> Reading | None:
+def _stored(column: RawColumn) -> Parsed | None:
     for has_type, kind, cast in STORED_KINDS:
         if has_type(column.cells.type):
-            return Reading.of(kind, _evaluated(column.cells, cast) if cast else column.cells)
+            return Parsed.of(kind, _evaluated(column.cells, cast) if cast else column.cells)
     return None
 
 
-def _evaluated(column: Pieces, sql: str) -> Pieces:
+def _evaluated(column: ChunkedColumn, sql: str) -> ChunkedColumn:
     return column.map(lambda cells: evaluate(cells, sql)[0])
 
 
-def _text(column: Column, sql: str) -> Reading:
-    return Reading("category", _categories(column, lambda cells: evaluate(cells, sql)[0]))
+def _text(column: RawColumn, sql: str) -> Parsed:
+    return Parsed("category", _categories(column, lambda cells: evaluate(cells, sql)[0]))
 
 
-def _categories(column: Column, name: Callable[[pa.Array], pa.ChunkedArray]) -> Pieces:
-    """`name` gives the category of each distinct cell of a piece."""
+def _categories(column: RawColumn, name: Callable[[pa.Array], pa.ChunkedArray]) -> ChunkedColumn:
+    """`name` gives the category of each distinct cell of a chunk."""
 
-    def of_piece(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    def of_chunk(cells: pa.ChunkedArray) -> pa.ChunkedArray:
         encoded = encode(as_text(cells))
         names = name(encoded.dictionary).combine_chunks().dictionary_encode()
         return pa.chunked_array([names.take(encoded.indices)])
 
-    return column.cells.map(of_piece)
+    return column.cells.map(of_chunk)
 
 
-def _holds_codes(column: Column) -> bool:
+def _holds_codes(column: RawColumn) -> bool:
     """Whether cells are padded with zeros to the column's usual width, as postcodes are."""
-    padded = _widths(column, spellings.IS_ZERO_PADDED)
+    padded = _widths(column, formats.IS_ZERO_PADDED)
     if not padded or _widths(column, r"regexp_matches(cell, '\d[.,]\d')"):
         return False
     widths, counts = np.transpose(sorted(_widths(column, f"NOT {IS_MISSING}").items()))
@@ -159,7 +159,7 @@ def _holds_codes(column: Column) -> bool:
     return max(padded) >= median
 
 
-def _widths(column: Column, condition: str) -> Counter[int]:
+def _widths(column: RawColumn, condition: str) -> Counter[int]:
     """How many of the cells that meet a condition have each width."""
     widths: Counter[int] = Counter()
     for cells in column.cells:
@@ -168,12 +168,12 @@ def _widths(column: Column, condition: str) -> Counter[int]:
     return widths
 
 
-def _refuse_units(column: Column, text: Reading) -> None:
+def _refuse_units(column: RawColumn, text: Parsed) -> None:
     distinct = text.values.distinct()
     if len(distinct) > MAX_UNIT_CATEGORIES:
-        (with_unit,) = evaluate(distinct, spellings.IS_NUMBER_WITH_UNIT)
+        (with_unit,) = evaluate(distinct, formats.IS_NUMBER_WITH_UNIT)
         if 2 * pc.sum(with_unit).as_py() > len(distinct):
-            sql = f"{spellings.IS_NUMBER_WITH_UNIT} AND TRY_CAST(cell AS DOUBLE) IS NULL"
+            sql = f"{formats.IS_NUMBER_WITH_UNIT} AND TRY_CAST(cell AS DOUBLE) IS NULL"
             first = flagged(_evaluated(column.cells, sql)).first
             raise ValueError(
                 f"{column.describe(first)} is a number with a "

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow.compute as pc
 
-from stagewise.cli.parsing import Reading
-from stagewise.cli.pieces import flagged
-from stagewise.cli.sheet import Column
-from stagewise.cli.source import Source, delimiter_of
+from stagewise.io.chunked import flagged
+from stagewise.io.files import TableFile, delimiter_of
+from stagewise.io.parsing import Parsed
+from stagewise.io.table import RawColumn
 
 OPTIONS = {"number": "--decimal", "datetime": "--date-order"}
 
@@ -16,17 +16,17 @@ Conventions = Mapping[str, str | None]
 
 
 def settle(
-    source: Source,
-    columns: Sequence[Column],
-    candidates: list[list[Reading]],
+    file: TableFile,
+    columns: Sequence[RawColumn],
+    candidates: list[list[Parsed]],
     remembered: Conventions,
-) -> tuple[list[Reading], Conventions]:
+) -> tuple[list[Parsed], Conventions]:
     """One reading of each column, and the conventions that decided.
 
     The file's other columns decide first. Then the training file's `remembered` conventions do,
     unless another delimiter shows that this file comes from elsewhere.
     """
-    conventions = {"delimiter": delimiter_of(source)}
+    conventions = {"delimiter": delimiter_of(file)}
     if conventions["delimiter"] == remembered.get("delimiter"):
         conventions.update(remembered)
     for kind in OPTIONS:
@@ -40,17 +40,17 @@ def settle(
     return chosen, conventions
 
 
-def _choose(column: Column, readings: list[Reading], conventions: Conventions) -> Reading:
+def _choose(column: RawColumn, readings: list[Parsed], conventions: Conventions) -> Parsed:
     first, second = readings
-    for reading in readings:
-        if reading.convention == conventions.get(reading.kind):
-            return reading
+    for parsed in readings:
+        if parsed.convention == conventions.get(parsed.kind):
+            return parsed
     differs = flagged(map(pc.not_equal, first.values, second.values)).first
     # Spreadsheets that write a thousand as 1.000 put semicolons between cells.
     has_points = first.kind == "number" and "." in column.cells[differs]
     if has_points and conventions["delimiter"] != ";":
         return first
-    one, other = (reading.values[differs] for reading in readings)
+    one, other = (parsed.values[differs] for parsed in readings)
     option = OPTIONS[first.kind]
     raise ValueError(
         f"{column.describe(differs)} could be {one} or {other}; "

@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from stagewise.cli.database import connect
-from stagewise.cli.sheet import read_sheet
-from stagewise.cli.source import Source
+from stagewise.io.database import connect
+from stagewise.io.files import TableFile
+from stagewise.io.table import read_table
 
 pytestmark = pytest.mark.usefixtures("either_way")
 
@@ -24,7 +24,7 @@ SAVED_AS = {
     "CRLF": PLAIN.replace("\n", "\r\n"),
     "title": "Sales report\n\n" + PLAIN,
     "padded title": "Sales report,,\n,,\n" + PLAIN,
-    "export details": "# Exported: 2024-01-31\n# Source: shop\n" + PLAIN,
+    "export details": "# Exported: 2024-01-31\n# TableFile: shop\n" + PLAIN,
     "group names": "Inputs,,Outcome\n" + PLAIN,
     "separator hint": "sep=,\n" + PLAIN,
     "empty rows": PLAIN.replace("a\nOslo", "a\n\n   \n,,\nOslo") + ",,\n , ,\n\n",
@@ -81,12 +81,12 @@ def test_names_and_cells_are_kept_exactly(read):
 
 
 def test_names_match_exactly_before_they_match_loosely(write):
-    sheet = read_sheet(Source(write("Price,a,A\n1,2,3\n")), [])
-    assert [column.name for column in sheet.find([" price", "A", "a"])] == ["Price", "A", "a"]
+    table = read_table(TableFile(write("Price,a,A\n1,2,3\n")), [])
+    assert [column.name for column in table.find([" price", "A", "a"])] == ["Price", "A", "a"]
     with pytest.raises(ValueError, match="no column 'cost'; it has 'Price', 'a', 'A'"):
-        sheet.find(["cost"])
+        table.find(["cost"])
     with pytest.raises(ValueError, match="no column 'price'"):
-        sheet.find(["Price", "price"])
+        table.find(["Price", "price"])
 
 
 def test_a_label_that_equals_its_columns_name_is_not_the_header(read):
@@ -98,9 +98,9 @@ def test_a_label_given_for_a_name_does_not_move_the_header(read):
 
 
 def test_what_is_left_out_is_noted(write):
-    sheet = read_sheet(Source(write("Report\n,a,b\n0,1,2\n")), ["b"])
-    assert "row 2 as the header" in sheet.notes[0]
-    assert "column 1, which has no name" in sheet.notes[1]
+    table = read_table(TableFile(write("Report\n,a,b\n0,1,2\n")), ["b"])
+    assert "row 2 as the header" in table.notes[0]
+    assert "column 1, which has no name" in table.notes[1]
 
 
 @pytest.mark.parametrize(
@@ -126,4 +126,4 @@ def test_a_broken_table_is_refused(read, content, message):
 def test_parquet_leaves_out_a_pandas_index(tmp_path):
     path = tmp_path / "t.PARQUET"
     parquet.write_table(pa.table({"a": [1, 2], "__index_level_0__": [5, 9]}), path)
-    assert [column.name for column in read_sheet(Source(path), []).columns] == ["a"]
+    assert [column.name for column in read_table(TableFile(path), []).columns] == ["a"]

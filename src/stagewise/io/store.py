@@ -14,42 +14,42 @@ HELD_BYTES = 1 << 28
 TEXT_FACTOR = 3  # cells as text, together with their values, take so many times the room
 
 
-class Piece:
-    """One array, wherever its shelf keeps it."""
+class Chunk:
+    """One array, wherever its store keeps it."""
 
-    def __init__(self, array: pa.ChunkedArray, shelf: "Shelf") -> None:
+    def __init__(self, array: pa.ChunkedArray, store: "ChunkStore") -> None:
         self.size, self.null_count, self.type = len(array), array.null_count, array.type
         self.nbytes: int = array.nbytes
-        self.shelf = shelf
-        self.content: pa.ChunkedArray | range = array  # or its bytes' place in the shelf's file
+        self.store = store
+        self.content: pa.ChunkedArray | range = array  # or its bytes' place in the store's file
 
     def load(self) -> pa.ChunkedArray:
-        content = self.content  # the shelf's writer may replace it at any moment
-        return self.shelf.read(content) if isinstance(content, range) else content
+        content = self.content  # the store's writer may replace it at any moment
+        return self.store.read(content) if isinstance(content, range) else content
 
 
-class Shelf:
-    """Once it has been given more than it may hold, every piece moves to one temporary file.
+class ChunkStore:
+    """Once it has been given more than it may hold, every chunk moves to one temporary file.
 
     That file has no name, so it is private, and gone however the process ends.
     """
 
     def __init__(self, *, is_for_text: bool = False) -> None:
         self._most_held = HELD_BYTES * (TEXT_FACTOR if is_for_text else 1)
-        self._held: weakref.WeakSet[Piece] = weakref.WeakSet()
+        self._held: weakref.WeakSet[Chunk] = weakref.WeakSet()
         self._n_given = self._n_queued = self._end = 0  # in bytes
         self._vacant: dict[int, list[range]] = defaultdict(list)  # places, by their length
         self._lock = threading.Lock()
         self._writer = ThreadPoolExecutor(1)
         self._queued: deque[tuple[Future[None], int]] = deque()  # writes, and their sizes
 
-    def put(self, array: pa.ChunkedArray) -> Piece:
-        piece = Piece(array, self)
-        self._held.add(piece)
-        self._n_given += piece.nbytes
+    def put(self, array: pa.ChunkedArray) -> Chunk:
+        chunk = Chunk(array, self)
+        self._held.add(chunk)
+        self._n_given += chunk.nbytes
         while self._n_given > self._most_held and self._held:
             self._queue(self._held.pop())
-        return piece
+        return chunk
 
     def read(self, place: range) -> pa.ChunkedArray:
         content = pa.allocate_buffer(len(place))
@@ -64,10 +64,10 @@ class Shelf:
         weakref.finalize(self, file.close)
         return file
 
-    def _queue(self, piece: Piece) -> None:
+    def _queue(self, chunk: Chunk) -> None:
         """Write while the next batch is read, but fall only so far behind."""
-        self._queued.append((self._writer.submit(self._write, piece), piece.nbytes))
-        self._n_queued += piece.nbytes
+        self._queued.append((self._writer.submit(self._write, chunk), chunk.nbytes))
+        self._n_queued += chunk.nbytes
         while self._n_queued > HELD_BYTES // 4:
             write, n_bytes = self._queued.popleft()
             self._n_queued -= n_bytes
@@ -76,8 +76,8 @@ class Shelf:
             except OSError as error:
                 raise no_room(error.strerror) from error
 
-    def _write(self, piece: Piece) -> None:
-        table, sink = pa.table({"": piece.content}), pa.BufferOutputStream()
+    def _write(self, chunk: Chunk) -> None:
+        table, sink = pa.table({"": chunk.content}), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as stream:
             stream.write_table(table)
         unwritten = memoryview(sink.getvalue())
@@ -88,8 +88,8 @@ class Shelf:
             self._file.seek(place.start)
             while unwritten:
                 unwritten = unwritten[self._file.write(unwritten) :]
-        piece.content = place
-        weakref.finalize(piece, vacant.append, place)
+        chunk.content = place
+        weakref.finalize(chunk, vacant.append, place)
 
 
 def no_room(cause: str | None) -> OSError:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Spelling:
+class Format:
     kind: str
     sql: str
-    convention: str | None = None  # what sets it apart from the other spelling of its kind
+    convention: str | None = None  # what sets it apart from the other format of its kind
 
 
 def _sql_list(texts: list[str]) -> str:
@@ -57,9 +57,9 @@ _PLAIN_COMMA = """CASE WHEN NOT contains(cell, '_') AND NOT contains(cell, '.')
 _UNPADDED = """CASE WHEN (starts_with(cell, ' ') OR cell >= '00' AND cell < '0:')
     AND regexp_matches(cell, '^ *0[0-9]') THEN NULL ELSE {} END"""
 SHORTCUTS = {
-    ("point",): Spelling("number", _UNPADDED.format(_PLAIN_POINT), "point"),
-    ("comma",): Spelling("number", _UNPADDED.format(_PLAIN_COMMA), "comma"),
-    ("point", "comma"): Spelling(
+    ("point",): Format("number", _UNPADDED.format(_PLAIN_POINT), "point"),
+    ("comma",): Format("number", _UNPADDED.format(_PLAIN_COMMA), "comma"),
+    ("point", "comma"): Format(
         "number", _UNPADDED.format(f"CASE WHEN NOT contains(cell, '.') THEN {_PLAIN_POINT} END")
     ),
 }
@@ -98,11 +98,11 @@ _BOOLEAN = f"CASE lower({TRIMMED}) WHEN 'true' THEN true WHEN 'false' THEN false
 _DURATION = r"""CASE WHEN regexp_full_match(cell, ' *(-?\d+ days?,? )?[-+]?\d+:\d\d(:[\d.]+)? *')
     THEN epoch_us(TRY_CAST(translate(cell, ',+', '') AS INTERVAL)) END"""
 
-SPELLINGS = (
-    Spelling("number", f"coalesce({_PLAIN_POINT}, {_formatted_number('.', ',')})", "point"),
-    Spelling("number", f"coalesce({_PLAIN_COMMA}, {_formatted_number(',', '.')})", "comma"),
-    Spelling("datetime", _datetime(_DAY_FIRST, dotted=_DAY_FIRST), "day-first"),
-    Spelling("datetime", _datetime(_MONTH_FIRST, dotted=_DAY_FIRST), "month-first"),
-    Spelling("boolean", _BOOLEAN),
-    Spelling("duration", _DURATION),
+FORMATS = (
+    Format("number", f"coalesce({_PLAIN_POINT}, {_formatted_number('.', ',')})", "point"),
+    Format("number", f"coalesce({_PLAIN_COMMA}, {_formatted_number(',', '.')})", "comma"),
+    Format("datetime", _datetime(_DAY_FIRST, dotted=_DAY_FIRST), "day-first"),
+    Format("datetime", _datetime(_MONTH_FIRST, dotted=_DAY_FIRST), "month-first"),
+    Format("boolean", _BOOLEAN),
+    Format("duration", _DURATION),
 )

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from stagewise.cli.source import is_parquet
+from stagewise.io.files import is_parquet
 from stagewise.model.file import replacing
 
 FORMULA_START = r"^(\s*[-+=@]|[\t\r])"

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from stagewise.cli.output import check_destination, write_batches
+from stagewise.io.writing import check_destination, write_batches
 
 
 def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path, rows_of):

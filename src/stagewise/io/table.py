@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stagewise.cli.database import evaluate
-from stagewise.cli.pieces import Pieces, flagged
-from stagewise.cli.shelf import Shelf
-from stagewise.cli.source import Source, csv_batches, parquet_batches
+from stagewise.io.chunked import ChunkedColumn, flagged
+from stagewise.io.database import evaluate
+from stagewise.io.files import TableFile, csv_batches, parquet_batches
+from stagewise.io.store import ChunkStore
 
 MAX_TITLE_ROWS = 50
 TOTALS = {"total", "totals", "grand total", "sum"}
@@ -25,10 +25,10 @@ Row = tuple[str | None, ...]
 
 
 @dataclass(frozen=True)
-class Column:
+class RawColumn:
     name: str
-    cells: Pieces
-    rows: Pieces  # each cell's row number in the file
+    cells: ChunkedColumn
+    rows: ChunkedColumn  # each cell's row number in the file
 
     def describe(self, index: int) -> str:
         """Where a cell is and what it holds, to begin an error message."""
@@ -37,12 +37,12 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Sheet:
-    source: Source
-    columns: list[Column]
+class RawTable:
+    file: TableFile
+    columns: list[RawColumn]
     notes: list[str] = field(default_factory=list)  # what was left out, for the user to see
 
-    def find(self, names: Sequence[str]) -> list[Column]:
+    def find(self, names: Sequence[str]) -> list[RawColumn]:
         """The column of each name; failing that, the one that differs only in case or padding."""
         exact = {column.name: column for column in self.columns}
         counts = Counter(map(_fold, exact))
@@ -54,22 +54,22 @@ class Sheet:
             column = exact.get(name) or loose.get(_fold(name))
             if column is None:
                 listed = ", ".join(map(repr, list(exact)[:12])) + ", ..." * (len(exact) > 12)
-                raise ValueError(f"{self.source.path} has no column {name!r}; it has {listed}")
+                raise ValueError(f"{self.file.path} has no column {name!r}; it has {listed}")
             found.append(column)
         return found
 
 
-def read_sheet(source: Source, expected_names: Sequence[str]) -> Sheet:
+def read_table(file: TableFile, expected_names: Sequence[str]) -> RawTable:
     """Read a file whose header should hold `expected_names`."""
-    if not (source.path.is_file() or source.path.is_dir()):
-        raise ValueError(f"{source.path} is not a file")
-    sheet = _read_parquet(source) if source.is_parquet else _read_csv(source, expected_names)
-    if not sheet.columns:
-        raise ValueError(f"{source.path} has no rows of data")
-    name, count = Counter(column.name for column in sheet.columns).most_common(1)[0]
+    if not (file.path.is_file() or file.path.is_dir()):
+        raise ValueError(f"{file.path} is not a file")
+    table = _read_parquet(file) if file.is_parquet else _read_csv(file, expected_names)
+    if not table.columns:
+        raise ValueError(f"{file.path} has no rows of data")
+    name, count = Counter(column.name for column in table.columns).most_common(1)[0]
     if count > 1:
-        raise ValueError(f"{source.path} has {count} columns named {name!r}")
-    return sheet
+        raise ValueError(f"{file.path} has {count} columns named {name!r}")
+    return table
 
 
 def _tidy(name: str) -> str:
@@ -80,42 +80,42 @@ def _fold(name: str) -> str:
     return _tidy(name).casefold()
 
 
-def _read_parquet(source: Source) -> Sheet:
-    with closing(parquet_batches(source)) as batches:
-        columns = _shelved(_numbered(batches), Shelf())
-    sheet = Sheet(source, [])
+def _read_parquet(file: TableFile) -> RawTable:
+    with closing(parquet_batches(file)) as batches:
+        columns = _stored_columns(_numbered(batches), ChunkStore())
+    table = RawTable(file, [])
     for column in columns:
         if PANDAS_INDEX.fullmatch(column.name):
-            sheet.notes.append(f"Left out {column.name}, a pandas index.")
+            table.notes.append(f"Left out {column.name}, a pandas index.")
         else:
-            sheet.columns.append(column)
-    return sheet
+            table.columns.append(column)
+    return table
 
 
-def _read_csv(source: Source, expected_names: Sequence[str]) -> Sheet:
-    with closing(csv_batches(source)) as batches:
+def _read_csv(file: TableFile, expected_names: Sequence[str]) -> RawTable:
+    with closing(csv_batches(file)) as batches:
         top, again = _top_rows(batches)
         if not top:
-            raise ValueError(f"{source.path} is empty")
+            raise ValueError(f"{file.path} is empty")
         header = _header_index(top, expected_names)
         data = (_data_rows(*batch, header + 1) for batch in _numbered(again))
-        body = _shelved(data, Shelf(is_for_text=True))
+        body = _stored_columns(data, ChunkStore(is_for_text=True))
 
-    sheet = Sheet(source, [])
+    table = RawTable(file, [])
     if header:
-        sheet.notes.append(f"Took row {header + 1} as the header, and those above it as a title.")
+        table.notes.append(f"Took row {header + 1} as the header, and those above it as a title.")
     for position, (title, untitled) in enumerate(zip(top[header], body, strict=False), 1):
-        column = Column(_tidy(title or ""), untitled.cells, untitled.rows)
+        column = RawColumn(_tidy(title or ""), untitled.cells, untitled.rows)
         if column.name:
             _refuse_short_rows(column)
-            sheet.columns.append(column)
+            table.columns.append(column)
         elif (filled := flagged(~_is_blank(cells) for cells in column.cells)).n_rows:
             if title is None:
                 raise ValueError(f"row {column.rows[filled.first]} has more cells than the header")
-            sheet.notes.append(f"Left out column {position}, which has no name.")
-    if sheet.columns:
-        _refuse_totals(sheet.columns[0])
-    return sheet
+            table.notes.append(f"Left out column {position}, which has no name.")
+    if table.columns:
+        _refuse_totals(table.columns[0])
+    return table
 
 
 def _numbered(batches: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, np.ndarray]]:
@@ -125,15 +125,19 @@ def _numbered(batches: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, np.ndarra
         first += len(batch)
 
 
-def _shelved(batches: Iterable[tuple[pa.Table, np.ndarray]], shelf: Shelf) -> list[Column]:
+def _stored_columns(
+    batches: Iterable[tuple[pa.Table, np.ndarray]], store: ChunkStore
+) -> list[RawColumn]:
     """The columns of batches that come with their rows' numbers; none if there are no rows."""
-    names, shelved = [], []
+    names, stored = [], []
     for batch, rows in batches:
         if len(rows):
             names = batch.column_names
-            shelved.append(list(map(shelf.put, [pa.chunked_array([rows]), *batch.columns])))
-    columns = list(map(Pieces, zip(*shelved, strict=True)))
-    return [Column(name, cells, columns[0]) for name, cells in zip(names, columns[1:], strict=True)]
+            stored.append(list(map(store.put, [pa.chunked_array([rows]), *batch.columns])))
+    columns = list(map(ChunkedColumn, zip(*stored, strict=True)))
+    return [
+        RawColumn(name, cells, columns[0]) for name, cells in zip(names, columns[1:], strict=True)
+    ]
 
 
 def _top_rows(batches: Iterator[pa.Table]) -> tuple[list[Row], Iterator[pa.Table]]:
@@ -178,7 +182,7 @@ def _data_rows(batch: pa.Table, rows: np.ndarray, header_row: int) -> tuple[pa.T
     return batch.take(kept), rows[kept]
 
 
-def _refuse_short_rows(column: Column) -> None:
+def _refuse_short_rows(column: RawColumn) -> None:
     if column.cells.null_count:
         row = column.rows[flagged(cells.is_null() for cells in column.cells).first]
         raise ValueError(
@@ -187,7 +191,7 @@ def _refuse_short_rows(column: Column) -> None:
         )
 
 
-def _refuse_totals(first: Column) -> None:
+def _refuse_totals(first: RawColumn) -> None:
     last = first.cells[len(first.cells) - 1]
     if _fold(last).rstrip(":") in TOTALS:
         same = flagged(pc.equal(cells, last) for cells in first.cells)

@@ -1,0 +1,63 @@
+"""A table's rows as an estimator takes them: features, targets, and what comes with each row."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from stagewise.data.codes import code_type
+from stagewise.io.features import Features
+from stagewise.report.scores import Scores, Truth, model_scores, responses
+
+NO_CLASS = -1
+
+
+@dataclass(frozen=True)
+class Dataset:
+    X: Features
+    y: np.ndarray  # numbers, or positions in `labels`
+    labels: pa.Array | None  # of a classifier's target
+    row_metadata: Mapping[str, np.ndarray]  # named as the arguments of `fit`
+    target_names: Sequence[str]
+
+    def filter(self, chosen: np.ndarray) -> "Dataset":
+        if chosen.all():
+            return self
+        row_metadata = {name: values[chosen] for name, values in self.row_metadata.items()}
+        return replace(self, X=self.X.filter(chosen), y=self.y[chosen], row_metadata=row_metadata)
+
+    def counted(self) -> "Dataset":
+        """Without the rows of weight zero."""
+        weights = self.row_metadata.get("sample_weight")
+        return self if weights is None else self.filter(weights > 0)
+
+    def targets(self) -> np.ndarray | pa.Array:
+        """As an estimator takes them."""
+        if self.labels is None:
+            return self.y
+        return pa.DictionaryArray.from_arrays(self.y, self.labels)
+
+    def class_positions(self, model: Any) -> np.ndarray:
+        """Each label's position in the model's classes, or NO_CLASS."""
+        assert self.labels is not None
+        positions = {label: at for at, label in enumerate(model.classes_.tolist())}
+        found = [positions.get(label, NO_CLASS) for label in self.labels.to_pylist()]
+        return np.array(found, code_type(len(positions)))[self.y]
+
+    def scores(self, model: Any, known: "Dataset | None" = None) -> Scores:
+        """The constant comes from `known`, or these rows. All need a weight and a known class."""
+        truth, basis = self._truth(model), known._truth(model) if known else None
+        predicted = np.concatenate(list(self._responses(model, truth.offset)))
+        return model_scores(model, predicted, truth, basis, self.target_names)
+
+    def _responses(self, model: Any, offset: np.ndarray | None) -> Iterator[np.ndarray]:
+        for batch in self.X:
+            yield responses(model, batch, None if offset is None else offset[: len(batch)])
+            offset = None if offset is None else offset[len(batch) :]
+
+    def _truth(self, model: Any) -> Truth:
+        y = self.y if self.labels is None else self.class_positions(model)
+        weights = self.row_metadata.get("sample_weight", np.broadcast_to(1.0, len(y)))
+        return Truth(y, weights, self.row_metadata.get("offset"), self.row_metadata.get("qid"))

@@ -1,0 +1,1 @@
+"""Parsed tables from files in bounded memory, and writing them."""

@@ -1,0 +1,1 @@
+from table_fixtures import *  # noqa: F403
