@@ -3,27 +3,17 @@ import datetime
 import numpy as np
 import pandas as pd
 import pytest
-from oracles.explaining import adopting, deriving_regressor, messy_frame, run_onnx
+from oracles.explaining import adopting, deriving_regressor, messy_frame, messy_inputs, run_onnx
 
 from stagewise import AdaBoostRegressor, GradientBoostingClassifier, GradientBoostingRegressor
 from stagewise.export.onnx.deriving import derived_features
 from stagewise.export.onnx.graph import Graph
-from stagewise.export.onnx.inputs import MISSING_INTEGER, declare_columns
+from stagewise.export.onnx.inputs import declare_columns
 from stagewise.export.onnx.model import to_onnx
 from stagewise.model.derived import Derived
 
 FRAME, TARGET = messy_frame()
 UNSEEN = messy_frame(seed=1)[0].replace({"town": {"Lima": "Rome"}})
-
-
-def feed(frame):
-    return {
-        **{name: frame[name].to_numpy(float) for name in ("size", "age", "new")},
-        "floor": frame["floor"].astype(float).to_numpy(),
-        "town": frame["town"].fillna("(missing)").to_numpy(object),
-        "sold_us": frame["sold"].to_numpy("M8[us]").view(np.int64),
-        "serial": frame["serial"].to_numpy(np.int64, na_value=MISSING_INTEGER),
-    }
 
 
 @pytest.mark.parametrize("counts", [[0, 0], [0, 4, 0, 29, 300], [2, 40]], ids=str)
@@ -40,7 +30,7 @@ def test_no_trees(random_model):
 
 
 def test_classifiers(classifier):
-    found = run_onnx(classifier.to_onnx(), feed(UNSEEN))
+    found = run_onnx(classifier.to_onnx(), messy_inputs(UNSEEN))
     np.testing.assert_allclose(found["scores"], classifier.decision_function(UNSEEN), atol=1e-12)
     np.testing.assert_allclose(found["probabilities"], classifier.predict_proba(UNSEEN), atol=1e-12)
     assert found["label"].tolist() == classifier.predict(UNSEEN).tolist()
@@ -48,21 +38,21 @@ def test_classifiers(classifier):
 
 def test_the_weighted_median():
     model = AdaBoostRegressor(n_estimators=12, max_depth=4).fit(FRAME, TARGET)
-    found = run_onnx(model.to_onnx(), feed(UNSEEN))["prediction"]
+    found = run_onnx(model.to_onnx(), messy_inputs(UNSEEN))["prediction"]
     np.testing.assert_array_equal(found, model.predict(UNSEEN))
 
 
 def test_a_default_model():
     model = GradientBoostingRegressor(random_state=0).fit(FRAME, TARGET)
     assert model.encode(FRAME).shape[1] > FRAME.shape[1]
-    found = run_onnx(model.to_onnx(), feed(UNSEEN))["prediction"]
+    found = run_onnx(model.to_onnx(), messy_inputs(UNSEEN))["prediction"]
     np.testing.assert_allclose(found, model.predict(UNSEEN), atol=1e-12)
 
 
 def test_trees_on_every_kind_of_derived_feature():
     model, frame = deriving_regressor(FRAME, TARGET), pd.concat([FRAME, UNSEEN])
     frame.iloc[:2, 0] = np.inf, -np.inf
-    found = run_onnx(model.to_onnx(), feed(frame))["prediction"]
+    found = run_onnx(model.to_onnx(), messy_inputs(frame))["prediction"]
     np.testing.assert_allclose(found, model.predict(frame), atol=1e-12)
 
 

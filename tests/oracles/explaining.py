@@ -126,10 +126,21 @@ def deriving_regressor(frame, target):
     return adopting(estimator, forest=forest)
 
 
-def run_onnx(graph, inputs):
+def messy_inputs(frame):
+    """`messy_frame` as its ONNX graph takes it."""
+    return {
+        **{name: frame[name].to_numpy(float) for name in ("size", "age", "new")},
+        "floor": frame["floor"].astype(float).to_numpy(),
+        "town": frame["town"].fillna("(missing)").to_numpy(object),
+        "sold_us": frame["sold"].to_numpy("M8[us]").view(np.int64),
+        "serial": frame["serial"].to_numpy(np.int64, na_value=-(2**63)),
+    }
+
+
+def run_onnx(graph, inputs, n_threads=1):
     onnx.checker.check_model(graph, full_check=True)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = n_threads
     session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, inputs), strict=True))

@@ -119,6 +119,16 @@ class Explaining:
 
         return to_shap(self._with_our_scores(self._bare_trees("to_shap", "shap", encoded)))
 
+    def shap_explainer(self, background: Any, *, encoded: bool = False, **options: Any) -> Any:
+        """A `shap.TreeExplainer` on background rows, whatever the size of their values.
+
+        With `encoded`, it takes `encode(X)` in place of X, here too. `options` go to shap.
+        """
+        from stagewise.export.shap_explainer import ExactTreeExplainer
+
+        model = self._with_our_scores(self._bare_trees("shap_explainer", "shap", encoded))
+        return ExactTreeExplainer(model, background, **options)
+
     def encode(self, X: Any) -> np.ndarray:
         """The float64 matrix that the trees see: the columns as numbers, then derived features."""
         from stagewise.export.matrix import feature_matrix

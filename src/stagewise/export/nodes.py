@@ -11,6 +11,15 @@ def tree_numbers(forest: Forest) -> np.ndarray:
     return np.arange(forest.n_trees).repeat(np.diff(forest.tree_starts))
 
 
+def thresholds_by_feature(forest: Forest) -> dict[int, np.ndarray]:
+    """The distinct thresholds of each numeric feature that has any, in rising order."""
+    splits = forest.nodes[(forest.nodes["feature"] != LEAF) & (forest.nodes["set_size"] == 0)]
+    splits = splits[splits["feature"].argsort()]
+    features, starts = np.unique(splits["feature"], return_index=True)
+    groups = np.split(splits["threshold"], starts)[1:]
+    return dict(zip(features.tolist(), map(np.unique, groups), strict=True))
+
+
 def category_bits(forest: Forest, split: int, n_codes: int) -> np.ndarray:
     """Whether the split sends each code left. Those past its set go the way of missing values."""
     node = forest.nodes[split]

@@ -12,6 +12,7 @@ import numpy as np
 
 from stagewise.export.nodes import category_bits, full_values, never_empty
 from stagewise.export.requirements import require_expressible
+from stagewise.export.shap_background import guarded
 from stagewise.model.fitted import LOG, SORTED, Model
 from stagewise.model.forest import LEAF, Forest
 
@@ -42,8 +43,9 @@ def to_shap(model: Model) -> dict[str, Any]:
             f"thresholds would add over {MAX_ADDED_NODES:,} nodes. Use predict_contributions."
         )
     is_linked_as_is = not model.has_offset and (model.classes is None or model.link_scale == 1)
+    trees = [_unfold(forest, *tree) for tree in zip(spans, runs, strict=True)]
     return {
-        "trees": [_unfold(forest, *tree) for tree in zip(spans, runs, strict=True)],
+        "trees": guarded(trees, model),
         "base_offset": forest.baseline.copy(),
         "tree_output": _OUTPUTS[model.link] if is_linked_as_is else None,
         "input_dtype": np.float64,

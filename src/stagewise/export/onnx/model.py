@@ -9,7 +9,7 @@ from stagewise.export.nodes import never_empty
 from stagewise.export.onnx.deriving import derived_features
 from stagewise.export.onnx.graph import Graph, Tensor
 from stagewise.export.onnx.inputs import Columns, declare_columns
-from stagewise.export.onnx.trees import summed_scores, weighted_median
+from stagewise.export.onnx.trees import scores_in_order, summed_scores, weighted_median
 from stagewise.export.requirements import require_expressible
 from stagewise.model.fitted import LOG, MEDIAN, SORTED, Model
 
@@ -40,6 +40,8 @@ def to_onnx(model: Model) -> ModelProto:
     features = _features(graph, model)
     if model.link == MEDIAN and model.n_rounds:
         scores = weighted_median(features, model.forest, model.says)
+    elif len(model.says):  # AdaBoost's votes often tie, and then rounding picks the label
+        scores = scores_in_order(features, never_empty(model.forest))
     else:
         scores = summed_scores(features, never_empty(model.forest))
     if model.has_offset:

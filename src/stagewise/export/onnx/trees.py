@@ -1,97 +1,133 @@
 """Trees as `TreeEnsemble` operators."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 
-from stagewise.export.nodes import codes_apart_from_missing, full_values
+from stagewise.export.nodes import codes_apart_from_missing, full_values, tree_numbers
 from stagewise.export.onnx.graph import ML, Tensor
 from stagewise.model.forest import LEAF, Forest
 
 _BRANCH_LEQ, _BRANCH_MEMBER = 0, 6
-_WIDE_TREES_AT_ONCE = 32
+_TREES_AT_ONCE = 32
+_MAX_REPEATS = 32  # of a subtree, as ONNX Runtime loads the sets above it
+_NO_CODE = -1.0
 
 
 def summed_scores(features: Tensor, forest: Forest) -> Tensor:
     """Rows by outputs. Categories among the features are codes plus one, and 0 if missing."""
-    if forest.values.shape[1] == 1:
-        targets, n_targets = forest.nodes["output"], len(forest.baseline)
-        sums = _ensemble(
-            features, forest, 0, forest.n_trees, forest.values[:, 0], targets, n_targets
-        )
-        return sums + forest.baseline
-    # An ONNX leaf holds one number. Here that is a row of a table, so no tree has to be repeated.
-    parts = []
-    for first in range(0, forest.n_trees, _WIDE_TREES_AT_ONCE):
-        stop = min(first + _WIDE_TREES_AT_ONCE, forest.n_trees)
-        span = slice(*forest.tree_starts[[first, stop]])
-        is_leaf = forest.nodes["feature"][span] == LEAF
-        rows = _each_tree(features, forest, first, stop, is_leaf.cumsum() - 1.0).cast(np.int64)
-        values = rows.pick_from(full_values(forest, span)[is_leaf])
-        parts.append(values.apply("ReduceSum", [1], keepdims=0))
+    if forest.values.shape[1] > 1:
+        return scores_in_order(features, forest)
+    # Older runtimes load an operator with sets in a time that is quadratic in its trees.
+    size = _TREES_AT_ONCE if forest.nodes["set_size"].any() else forest.n_trees
+    parts = [
+        _ensemble(features, part, part.values[:, 0], part.nodes["output"], len(forest.baseline))
+        for part in _parts(forest, size)
+    ]
     return sum(parts[1:], parts[0] + forest.baseline)
+
+
+def scores_in_order(features: Tensor, forest: Forest) -> Tensor:
+    """The same, added tree by tree as the model does, so that tied scores stay tied.
+
+    An ONNX leaf holds one number. Here that is a row of a table, so no tree has to be repeated.
+    """
+    total: list[Tensor] = []
+    for part in _parts(forest, _TREES_AT_ONCE):
+        is_leaf, values = part.nodes["feature"] == LEAF, full_values(part, slice(None))
+        if not total:
+            values[: part.tree_starts[1]] += forest.baseline
+        rows = _each_tree(features, part, is_leaf.cumsum() - 1.0).cast(np.int64)
+        terms = features.graph.side_by_side(*total, rows.pick_from(values[is_leaf]))
+        total = [terms.apply("CumSum", 1).columns([-1])]
+    return total[0].apply("Squeeze", [1])
 
 
 def weighted_median(features: Tensor, forest: Forest, says: np.ndarray) -> Tensor:
     """The lowest of the trees' values at which the cumulative say reaches half the total."""
-    values = _each_tree(features, forest, 0, forest.n_trees, forest.values[:, 0])
+    values = features.graph.side_by_side(
+        *(_each_tree(features, part, part.values[:, 0]) for part in _parts(forest, _TREES_AT_ONCE))
+    )
     ordered, order = values.sorted_rows()
     cumulative = order.pick_from(says).apply("CumSum", 1)
     n_below = (cumulative < cumulative.columns([-1]) * 0.5).cast(np.int64).apply("ReduceSum", [1])
     return ordered.apply("GatherElements", n_below, axis=1)
 
 
-def _each_tree(
-    features: Tensor, forest: Forest, first: int, stop: int, weights: np.ndarray
-) -> Tensor:
+def _parts(forest: Forest, n_trees: int) -> Iterator[Forest]:
+    for first in range(0, forest.n_trees, n_trees):
+        starts = forest.tree_starts[first : first + n_trees + 1]
+        nodes, values = forest.nodes[starts[0] : starts[-1]], forest.values[starts[0] : starts[-1]]
+        yield replace(forest, nodes=nodes, values=values, tree_starts=starts - starts[0])
+
+
+def _each_tree(features: Tensor, forest: Forest, weights: np.ndarray) -> Tensor:
     """Rows by trees: the weight of the leaf reached."""
-    targets = np.arange(stop - first).repeat(np.diff(forest.tree_starts[first : stop + 1]))
-    return _ensemble(features, forest, first, stop, weights, targets, stop - first)
+    return _ensemble(features, forest, weights, tree_numbers(forest), forest.n_trees)
 
 
 def _ensemble(
-    features: Tensor,
-    forest: Forest,
-    first: int,
-    stop: int,
-    weights: np.ndarray,
-    targets: np.ndarray,
-    n_targets: int,
+    features: Tensor, forest: Forest, weights: np.ndarray, targets: np.ndarray, n_targets: int
 ) -> Tensor:
-    """A run of trees whose leaves add `weights` to `targets`, each with an entry per node."""
-    starts = forest.tree_starts[first : stop + 1]
-    nodes, roots = forest.nodes[starts[0] : starts[-1]], starts[:-1] - starts[0]
+    """Trees whose leaves add `weights` to `targets`, each with an entry per node."""
+    nodes, roots = forest.nodes, forest.tree_starts[:-1]
     is_leaf = nodes["feature"] == LEAF
+    lefts = roots[tree_numbers(forest)] + nodes["left"] * ~is_leaf
+    # Missing and unseen categories are in no set, so a set lists the codes that go the other way.
+    is_set = ~is_leaf & (nodes["set_size"] > 0)
+    is_swapped = is_set & (nodes["missing_left"] != 0)
     # A tree of one leaf is written as a split with that leaf on both sides.
+    trues, falses = lefts + is_swapped, lefts + (~is_leaf & ~is_swapped)
     is_listed = ~is_leaf
     is_listed[roots] = True
     numbers = np.where(is_leaf, is_leaf.cumsum(), is_listed.cumsum()) - 1
-    splits, is_split = nodes[is_listed], ~is_leaf[is_listed]
-    lefts = roots.repeat(np.diff(starts))[is_listed] + splits["left"] * is_split
+    true_ids, false_ids = numbers[trues], numbers[falses]
 
-    # Missing and unseen categories are in no set, so a set lists the codes that go the other way.
-    is_set = is_split & (splits["set_size"] > 0)
-    is_swapped = is_set & (splits["missing_left"] != 0)
-    trues, falses = lefts + is_swapped, lefts + (is_split & ~is_swapped)
-    members = [
-        codes_apart_from_missing(forest, number) + 1.0
-        for number in starts[0] + np.flatnonzero(is_listed)[is_set]
-    ]
-    modes = np.full(len(splits), _BRANCH_LEQ, np.uint8)
-    modes[is_set] = [_BRANCH_MEMBER if len(codes) else _BRANCH_LEQ for codes in members]
-    listed = [np.append(codes, np.nan) for codes in members if len(codes)]
+    # Leaves and splits are numbered apart, but ONNX Runtime takes a root whose children have one
+    # number for a leaf. Such a root gets a copy of its leaf, which has a number above any split's.
+    clashes = roots[true_ids[roots] == false_ids[roots]]
+    on_true, copies = is_leaf[trues[clashes]], is_leaf.sum() + np.arange(len(clashes))
+    true_ids[clashes[on_true]], false_ids[clashes[~on_true]] = copies[on_true], copies[~on_true]
+    leaves = np.append(np.flatnonzero(is_leaf), np.where(on_true, trues[clashes], falses[clashes]))
+
     return features.apply(
         "TreeEnsemble",
         domain=ML,
         n_targets=n_targets,
         tree_roots=(is_listed.cumsum() - 1)[roots].tolist(),
-        nodes_modes=modes,
-        nodes_featureids=(splits["feature"] * is_split).tolist(),
-        nodes_splits=np.where(is_set, -1.0, splits["threshold"]),  # an empty set holds no code
-        nodes_missing_value_tracks_true=(splits["missing_left"] * ~is_set).tolist(),
-        nodes_truenodeids=numbers[trues].tolist(),
-        nodes_trueleafs=is_leaf[trues].astype(int).tolist(),
-        nodes_falsenodeids=numbers[falses].tolist(),
-        nodes_falseleafs=is_leaf[falses].astype(int).tolist(),
-        membership_values=np.concatenate(listed) if listed else None,
-        leaf_targetids=targets[is_leaf].tolist(),
-        leaf_weights=weights[is_leaf],
+        nodes_modes=np.where(is_set, _BRANCH_MEMBER, _BRANCH_LEQ)[is_listed].astype(np.uint8),
+        nodes_featureids=(nodes["feature"] * ~is_leaf)[is_listed].tolist(),
+        nodes_splits=np.where(is_set, 0.0, nodes["threshold"])[is_listed],
+        nodes_missing_value_tracks_true=(nodes["missing_left"] * ~is_set)[is_listed].tolist(),
+        nodes_truenodeids=true_ids[is_listed].tolist(),
+        nodes_trueleafs=is_leaf[trues][is_listed].astype(int).tolist(),
+        nodes_falsenodeids=false_ids[is_listed].tolist(),
+        nodes_falseleafs=is_leaf[falses][is_listed].astype(int).tolist(),
+        membership_values=_members(forest, trues, falses) if is_set.any() else None,
+        leaf_targetids=targets[leaves].tolist(),
+        leaf_weights=weights[leaves],
     )
+
+
+def _members(forest: Forest, trues: np.ndarray, falses: np.ndarray) -> np.ndarray:
+    """Each set's codes, then NaN.
+
+    ONNX Runtime unrolls a set of small codes into equality tests, and folds runs of tests whose
+    subtrees look alike into a bit mask. It compares subtrees without their leaves' targets or
+    their ways for missing values, so it can fold in the next set on the same feature. Older
+    versions also revisit the subtree for each code. A set that holds `_NO_CODE` is left whole.
+    """
+    features, sizes = forest.nodes["feature"], forest.nodes["set_size"]
+    repeats, members = np.ones(len(features), np.int64), []
+    for at in np.flatnonzero(features != LEAF).tolist():
+        repeats[trues[at]] = repeats[falses[at]] = repeats[at]
+        if not sizes[at]:
+            continue
+        codes = (codes_apart_from_missing(forest, at) + 1.0).tolist()
+        if features[falses[at]] != features[at] and 0 < repeats[at] * len(codes) <= _MAX_REPEATS:
+            repeats[trues[at]] *= len(codes)
+        else:
+            codes.append(_NO_CODE)
+        members += [*codes, np.nan]
+    return np.array(members)
