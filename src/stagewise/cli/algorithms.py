@@ -63,7 +63,7 @@ class Recipe:
         for task, flag in demands:
             if task != demands[0][0]:
                 raise ValueError(f"{flag} is for {task}, which does not go with {demands[0][1]}")
-        if asked is Task.RANKING and "query" not in roles.companions:
+        if asked is Task.RANKING and "query" not in roles.columns:
             raise ValueError("--task ranking needs --query")
         return demands[0] if demands else None
 
@@ -82,7 +82,7 @@ class Recipe:
             raise ValueError("--quantile needs --loss quantile")
 
     def _demands_of(self, roles: Roles) -> Iterator[tuple[Task, str]]:
-        if "query" in roles.companions:
+        if "query" in roles.columns:
             yield Task.RANKING, "--query"
         if len(roles.targets) > 1:
             yield Task.REGRESSION, "a second --target"
