@@ -1,10 +1,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from oracles.explaining import (
     LEAF_KINDS,
+    adopting,
     deriving_regressor,
     messy_frame,
     slow_shapley,
@@ -23,6 +25,7 @@ from stagewise import (
 )
 from stagewise.backends.cpu.explaining import masks
 from stagewise.backends.cpu.explaining.shapley import Explainer
+from stagewise.model.derived import Derived
 from stagewise.model.table import DenseTable
 from stagewise.runtime.team import team_of
 
@@ -103,8 +106,53 @@ def test_a_derived_feature_is_credited_to_its_sources():
     expected[[0, 1, 6]] += np.outer([0.2304, 0.36, 0.4096], second)
     expected[2] += town.sum(axis=0)
     expected[[2, 3]] += pair.sum(axis=0) / 2
-    np.testing.assert_allclose(model.predict_contributions(frame), expected.T, atol=1e-13)
-    np.testing.assert_allclose(expected.sum(axis=0), model.predict(frame), atol=1e-12)
+    found = model.predict_contributions(frame)
+    for group in ([0, 1, 6], [2, 3], [4], [5], [7]):  # credit moves only among a feature's sources
+        np.testing.assert_allclose(found[:, group].sum(1), expected[group].sum(0), atol=1e-12)
+    np.testing.assert_allclose(found.sum(axis=1), model.predict(frame), atol=1e-12)
+    np.testing.assert_array_equal(model.predict_contributions(frame[7:9]), found[7:9])
+
+
+def fitted_to_derived(X, y, derived):
+    """A model whose trees split on nothing but its one derived feature."""
+    model = adopting(GradientBoostingRegressor(n_estimators=1).fit(X, y), derived=derived)
+    forest = (
+        GradientBoostingRegressor(n_estimators=80).fit(model.encode(X)[:, -1:], y)._model.forest
+    )
+    forest.nodes["feature"][forest.nodes["feature"] == 0] = X.shape[1]
+    return adopting(model, forest=forest)
+
+
+@pytest.mark.parametrize(("power", "tolerance"), [(1, 0.05), (2, 0.25)])
+def test_a_projection_is_divided_by_what_each_column_put_in(power, tolerance):
+    X, weights = np.random.default_rng(0).normal(size=(3000, 2)), np.array([[0.6, -0.8]])
+    terms, standards = X * weights, np.array([[-9.0, 9, 0, 1]] * 2)
+    derived = Derived(projected=np.arange(2), standards=standards, directions=weights)
+    model = fitted_to_derived(X, terms.sum(axis=1) ** power, derived)
+    expected = terms * terms.sum(axis=1, keepdims=True) ** (power - 1)
+    found = model.predict_contributions(X)
+    assert np.abs(found[:, :2] - (expected - expected.mean(axis=0))).mean() < tolerance
+    np.testing.assert_array_equal(model.predict_contributions(scipy.sparse.csr_array(X)), found)
+
+
+def test_a_pair_statistic_goes_to_the_column_that_sets_it():
+    first, second = np.divmod(np.arange(1000) % 100, 10)
+    X = pd.DataFrame({"a": pd.Categorical(first), "b": pd.Categorical(second)})
+    derived = Derived(
+        grouped=np.array([[0, 1]]),
+        key_counts=np.array([100]),
+        keys=((first + 1) << 32 | second + 1)[:100],
+        values=first[:100, None].astype(np.float32),
+    )
+    found = fitted_to_derived(X, first, derived).predict_contributions(X)
+    assert np.abs(found[:, 1]).mean() < 0.1 * np.abs(found[:, 0]).mean()
+
+
+def test_a_default_model_of_a_sum_credits_each_term():
+    X = np.random.default_rng(0).normal(size=(4000, 5))
+    terms = (X - X.mean(axis=0)) * [3, 2, 1, -1, 0]
+    model = GradientBoostingRegressor(random_state=0).fit(X, terms.sum(axis=1))
+    assert np.abs(model.predict_contributions(X[:200])[:, :-1] - terms[:200]).mean() < 0.1
 
 
 @pytest.mark.parametrize("layout", ["csr", "csc"])

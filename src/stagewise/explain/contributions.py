@@ -6,26 +6,48 @@ import numpy as np
 import scipy.sparse
 
 from stagewise.backends.cpu.explaining.shapley import Explainer
+from stagewise.explain.mixtures import Mixture, mixtures_of, probe_rows
 from stagewise.model.fitted import Model
 from stagewise.model.table import Table
 from stagewise.runtime.team import Team
 
-_explainers: WeakKeyDictionary[Model, Explainer] = WeakKeyDictionary()
+
+class _ColumnExplainer:
+    def __init__(self, model: Model, team: Team) -> None:
+        self._mixtures = mixtures = mixtures_of(model)
+        self._trees, self._knots = Explainer(model.forest, _credits(model, mixtures)), []
+        if mixtures:
+            probes = probe_rows(model, mixtures)
+            values = self._trees.explain(probes, team)
+            self._knots = [each.knots(probes, values[..., at]) for at, each in enumerate(mixtures)]
+
+    def explain(self, features: Table, team: Team) -> np.ndarray:
+        values = self._trees.explain(features, team)
+        columns = np.ascontiguousarray(values[..., len(self._mixtures) :])
+        for at, (mixture, knots) in enumerate(zip(self._mixtures, self._knots, strict=True)):
+            for column, amounts in mixture.transfers(features, values[..., at], knots).items():
+                columns[..., column] += amounts
+        return columns
+
+
+_explainers: WeakKeyDictionary[Model, _ColumnExplainer] = WeakKeyDictionary()
 
 
 def contributions(model: Model, features: Table, team: Team) -> np.ndarray:
     """Rows by columns and then the base value, with an axis between if there are several scores."""
     if model not in _explainers:
-        _explainers[model] = Explainer(model.forest, _credits(model))
+        _explainers[model] = _ColumnExplainer(model, team)
     values = _explainers[model].explain(features, team)
     return values[:, 0] if values.shape[1] == 1 else values
 
 
-def _credits(model: Model) -> scipy.sparse.csr_array:
-    """Features by columns. A derived feature's contribution goes to the columns it comes from."""
-    n_columns = model.schema.n_features
-    derived = scipy.sparse.lil_array((model.derived.n_features, n_columns))
+def _credits(model: Model, mixtures: list[Mixture]) -> scipy.sparse.csr_array:
+    """From features to the mixtures themselves, then to the columns that they come from."""
+    n_columns, first = model.schema.n_features, len(mixtures)
+    derived = scipy.sparse.lil_array((model.derived.n_features, first + n_columns))
     for feature, sources in enumerate(model.derived.sources()):
-        derived[feature, list(sources)] = list(sources.values())
-    own = scipy.sparse.eye_array(n_columns, format="csr")
+        derived[feature, [first + at for at in sources]] = list(sources.values())
+    for at, mixture in enumerate(mixtures):
+        derived[mixture.feature - n_columns, at] = 1.0
+    own = scipy.sparse.eye_array(n_columns, first + n_columns, k=first, format="csr")
     return scipy.sparse.vstack([own, derived.tocsr()], format="csr")
