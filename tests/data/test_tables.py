@@ -81,7 +81,7 @@ COLUMNS = {
     "zoned": (
         pa.array([1000, None, -1000, 0], pa.timestamp("ns", "Asia/Tokyo")),
         "datetime",
-        [1, NAN, -1, 0],
+        np.array([1, NAN, -1, 0]) + DAY * 9 / 24,
     ),
     "nanoseconds": (
         pa.array([17 * 10**17 + 1, None, 17 * 10**17, 17 * 10**17 + 2], pa.timestamp("ns")),
@@ -150,8 +150,8 @@ def test_dicts_of_scalars_and_of_columns_and_lazy_frames():
     [
         np.ones((1, 2)),
         {"n": 1.0},
-        {"n": "1.5", "c": "a"},
-        {"n": np.str_("1.5"), "c": "a"},
+        {"n": "1,5", "c": "a"},
+        {"n": np.str_("1,5"), "c": "a"},
         {"n": np.datetime64(1, "ns"), "c": "a"},
         {"n": [1.0], "c": ["a"]},
         {"n": 1.0, "c": pl.Series(["a"])},
@@ -319,7 +319,7 @@ def test_columns_match_by_name_and_spare_ones_are_not_read():
     [
         ({"n": [1]}, "lacks columns that Model was fitted on: 'c'"),
         (pd.DataFrame([[1, 2, "a"]], columns=["n", "n", "c"]), "duplicate column names: 'n'"),
-        ({"n": ["1.5"], "c": ["a"]}, "Column 'n' of X .* text, such as '1.5'"),
+        ({"n": ["1,5"], "c": ["a"]}, "Column 'n' of X .* text, such as '1,5'"),
         ({"n": np.array([1], "M8[s]"), "c": ["a"]}, "Column 'n' of X .* now holds dates"),
         ({"n": [1], "c": [7]}, "Column 'c' of X .* held text .* numbers, such as 7"),
         ({"n": [1, 2], "c": ["a"]}, "Column 'c' of X is not a list of 2"),

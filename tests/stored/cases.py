@@ -26,12 +26,20 @@ TABLE = pd.DataFrame(
         "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(ROWS * 29 % 365, unit="D"),
     }
 )
+# What format 2 added: a time zone, an order, free text and a column with no values.
+WIDER = TABLE.assign(
+    moment=pd.date_range("2024-03-01", periods=400, freq="137min", tz="Europe/Paris"),
+    size=pd.Categorical.from_codes(ROWS * 5 % 7 % 3, ["small", "medium", "large"], ordered=True),
+    note=[f"the customer rang about order {number}" for number in ROWS % 5],
+    blank=np.nan,
+)
 AMOUNT = (
     TABLE["number"].fillna(12)
     + TABLE["other"] / 3
     + 4 * (TABLE["colour"] == "red")
     + ROWS * 31 % 70 % 9
 ).to_numpy() + ROWS % 9 / 2
+WIDER_AMOUNT = WIDER["moment"].dt.hour + 9 * WIDER["size"].cat.codes + 4 * (ROWS % 5)
 GRADE = np.digitize(AMOUNT, [12, 17])
 LABEL = np.array(["low", "middle", "high"])[GRADE]
 OFFSET = np.log1p(ROWS % 4)
@@ -60,12 +68,24 @@ def cases():
         "gentle": (sw.AdaBoostClassifier(algorithm="gentle", **small), GRADE > 0, {}),
         "logitboost": (sw.LogitBoostClassifier(**small), LABEL, {}),
         "r2": (sw.AdaBoostRegressor(**small), AMOUNT, {}),
+        "wider": (
+            regressor(derived_features=["calendar"], monotonic_cst={"size": 1}, **small).set_params(
+                max_leaf_nodes=20
+            ),
+            WIDER_AMOUNT,
+            {},
+        ),
     }
+
+
+def table_for(name):
+    return WIDER if name == "wider" else TABLE
 
 
 def observe(name, model):
     """What a user can see of a model, as JSON."""
-    rows, options = TABLE[CHECKED], {"offset": OFFSET[CHECKED]} if "offset" in name else {}
+    rows = table_for(name)[CHECKED]
+    options = {"offset": OFFSET[CHECKED]} if "offset" in name else {}
     seen = {"predict": model.predict(rows, **options), "importances": model.feature_importances_}
     if hasattr(model, "predict_proba"):
         seen["predict_proba"] = model.predict_proba(rows)
@@ -80,7 +100,7 @@ def write_missing():
     folder.mkdir(exist_ok=True)
     for name, (model, y, arguments) in cases().items():
         if not (folder / f"{name}.model").exists():
-            model.fit(TABLE, y, **arguments)
+            model.fit(table_for(name), y, **arguments)
             if name == "calibrated":
                 model.calibrate(TABLE, AMOUNT[::-1] / 10 + AMOUNT)
             model.save(folder / f"{name}.model")

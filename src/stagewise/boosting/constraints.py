@@ -2,14 +2,13 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from stagewise.backends.draft import TreeSettings
 from stagewise.model.derived import Derived
-from stagewise.model.schema import Schema
+from stagewise.model.schema import Schema, find_columns
 
 PATH_LIMITS = {"no_interactions": 1, "pairwise": 2}
 
@@ -91,22 +90,18 @@ def _directions(given: Any, schema: Schema) -> tuple[int, ...]:
         if direction and schema.category_counts[at]:
             raise ValueError(
                 f"monotonic_cst is set for {name!r}, but its categories have no order. "
-                "Turn them into numbers to constrain it."
+                "Give them one, as in an ordered Categorical or an Enum, from the first fit on."
             )
         directions[at] = int(direction)
     return tuple(directions) if any(directions) else ()
 
 
 def _positions(columns: Iterable[Any], schema: Schema, parameter: str) -> list[int]:
-    named, positions = {name: at for at, name in enumerate(schema.names or ())}, []
-    for column in columns:
-        if isinstance(column, str) and column in named:
-            positions.append(named[column])
-        elif isinstance(column, Integral) and 0 <= int(column) < schema.n_features:
-            positions.append(int(column))
-        else:
-            raise ValueError(
-                f"{parameter} has {column!r}, which is neither the name of a column of X "
-                f"nor a position from 0 to {schema.n_features - 1}."
-            )
-    return positions
+    columns = list(columns)
+    positions = find_columns(columns, schema.names, schema.n_features)
+    if None in positions:
+        raise ValueError(
+            f"{parameter} has {columns[positions.index(None)]!r}, which is neither the name of a "
+            f"column of X nor a position from 0 to {schema.n_features - 1}."
+        )
+    return [at for at in positions if at is not None]

@@ -31,7 +31,7 @@ class BatchedSource(Source):
 
     def opened(self) -> Iterator[tuple[Source, Sequence[int], np.ndarray | None]]:
         """Each batch, where it has the table's columns, and which of its rows are kept."""
-        blank = Schema(self.n_columns, None if self.names is None else tuple(self.names))
+        blank = self.blank_schema()
         for _, loader, kept in self._parts():
             batch = self._open(loader)
             yield batch, match_columns(batch, blank, "the first partition"), kept
@@ -77,6 +77,14 @@ def open_rows(X: Any, argument: str) -> Source:
     first = int(np.flatnonzero(share.sizes)[0])
     if first in share.own:
         batch = open_source(X.loaders[share.own.tolist().index(first)](), argument)
-        headers[first] = batch.n_columns, batch.names
-    n_columns, names = share.crew.merge(headers, dict.__or__)[first]
-    return BatchedSource(argument, share.n_own, n_columns, names, batches=X, share=share)
+        headers[first] = batch.n_columns, batch.names, batch.has_integer_labels
+    n_columns, names, are_integers = share.crew.merge(headers, dict.__or__)[first]
+    return BatchedSource(
+        argument,
+        share.n_own,
+        n_columns,
+        names,
+        has_integer_labels=are_integers,
+        batches=X,
+        share=share,
+    )

@@ -1,15 +1,18 @@
 """The meaning of one Python value in a table."""
 
 import datetime
-import math
 import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from stagewise.model.schema import MICROSECOND, TIME_KINDS, Category, Column, Kind
+from stagewise.model.schema import MICROSECOND
+from stagewise.model.spellings import Kind, Reading, exact_number
+from stagewise.model.zone import MIXED, SECOND, UTC, Zone, zone_of
 
 FLOAT_TYPES = frozenset({float, np.float64, np.float32, np.float16})
 INTEGER_TYPES = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
@@ -38,6 +41,26 @@ _UTC_EPOCH = _EPOCH.replace(tzinfo=datetime.UTC)
 _ONE_MICROSECOND = datetime.timedelta(microseconds=1)
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class ZonedTime:
+    """A time with a zone, and with the range and the nanoseconds that Python's times lack."""
+
+    utc: np.datetime64
+    zone: Zone
+
+    def __repr__(self) -> str:
+        return f"{self.utc}Z"
+
+
+def read_value(value: Any) -> Reading:
+    """Like `read_cell`, with the offset of a time that has a zone."""
+    kind, content = read_cell(value)
+    if isinstance(value, ZonedTime):
+        return Reading(kind, content, value.zone.offset_at(content))
+    ahead = value.utcoffset() if kind and isinstance(value, datetime.datetime) else None
+    return Reading(kind, content, None if ahead is None else int(ahead.total_seconds()))
+
+
 def read_cell(value: Any) -> tuple[Kind | None, Any]:
     """A value's kind, None if it is missing, and its content: text, a number or nanoseconds."""
     if value is None:
@@ -56,10 +79,12 @@ def read_cell(value: Any) -> tuple[Kind | None, Any]:
         ticks, tick = numpy_ticks(np.asarray(value))
         return "datetime" if isinstance(value, np.datetime64) else "duration", int(ticks) * tick
     if isinstance(value, Real | Decimal):
-        return "number", _exact_number(value)
+        return "number", exact_number(value)
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
         # The times of pandas count nanoseconds, and give them up as NumPy times.
         return read_cell(value.asm8) if hasattr(value, "asm8") else _read_time(value)
+    if isinstance(value, ZonedTime):
+        return read_cell(value.utc)
     if hasattr(value, "start_time"):  # a period, such as a month
         return read_cell(value.start_time)
     if isinstance(value, bytes):
@@ -94,34 +119,44 @@ def numpy_ticks(times: np.ndarray) -> tuple[np.ndarray, int]:
     return times.view(np.int64), NANOSECONDS[unit] * multiple
 
 
-def as_category(value: Any) -> Category | None:
-    """The spelling that all equal values share, whichever library they come from."""
-    if value is None or type(value) is str:
-        return value
-    kind, content = read_cell(value)
-    if kind not in TIME_KINDS:
-        return content
-    seconds, fraction = divmod(content, 10**9)
-    whole = np.datetime64(seconds, "s") if kind == "datetime" else np.timedelta64(seconds, "s")
-    return f"{whole} + {fraction} ns" if fraction else str(whole)
+def shared_zone(cells: Iterable[Any]) -> Zone | None:
+    """The zone of a column's times. Beside times with a zone, one without counts as UTC."""
+    times = (c for c in cells if isinstance(c, ZonedTime | datetime.date | np.datetime64))
+    zones = {_zone_of_cell(time) for time in times if not is_missing(time)}
+    if len(zones) > 1:
+        return UTC if None in zones else MIXED
+    return zones.pop() if zones else None
+
+
+def _zone_of_cell(time: Any) -> Zone | None:
+    if isinstance(time, ZonedTime):
+        return time.zone
+    return None if getattr(time, "tzinfo", None) is None else zone_of(time.tzinfo)
+
+
+def clock_time(reading: Reading, zone: Zone | None) -> int:
+    """The nanoseconds that the clock of a column in this zone shows."""
+    if reading.kind == "datetime":
+        check_zones(zone, reading.offset is not None, bool(reading.offset))
+    if reading.offset is None or zone is None:
+        return reading.content
+    return reading.content + zone.offset_at(reading.content) * SECOND
+
+
+def check_zones(fitted: Zone | None, has_zone: bool, differs_from_utc: bool) -> None:
+    if fitted is None and differs_from_utc:
+        raise ValueError(
+            "Its times had no zone when the model was fitted, but now have one. Convert them to "
+            "the zone of the training times, then remove the zone."
+        )
+    if fitted is not None and fitted.is_mixed and not has_zone:
+        raise ValueError(
+            "Its times were in several zones when the model was fitted, but now have none."
+        )
 
 
 def as_ticks(nanoseconds: int, tick: int) -> int:
     return max(-MAX_TICKS, min(nanoseconds // tick, MAX_TICKS))
-
-
-def encode_cell(value: Any, column: Column) -> float:
-    """The number that the trees see for this value."""
-    if column.kind == "category":
-        return _category_code(value, column)
-    kind, content = read_cell(value)
-    if kind is None:
-        return math.nan
-    if not is_compatible(kind, column.kind):
-        raise wrong_kind(PLURALS[column.kind], f"{PLURALS[kind]}, such as {value!r}")
-    if kind in TIME_KINDS:
-        content = as_ticks(content, column.tick)
-    return float(content) if column.scale is None else column.scale.apply_one(content)
 
 
 def is_compatible(kind: Kind, other: Kind) -> bool:
@@ -130,27 +165,6 @@ def is_compatible(kind: Kind, other: Kind) -> bool:
 
 def wrong_kind(fitted: str, found: str) -> ValueError:
     return ValueError(f"It held {fitted} when the model was fitted, but now holds {found}.")
-
-
-def _category_code(value: Any, column: Column) -> int:
-    category = as_category(value)
-    if category is None:
-        return -1
-    code = column.codes.get(category, -1)
-    if code < 0 and column.categories:
-        # Reading "7" as 7, or the reverse, would silently make every category an unseen one.
-        if isinstance(category, str) and str not in column.category_types:
-            raise wrong_kind("numbers", f"text, such as {value!r}")
-        if not isinstance(category, str) and column.category_types == {str}:
-            raise wrong_kind("text", f"numbers, such as {value!r}")
-    return code
-
-
-def _exact_number(value: Any) -> int | float:
-    if abs(value) >= 2**1024 if type(value) is int else math.isinf(value):
-        return math.inf if value > 0 else -math.inf
-    whole = int(value)
-    return whole if whole == value else float(value)
 
 
 def _read_time(value: Any) -> tuple[Kind, int]:

@@ -15,6 +15,9 @@ def decode(encoded: np.ndarray, column: Column) -> np.ndarray:
     """
     if column.kind == "category":
         return np.array(column.categories, object)[encoded.astype(np.intp)]
+    if column.kind == "ordinal":
+        ranks = encoded.clip(0, len(column.categories) - 1)
+        return np.array(column.categories, object)[ranks.astype(np.intp)]
     if column.kind == "boolean":
         return encoded >= 1
     if column.is_plain:

@@ -1,28 +1,37 @@
 """Learning what a column is, and turning its values into the numbers that trees split on."""
 
+import math
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from stagewise.data.categories import MISSING, category_code, learn_categories, learn_levels
 from stagewise.data.cells import (
     MAX_TICKS,
     PLURALS,
-    as_category,
     as_ticks,
-    encode_cell,
+    check_zones,
+    clock_time,
     is_compatible,
     read_cell,
+    read_value,
+    shared_zone,
     wrong_kind,
 )
 from stagewise.data.codes import code_type, look_up
 from stagewise.data.vectors import Coded, Numbers, Vector
 from stagewise.model.integer_scale import IntegerScale
 from stagewise.model.limits import MAX_CATEGORIES, check_limit
-from stagewise.model.schema import MICROSECOND, TIME_KINDS, Category, Column, Kind
+from stagewise.model.schema import CODED_KINDS, MICROSECOND, TIME_KINDS, Column
+from stagewise.model.spellings import Kind, read_text
+from stagewise.model.zone import Zone
 
 
-def learn_column(name: str, vector: Vector, is_category: bool) -> tuple[Column, np.ndarray]:
+def learn_column(
+    name: str, vector: Vector, is_category: bool, needs_order: bool = False
+) -> tuple[Column, np.ndarray]:
     """The description of a training column, and its encoded values."""
     if isinstance(vector, Numbers) and not is_category:
         column = _learn_numbers(name, vector)
@@ -31,22 +40,44 @@ def learn_column(name: str, vector: Vector, is_category: bool) -> tuple[Column, 
     counts = coded.counts()
     used = np.flatnonzero(counts).tolist()
     check_limit(len(used), MAX_CATEGORIES, "It", "categories")
+    if needs_order and coded.is_ordered:
+        column = learn_levels(name, coded.cells())
+        return column, _encode_coded(coded, column, used)
     if not is_category and (found := _learn_cells(name, coded, used, counts)):
         return found, _encode_coded(coded, found, used)
-    return _learn_categories(name, coded, used, counts)
+    column, codes = learn_categories(name, coded.cells(used), counts[used].tolist())
+    table = _blank_table(coded, column)
+    table[used] = codes
+    return column, look_up(coded.codes, table)
+
+
+def encode_cell(value: Any, column: Column) -> float:
+    """The number that the trees see for this value."""
+    if column.kind in CODED_KINDS:
+        code = category_code(value, column)
+        return math.nan if code == MISSING and column.kind == "ordinal" else code
+    given = read_value(value)
+    reading = read_text(given.content) if given.kind == "category" else given
+    if given.kind is None or reading.kind is None or column.is_empty:
+        return math.nan
+    if not is_compatible(reading.kind, column.kind):
+        raise wrong_kind(PLURALS[column.kind], f"{PLURALS[given.kind]}, such as {value!r}")
+    content = reading.content
+    if reading.kind in TIME_KINDS:
+        content = as_ticks(clock_time(reading, column.zone), column.tick)
+    return float(content) if column.scale is None else column.scale.apply_one(content)
 
 
 def encode_column(vector: Vector, column: Column) -> np.ndarray:
-    if isinstance(vector, Coded) or column.kind == "category":
+    if isinstance(vector, Coded) or column.kind in CODED_KINDS:
         return _encode_coded(vector.coded(), column)
+    if column.is_empty or (vector.kind != column.kind and vector.is_empty()):
+        return np.full(len(vector), np.nan, np.float32)
     if not is_compatible(vector.kind, column.kind):
-        gaps = vector.gaps()
-        if gaps is None or not gaps.all():
-            raise wrong_kind(PLURALS[column.kind], PLURALS[vector.kind])
-        return np.full(len(vector), np.nan)
+        raise wrong_kind(PLURALS[column.kind], PLURALS[vector.kind])
     values = vector.values
     if column.kind in TIME_KINDS:
-        values = _change_tick(values, vector.tick, column.tick)
+        values = _change_tick(_clock_times(vector, column.zone), vector.tick, column.tick)
     if column.scale is not None:
         if values.dtype.kind == "f":
             return _encode_coded(vector.coded(), column)
@@ -55,6 +86,18 @@ def encode_column(vector: Vector, column: Column) -> np.ndarray:
         values = values.astype(np.result_type(values, np.float32))
         values[vector.missing] = np.nan
     return values
+
+
+def _clock_times(times: Numbers, zone: Zone | None) -> np.ndarray:
+    """As `clock_time` does for one."""
+    if times.zone is not None and zone is not None:
+        return zone.clock_times(times.values, times.tick)
+    if times.zone is not None:
+        utc = times.present()
+        check_zones(zone, True, (times.zone.clock_times(utc, times.tick) != utc).any())
+    elif not times.is_empty():
+        check_zones(zone, False, False)
+    return times.values
 
 
 def _change_tick(ticks: np.ndarray, old: int, new: int) -> np.ndarray:
@@ -69,21 +112,28 @@ def _change_tick(ticks: np.ndarray, old: int, new: int) -> np.ndarray:
 
 
 def _learn_numbers(name: str, vector: Numbers) -> Column:
+    if vector.is_empty():
+        return Column(name, vector.kind, is_empty=True)
     if vector.values.dtype.kind == "f":
         return Column(name)
     integers, tick = vector.present(), MICROSECOND
     if vector.kind in TIME_KINDS:
+        if vector.zone is not None:
+            integers = vector.zone.clock_times(integers, vector.tick)
         if vector.tick % MICROSECOND and (integers // MICROSECOND * MICROSECOND != integers).any():
             tick = 1
         integers = _change_tick(integers, vector.tick, tick)
-    return Column(name, vector.kind, tick=tick, scale=IntegerScale.learn(integers))
+    return Column(
+        name, vector.kind, tick=tick, scale=IntegerScale.learn(integers), zone=vector.zone
+    )
 
 
 def _learn_cells(name: str, coded: Coded, used: list[int], counts: np.ndarray) -> Column | None:
     """Describe a column of Python values, or return None if they are categories."""
     if set(map(type, coded.values)) <= {str}:
         return None
-    cells = {code: read_cell(coded.values[code]) for code in used}
+    values = coded.cells(used)
+    cells = dict(zip(used, map(read_cell, values), strict=True))
     rows: Counter[Kind] = Counter()
     for code, (cell_kind, _) in cells.items():
         if cell_kind is not None:
@@ -97,11 +147,15 @@ def _learn_cells(name: str, coded: Coded, used: list[int], counts: np.ndarray) -
             f"It holds {PLURALS[kind]}, but {coded.describe_first(strays)}. "
             "Make such cells None or NaN, or name the column in categorical_features."
         )
-    contents, tick = [content for other, content in cells.values() if other], MICROSECOND
+    column = Column(name, "number" if rows["number"] else kind)
+    contents = [content for other, content in cells.values() if other]
     if kind in TIME_KINDS:
+        zone = shared_zone(values)
         tick = 1 if any(content % MICROSECOND for content in contents) else MICROSECOND
-        contents = [as_ticks(content, tick) for content in contents]
-    return Column(name, "number" if rows["number"] else kind, tick=tick, scale=_scale_of(contents))
+        readings = (reading for reading in map(read_value, values) if reading.kind)
+        contents = [as_ticks(clock_time(reading, zone), tick) for reading in readings]
+        column = replace(column, tick=tick, zone=zone)
+    return replace(column, scale=_scale_of(contents))
 
 
 def _scale_of(numbers: list[Any]) -> IntegerScale | None:
@@ -110,23 +164,6 @@ def _scale_of(numbers: list[Any]) -> IntegerScale | None:
         if all(type(number) is int and low <= number <= high for number in numbers):
             return IntegerScale.learn(np.array(numbers, dtype))
     return None
-
-
-def _learn_categories(
-    name: str, coded: Coded, used: list[int], counts: np.ndarray
-) -> tuple[Column, np.ndarray]:
-    spellings: list[Any] = list(map(as_category, coded.cells(used)))
-    rows: dict[Any, int] = {}
-    for category, count in zip(spellings, counts[used].tolist(), strict=True):
-        rows[category] = rows.get(category, 0) + count
-    rows.pop(None, None)
-    categories: list[Category] = sorted(key for key in rows if not isinstance(key, str))
-    categories += sorted(key for key in rows if isinstance(key, str))
-    categories.sort(key=rows.__getitem__, reverse=True)
-    column = Column(name, "category", tuple(categories))
-    table = _blank_table(coded, column)
-    table[used] = [column.codes.get(category, -1) for category in spellings]
-    return column, look_up(coded.codes, table)
 
 
 def _blank_table(coded: Coded, column: Column) -> np.ndarray:

@@ -5,8 +5,10 @@ of its objects has arrived.
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import narwhals.dependencies as installed
 import numpy as np
@@ -14,6 +16,7 @@ import numpy as np
 from stagewise.data.cells import NANOSECONDS
 from stagewise.data.codes import code_type
 from stagewise.data.vectors import Coded, Numbers, Vector, from_array, from_objects
+from stagewise.model.zone import zone_of
 
 
 def read_vector(column: Any) -> Vector:
@@ -47,9 +50,9 @@ def _from_pandas(array: Any) -> Vector:
     pd = installed.get_pandas()
     dtype = array.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        if len(dtype.categories) > len(array):
+        if len(dtype.categories) > len(array) and not dtype.ordered:
             array = array.remove_unused_categories()
-        return Coded(array.codes, array.categories.tolist(), is_declared=True)
+        return Coded(array.codes, array.categories.tolist(), True, bool(dtype.ordered))
     if isinstance(array, pd.arrays.ArrowExtensionArray):
         return _from_arrow(array.__arrow_array__())
     if isinstance(array, pd.arrays.IntegerArray | pd.arrays.FloatingArray | pd.arrays.BooleanArray):
@@ -57,7 +60,7 @@ def _from_pandas(array: Any) -> Vector:
         values = array.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
         return from_array(values, missing if missing.any() else None)
     if isinstance(dtype, pd.DatetimeTZDtype):
-        array = array.tz_convert(None)
+        return replace(from_array(np.asarray(array.tz_convert(None))), zone=zone_of(dtype.tz))
     return from_array(np.asarray(array))
 
 
@@ -80,8 +83,11 @@ def _from_polars(series: Any) -> Vector:
     if dtype.is_temporal():
         unit = "D" if dtype == pl.Date else getattr(dtype, "time_unit", "ns")
         ticks = series.to_physical().cast(pl.Int64).fill_null(0).to_numpy()
-        is_instant = dtype in (pl.Date, pl.Datetime)
-        return Numbers(ticks, "datetime" if is_instant else "duration", missing, NANOSECONDS[unit])
+        if dtype not in (pl.Date, pl.Datetime):
+            return Numbers(ticks, "duration", missing, NANOSECONDS[unit])
+        name = getattr(dtype, "time_zone", None)
+        zone = None if name is None else zone_of(ZoneInfo(name))
+        return Numbers(ticks, "datetime", missing, NANOSECONDS[unit], zone)
     if dtype.is_integer() or dtype == pl.Boolean:
         filled = series if missing is None else series.fill_null(strategy="zero")
         return from_array(filled.to_numpy(), missing)
@@ -90,14 +96,18 @@ def _from_polars(series: Any) -> Vector:
 
 def _polars_categories(series: Any) -> Coded:
     pl = installed.get_polars()
+    is_ordered = series.dtype == pl.Enum
     # A category type's codes may be shared with other columns, and so be far more than the rows.
-    if (series.to_physical().max() or 0) > 64 + len(series) // 16:
+    if not is_ordered and (series.to_physical().max() or 0) > 64 + len(series) // 16:
         series = series.cast(pl.String).cast(pl.Categorical(pl.Categories.random()))
-    highest = series.to_physical().max()
-    values = list(islice(series.dtype.categories, 0 if highest is None else highest + 1))
+    if is_ordered:
+        values = series.dtype.categories.to_list()
+    else:
+        highest = series.to_physical().max()
+        values = list(islice(series.dtype.categories, 0 if highest is None else highest + 1))
     signed = {1: pl.Int8, 2: pl.Int16, 4: pl.Int32}[code_type(len(values)).itemsize]
     return Coded(
-        series.to_physical().cast(signed).fill_null(-1).to_numpy(), values, is_declared=True
+        series.to_physical().cast(signed).fill_null(-1).to_numpy(), values, True, is_ordered
     )
 
 
@@ -120,6 +130,9 @@ def _from_arrow(array: Any) -> Vector:
     if (types.is_integer(dtype) or types.is_boolean(dtype)) and array.null_count:
         filled = array.fill_null(pa.scalar(0).cast(dtype))
         return from_array(np.asarray(filled), np.asarray(array.is_null()))
+    if types.is_timestamp(dtype) and dtype.tz:
+        zone = zone_of(pa.scalar(0, dtype).as_py().tzinfo)
+        return replace(from_array(array.to_numpy(zero_copy_only=False)), zone=zone)
     if types.is_primitive(dtype) and not types.is_null(dtype):
         return from_array(array.to_numpy(zero_copy_only=False))
     return from_objects(array.to_pylist())
@@ -128,8 +141,8 @@ def _from_arrow(array: Any) -> Vector:
 def _arrow_dictionary(array: Any, *, is_declared: bool) -> Coded:
     if hasattr(array, "combine_chunks"):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    if len(array.dictionary) > len(array):
+    if len(array.dictionary) > len(array) and not array.type.ordered:
         array = array.dictionary_decode().dictionary_encode()
     codes = array.indices.cast(code_type(len(array.dictionary)).name)
     filled = codes.fill_null(-1) if codes.null_count else codes
-    return Coded(filled.to_numpy(), array.dictionary.to_pylist(), is_declared)
+    return Coded(filled.to_numpy(), array.dictionary.to_pylist(), is_declared, array.type.ordered)

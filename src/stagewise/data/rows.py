@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.data.cells import NUMBER_TYPES, encode_cell
+from stagewise.data.cells import NUMBER_TYPES, ZonedTime
+from stagewise.data.encoding import encode_cell
 from stagewise.data.libraries import read_vector
 from stagewise.data.vectors import Numbers
 from stagewise.model.schema import Schema
@@ -86,15 +87,20 @@ def _exact_time(column: Any) -> Any:
     """The only time in a column, with the range and the nanoseconds that Python's times lack."""
     times = read_vector(column)
     assert isinstance(times, Numbers)
-    return None if times.missing is not None else times.restore(times.values)[0]
+    if times.missing is not None:
+        return None
+    moment = times.restore(times.values)[0]
+    return moment if times.zone is None else ZonedTime(moment, times.zone)
 
 
 def _in_order(names: list[Any], cells: list[Any], schema: Schema) -> list[Any] | None:
     if schema.names is None:
+        if schema.is_numbered and names != list(range(len(names))):
+            return None
         return cells if len(cells) == schema.n_features else None
     if tuple(names) == schema.names:
         return cells
-    by_name = dict(zip(names, cells, strict=True))
+    by_name = dict(zip(map(str, names), cells, strict=True))
     return [by_name[name] for name in schema.names] if len(by_name) == len(names) else None
 
 

@@ -15,6 +15,7 @@ from stagewise.data.libraries import read_vector
 from stagewise.data.vectors import Vector, as_cells, blaming
 from stagewise.model.integer_scale import EXACT_INTEGERS, is_exact
 from stagewise.model.limits import MAX_FEATURES, MAX_ROWS, check_limit
+from stagewise.model.schema import Schema
 
 ABSENT = object()
 
@@ -28,13 +29,24 @@ class Source:
     columns: Any = None  # one vector of its own library for each column, unless it is sparse
     sparse: Any = None
     is_mapping: bool = False  # the order of its columns means nothing
+    has_integer_labels: bool = False  # which `names` has as text
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether its labels are only those that pandas gives to unnamed columns."""
+        return self.has_integer_labels and self.names == numbered_names(self.n_columns)
 
     @property
     def is_numeric_matrix(self) -> bool:
         return type(self.columns) is np.ndarray and self.columns.dtype.kind in "fiub"
 
+    def blank_schema(self) -> Schema:
+        names = None if self.names is None or self.is_numbered else tuple(self.names)
+        return Schema(self.n_columns, names, is_numbered=self.is_numbered)
+
     def subject(self, position: int) -> str:
-        label = position if self.names is None else repr(self.names[position])
+        label = position if self.names is None else self.names[position]
+        label = label if self.has_integer_labels else repr(label)
         return f"Column {label} of {self.argument}"
 
     def vector(self, position: int) -> Vector:
@@ -74,8 +86,7 @@ def open_unchecked(X: Any, argument: str) -> Source:
         is_records = len(X) > 0 and all(isinstance(row, Mapping) for row in X)
         return _open_records(X, argument) if is_records else _open_rows(X, argument)
     if installed.is_pandas_dataframe(X):
-        names = _text_names(X.columns.tolist())
-        return Source(argument, len(X), len(X.columns), names, _pandas_columns(X))
+        return _open_pandas(X, argument)
     if installed.is_polars_dataframe(X):
         return Source(argument, X.height, X.width, X.columns, X.get_columns())
     pa = installed.get_pyarrow()
@@ -101,11 +112,18 @@ def _pandas_columns(frame: Any) -> list[Any]:
     return [series for _, series in frame.items()]
 
 
-def _text_names(labels: list[Any]) -> list[str] | None:
-    """Column labels as text, or None if they are only integers."""
-    if all(isinstance(label, int | np.integer) for label in labels):
-        return None
-    return list(map(str, labels))
+def _open_pandas(frame: Any, argument: str) -> Source:
+    labels = frame.columns.tolist()
+    source = Source(argument, len(frame), len(labels), columns=_pandas_columns(frame))
+    are_integers = all(isinstance(label, int | np.integer) for label in labels)
+    # Unnamed frames that were joined side by side repeat their labels, which then mean nothing.
+    if not are_integers or len(set(labels)) == len(labels):
+        source.names, source.has_integer_labels = list(map(str, labels)), are_integers
+    return source
+
+
+def numbered_names(count: int) -> list[str]:
+    return list(map(str, range(count)))
 
 
 def check_unique(names: Sequence[str], argument: str) -> None:

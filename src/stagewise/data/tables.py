@@ -1,30 +1,42 @@
 """Reading new rows the way a model's training rows were read."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
+from stagewise.data.categories import MISSING
+from stagewise.data.cells import is_missing
 from stagewise.data.encoding import encode_column
 from stagewise.data.rows import read_row
 from stagewise.data.sources import (
     Source,
     check_unique,
     listing,
+    numbered_names,
     open_source,
     open_unchecked,
     read_sparse,
 )
-from stagewise.data.vectors import as_cells, blaming
-from stagewise.model.schema import Schema
+from stagewise.data.vectors import Coded, as_cells, blaming
+from stagewise.model.schema import CODED_KINDS, Schema
 from stagewise.model.table import DenseTable, SparseTable, Table
 
 __all__ = ["check_columns", "encode_source", "match_columns", "read_row", "read_table"]
 
 
-def read_table(X: Any, schema: Schema, *, owner: str = "Stagewise") -> Table:
-    """Match columns by name and categories by value. `owner` names the estimator in errors."""
-    return encode_source(open_source(X, "X"), schema, owner)
+_FEW_NEW_ROWS, _FEW_SINGLETONS = 3, 0.2
+
+
+def read_table(
+    X: Any, schema: Schema, *, owner: str = "Stagewise", used: Collection[int] = ()
+) -> Table:
+    """Match columns by name and categories by value. `owner` names the estimator in errors.
+
+    A column among `used` whose values are mostly new, against expectation, gives a warning.
+    """
+    return encode_source(open_source(X, "X"), schema, owner, used=used)
 
 
 def check_columns(X: Any, schema: Schema, owner: str) -> None:
@@ -33,7 +45,11 @@ def check_columns(X: Any, schema: Schema, owner: str) -> None:
 
 
 def encode_source(
-    source: Source, schema: Schema, owner: str, kept: np.ndarray | None = None
+    source: Source,
+    schema: Schema,
+    owner: str,
+    kept: np.ndarray | None = None,
+    used: Collection[int] = (),
 ) -> Table:
     positions = match_columns(source, schema, owner)
     n_rows = source.n_rows if kept is None else len(kept)
@@ -50,21 +66,43 @@ def encode_source(
         cells = as_cells(source.columns)
         return DenseTable(cells if kept is None else cells.T[kept].T, n_rows)
     columns = []
-    for position, column in zip(positions, schema.columns, strict=True):
+    for at, (position, column) in enumerate(zip(positions, schema.columns, strict=True)):
+        is_watched = column.singleton_share < _FEW_SINGLETONS and at in used
         with blaming(source.subject(position)):
             vector = source.vector(position)
-            columns.append(encode_column(vector if kept is None else vector.take(kept), column))
+            vector = vector if kept is None else vector.take(kept)
+            vector = vector.coded() if column.kind in CODED_KINDS else vector
+            columns.append(encode_column(vector, column))
+        if is_watched:
+            _warn_if_mostly_new(vector.coded(), columns[-1], source.subject(position))
     return DenseTable(columns, n_rows)
+
+
+def _warn_if_mostly_new(coded: Coded, encoded: np.ndarray, subject: str) -> None:
+    is_unknown = encoded == MISSING if encoded.dtype.kind == "i" else np.isnan(encoded)
+    n_unknown = np.count_nonzero(is_unknown)
+    if n_unknown < max(_FEW_NEW_ROWS, len(encoded) - n_unknown + 1):
+        return
+    counts = coded.take(is_unknown).counts()
+    new = [code for code in np.flatnonzero(counts).tolist() if not is_missing(coded.values[code])]
+    n_new, n_known = counts[new].sum(), len(encoded) - n_unknown
+    if n_new >= max(_FEW_NEW_ROWS, n_known + 1):
+        warnings.warn(
+            f"{subject} has {n_new:,} of its {n_new + n_known:,} values in categories that no "
+            f"training row had, such as {coded.cells(new[:1])[0]!r}. They count as missing.",
+            stacklevel=2,
+        )
 
 
 def match_columns(source: Source, schema: Schema, owner: str) -> Sequence[int]:
     """Where the source keeps each of the schema's columns."""
-    if schema.names is None and source.is_mapping:
+    names = _names_to_match(source, schema)
+    if names is None and source.is_mapping:
         raise ValueError(
             f"{owner} was fitted without column names, so {source.argument} must be an array, "
             "not a dict."
         )
-    if schema.names is None or source.names is None:
+    if names is None or source.names is None:
         if source.n_columns != schema.n_features:
             raise ValueError(
                 f"{source.argument} has {source.n_columns} features, but {owner} is expecting "
@@ -73,10 +111,24 @@ def match_columns(source: Source, schema: Schema, owner: str) -> Sequence[int]:
         return range(schema.n_features)
     positions = {name: position for position, name in enumerate(source.names)}
     if len(positions) < source.n_columns:
-        needed = set(schema.names)
+        needed = set(names)
         check_unique([name for name in source.names if name in needed], source.argument)
-    if absent := [name for name in schema.names if name not in positions]:
+    if absent := [name for name in names if name not in positions]:
         raise ValueError(
             f"{source.argument} lacks columns that {owner} was fitted on: {listing(absent)}."
         )
-    return [positions[name] for name in schema.names]
+    return [positions[name] for name in names]
+
+
+def _names_to_match(source: Source, schema: Schema) -> Sequence[str] | None:
+    """None if columns go by position."""
+    if source.names is None:
+        return None
+    if schema.names is None:
+        numbers = numbered_names(schema.n_features)
+        has_numbers = set(source.names).issuperset(numbers)
+        return numbers if has_numbers and (schema.is_numbered or source.is_mapping) else None
+    if not source.has_integer_labels or set(source.names).issuperset(schema.names):
+        return schema.names
+    were_integers = all(name.removeprefix("-").isdigit() for name in schema.names)
+    return schema.names if were_integers and not source.is_numbered else None

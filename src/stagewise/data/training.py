@@ -1,7 +1,7 @@
 """Reading the arguments of `fit`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from stagewise.data.targets import (
 from stagewise.data.vectors import Coded, as_cells, blaming
 from stagewise.model.batched import BatchedTable, FitTable, share_of
 from stagewise.model.integer_scale import is_exact
-from stagewise.model.schema import Column, Schema, column_name
+from stagewise.model.schema import Column, Schema, column_name, find_columns
 from stagewise.model.table import DenseTable, SparseTable, Table
 from stagewise.runtime.crew import Crew
 from stagewise.runtime.share import Share
@@ -77,6 +77,7 @@ def read_training_set(
     *,
     classify: bool,
     categorical_features: Any = "from_dtype",
+    monotonic_cst: Any = None,
     class_weight: Any = None,
     multi_output: bool = False,
     owner: str = "Stagewise",
@@ -100,7 +101,9 @@ def read_training_set(
         classes, target = classes[occurs], look_up(target, occurs.cumsum(dtype=np.int32) - 1)
     if classes is not None:
         check_class_count(len(classes), crew.count(len(target)))
-    schema, table = _learn_table(source, categorical_features, kept)
+    schema, table = _learn_table(
+        source, categorical_features, _constrained(monotonic_cst, source), kept
+    )
     return TrainingSet(schema, table, target, weights, classes, kept, _share_of(source))
 
 
@@ -195,16 +198,16 @@ def _drop_weightless(
 
 
 def _learn_table(
-    source: Source, categorical_features: Any, kept: np.ndarray | None
+    source: Source, categorical_features: Any, ranked: set[int], kept: np.ndarray | None
 ) -> tuple[Schema, FitTable]:
-    names = None if source.names is None else tuple(source.names)
-    check_unique(names or (), "X")
+    blank = source.blank_schema()
+    check_unique(blank.names or (), "X")
     from_dtype = isinstance(categorical_features, str) and categorical_features == "from_dtype"
     chosen = set() if from_dtype else _chosen_columns(categorical_features, source)
     n_rows = source.n_rows if kept is None else len(kept)
     if isinstance(source, BatchedSource):
         source = source.keeping(kept)
-        schema = _schema_of(survey_columns(source, chosen, from_dtype), names)
+        schema = _schema_of(survey_columns(source, chosen, from_dtype, ranked), blank)
         return schema, source.encoded(schema, "Stagewise")
     if source.sparse is not None:
         if chosen:
@@ -215,25 +218,44 @@ def _learn_table(
         cells = as_cells(source.columns)
         if cells.dtype.kind == "f" or is_exact(cells):
             table = DenseTable(cells if kept is None else cells.T[kept].T, n_rows)
-            return Schema(source.n_columns), table
+            return Schema(source.n_columns, described=_empty_columns(table)), table
     columns, encoded = [], []
     for position in range(source.n_columns):
         with blaming(source.subject(position)):
             vector = source.vector(position)
             is_declared = from_dtype and isinstance(vector, Coded) and vector.is_declared
             column, values = learn_column(
-                column_name(names, position),
+                column_name(blank.names, position),
                 vector if kept is None else vector.take(kept),
                 is_declared or position in chosen,
+                position in ranked,
             )
         columns.append(column)
         encoded.append(values)
-    return _schema_of(columns, names), DenseTable(encoded, n_rows)
+    return _schema_of(columns, blank), DenseTable(encoded, n_rows)
 
 
-def _schema_of(columns: list[Column], names: tuple[str, ...] | None) -> Schema:
-    described = {at: c for at, c in enumerate(columns) if c.kind != "number" or not c.is_plain}
-    return Schema(len(columns), names, described)
+def _schema_of(columns: list[Column], blank: Schema) -> Schema:
+    return replace(blank, described={at: c for at, c in enumerate(columns) if c != Column(c.name)})
+
+
+def _empty_columns(table: DenseTable) -> dict[int, Column]:
+    """Of a table that is one matrix."""
+    suspects = np.flatnonzero(np.isnan(np.asarray(table.columns)[:, [0, -1]]).all(axis=1)).tolist()
+    empty = (at for at in suspects if np.isnan(table.columns[at]).all())
+    return {at: Column(column_name(None, at), is_empty=True) for at in empty}
+
+
+def _constrained(monotonic_cst: Any, source: Source) -> set[int]:
+    """The positions with a direction. Whoever imposes the constraints checks them."""
+    if monotonic_cst is None:
+        return set()
+    given = dict(
+        monotonic_cst.items() if hasattr(monotonic_cst, "items") else enumerate(monotonic_cst)
+    )
+    positions = find_columns(given, source.names, source.n_columns)
+    pairs = zip(positions, given.values(), strict=True)
+    return {at for at, direction in pairs if at is not None and np.any(direction)}
 
 
 def _chosen_columns(categorical_features: Any, source: Source) -> set[int]:
@@ -242,11 +264,12 @@ def _chosen_columns(categorical_features: Any, source: Source) -> set[int]:
         return set()
     entries = np.array(categorical_features, object)
     chosen: list[Any] = entries.tolist() if entries.ndim == 1 else [None]
+    found = find_columns(chosen, source.names, source.n_columns)
+    absent = [entry for entry, at in zip(chosen, found, strict=True) if at is None]
     if all(isinstance(entry, str) for entry in chosen):
-        positions = {name: position for position, name in enumerate(source.names or ())}
-        if absent := [name for name in chosen if name not in positions]:
+        if absent:
             raise ValueError(f"categorical_features names columns that X lacks: {listing(absent)}.")
-        return {positions[name] for name in chosen}
+        return {at for at in found if at is not None}
     if all(isinstance(entry, bool | np.bool_) for entry in chosen):
         if len(chosen) != source.n_columns:
             raise ValueError(
@@ -255,12 +278,12 @@ def _chosen_columns(categorical_features: Any, source: Source) -> set[int]:
             )
         return set(np.flatnonzero(chosen).tolist())
     if all(isinstance(entry, int | np.integer) for entry in chosen):
-        if outside := [entry for entry in chosen if not 0 <= entry < source.n_columns]:
+        if absent:
             raise ValueError(
                 f"categorical_features has positions outside 0 to {source.n_columns - 1}: "
-                f"{listing(outside)}."
+                f"{listing(absent)}."
             )
-        return set(map(int, chosen))
+        return {at for at in found if at is not None}
     raise ValueError(
         "categorical_features must be 'from_dtype', None, or a list of names, of positions or of "
         f"booleans, not {categorical_features!r}."

@@ -11,13 +11,16 @@ from stagewise.data.cells import (
     FLOAT_TYPES,
     INTEGER_TYPES,
     NANOSECONDS,
+    ZonedTime,
     not_a_cell,
     numpy_ticks,
 )
 from stagewise.data.codes import count_codes, factorize
 from stagewise.model.integer_scale import EXACT_INTEGERS
-from stagewise.model.schema import TIME_KINDS, Kind
+from stagewise.model.schema import TIME_KINDS
+from stagewise.model.spellings import Kind
 from stagewise.model.table import CELL_TYPES
+from stagewise.model.zone import Zone
 
 
 @dataclass(slots=True)
@@ -26,6 +29,7 @@ class Numbers:
     kind: Kind = "number"
     missing: np.ndarray | None = None  # a mask, besides any NaN among the values
     tick: int = 1  # nanoseconds in each step of a time
+    zone: Zone | None = None  # if there is one, the times are in UTC
 
     def __len__(self) -> int:
         return len(self.values)
@@ -44,6 +48,13 @@ class Numbers:
             gaps = np.isnan(self.values) if gaps is None else gaps | np.isnan(self.values)
         return gaps if gaps is not None and gaps.any() else None
 
+    def is_empty(self) -> bool:
+        """Whether every row is missing. The first row nearly always settles it."""
+        if len(self) and self.values[0] == self.values[0] and self.missing is None:
+            return False
+        gaps = self.gaps()
+        return not len(self) or (gaps is not None and bool(gaps.all()))
+
     def restore(self, values: np.ndarray) -> np.ndarray:
         """Some of the values as booleans or times again, if that is what they were."""
         if self.kind in TIME_KINDS:
@@ -59,7 +70,7 @@ class Numbers:
         if gaps is not None:
             codes, present = np.full(len(gaps), -1, codes.dtype), codes
             codes[~gaps] = present
-        return Coded(codes, self.restore(distinct))
+        return Coded(codes, self.restore(distinct), zone=self.zone)
 
 
 @dataclass(slots=True)
@@ -67,6 +78,8 @@ class Coded:
     codes: np.ndarray  # signed positions in `values`; -1 is missing
     values: Sequence[Any] | np.ndarray  # may hold unused, repeated and missing values
     is_declared: bool = False  # its library types it as a category
+    is_ordered: bool = False  # and says that `values` are in order
+    zone: Zone | None = None  # of `values` that are NumPy times
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -81,6 +94,8 @@ class Coded:
         """All the values, or those of some codes, as Python objects."""
         if isinstance(self.values, np.ndarray):
             chosen = self.values if codes is None else self.values[codes]
+            if self.zone is not None:
+                return [ZonedTime(time, self.zone) for time in chosen]
             return list(chosen) if chosen.dtype.kind in "Mm" else chosen.tolist()
         return self.values if codes is None else [self.values[code] for code in codes]
 

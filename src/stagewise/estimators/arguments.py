@@ -39,6 +39,7 @@ def read_training(estimator: Any, given: Rows, previous: Model | None) -> tuple[
         given.sample_weight,
         classify=is_classifier(estimator),
         categorical_features=estimator.categorical_features,
+        monotonic_cst=getattr(estimator, "monotonic_cst", None),
         **_options(estimator),
     )
     start = Model(training.schema, training.classes, seed, has_offset=has_offset)

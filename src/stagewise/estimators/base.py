@@ -194,7 +194,7 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     def _read(self, X: Any) -> Table:
         """The features that the trees see."""
         model = self._model
-        table = read_table(X, model.schema, owner=type(self).__name__)
+        table = read_table(X, model.schema, owner=type(self).__name__, used=model.used_columns)
         return extended(table, self._derive(table)) if self._has_derived else table
 
     def _derive(self, table: Table) -> np.ndarray:

@@ -7,8 +7,9 @@ import numpy as np
 import scipy.sparse
 
 from stagewise.backends.cpu.explaining.dependence import mean_scores
-from stagewise.data.cells import encode_cell, is_missing
+from stagewise.data.cells import is_missing
 from stagewise.data.decoding import decode
+from stagewise.data.encoding import encode_cell
 from stagewise.data.sources import listing
 from stagewise.data.vectors import blaming
 from stagewise.explain.scoring import Scorer

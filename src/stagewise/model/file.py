@@ -19,7 +19,7 @@ from stagewise.model.forest import NODE
 from stagewise.model.limits import MAX_FILE_BYTES, MAX_HEADER_BYTES
 from stagewise.model.table import CELL_TYPES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAGIC = b"\x89Stagewise\r\n"
 # The magic, the format version, the lengths of the header and the body, and the body's CRC-32.
 PREFIX = struct.Struct(f"<{len(MAGIC)}sIIQI")
@@ -118,7 +118,7 @@ def _read(file: BinaryIO, file_size: int) -> tuple[Header, Arrays]:
     if version > FORMAT_VERSION:
         raise ModelFileError(
             f"The model file has format {version}, from a newer version of Stagewise. "
-            f"This one reads format {FORMAT_VERSION}: upgrade it."
+            f"This one reads up to format {FORMAT_VERSION}: upgrade it."
         )
     _check_sizes(header_size, body_size)
     if file_size < (expected := PREFIX.size + body_size):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -65,6 +66,16 @@ class Model:
     def says(self) -> np.ndarray:
         """How much each of AdaBoost's rounds counts."""
         return self.history.get(SAY, np.empty(0))[: self.n_rounds]
+
+    @cached_property
+    def used_columns(self) -> frozenset[int]:
+        """The user's columns that a prediction may depend on."""
+        count, sources = self.schema.n_features, self.derived.sources()
+        features = (
+            range(count) if self.foreign else np.unique(self.forest.nodes["feature"]).tolist()
+        )
+        groups = ([at] if at < count else sources[at - count] for at in features if at != LEAF)
+        return frozenset().union(*groups)
 
     def feature_importances(self) -> np.ndarray:
         """Each feature's share of the gain of all splits."""

@@ -1,21 +1,24 @@
 """What a model remembers of its training columns: names, kinds and how values become numbers."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal, Self, get_args
+from numbers import Integral
+from typing import Any, Self, get_args
 
 import numpy as np
 
 from stagewise.model.integer_scale import IntegerScale
 from stagewise.model.limits import MAX_CATEGORIES, MAX_FEATURES
+from stagewise.model.spellings import Category, Kind, meanings_of
+from stagewise.model.zone import DAY, UTC, Zone
 
-Kind = Literal["number", "category", "boolean", "datetime", "duration"]
-Category = str | int | float
+CODED_KINDS = ("category", "ordinal")  # an ordinal's code is its rank, which trees see as a number
 TIME_KINDS = ("datetime", "duration")
 MICROSECOND = 1000
+_FLAGS = ("is_empty", "has_digests")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class Column:
     categories: tuple[Category, ...] = ()  # by code: the commonest first, ties by value
     tick: int = MICROSECOND  # times are counted in steps of this many nanoseconds
     scale: IntegerScale | None = None
+    zone: Zone | None = None  # trees see the times on this zone's clock
+    is_empty: bool = False  # no training row had a value, so any value counts as missing
+    has_digests: bool = False  # it held free text, and `categories` has the `digest` of each cell
+    singleton_share: float = 1.0  # of the values, those seen once: about as many will be new
 
     @cached_property
     def codes(self) -> dict[Category, int]:
@@ -33,6 +40,10 @@ class Column:
     @cached_property
     def category_types(self) -> frozenset[type]:
         return frozenset(map(type, self.categories))
+
+    @cached_property
+    def meanings(self) -> dict[str, dict[Any, int]]:
+        return meanings_of(self.categories)
 
     @property
     def is_plain(self) -> bool:
@@ -46,6 +57,7 @@ class Schema:
     n_features: int
     names: tuple[str, ...] | None = None
     described: Mapping[int, Column] = field(default_factory=dict)
+    is_numbered: bool = False  # it has no names, but its columns were labelled 0, 1, 2...
 
     def column(self, position: int) -> Column:
         return self.described.get(position) or Column(column_name(self.names, position))
@@ -67,7 +79,7 @@ class Schema:
     def category_counts(self) -> np.ndarray:
         counts = np.zeros(self.n_features, np.int64)
         for position, column in self.described.items():
-            counts[position] = len(column.categories)
+            counts[position] = len(column.categories) if column.kind == "category" else 0
         return counts
 
     def to_state(self) -> dict[str, Any]:
@@ -75,12 +87,16 @@ class Schema:
             "n_features": self.n_features,
             "names": None if self.names is None else list(self.names),
             "columns": [_column_state(*entry) for entry in self.described.items()],
+            "is_numbered": self.is_numbered,
         }
 
     @classmethod
     def from_state(cls, state: Any) -> Self:
         """Rebuild a schema from untrusted JSON; raises ValueError if it is not a valid one."""
-        _require(_has_keys(state, "n_features", "names", "columns"), "fields")
+        if _has_keys(state, "n_features", "names", "columns") and _is_list(state["columns"], dict):
+            state = _from_format_1(state)
+        _require(_has_keys(state, "n_features", "names", "columns", "is_numbered"), "fields")
+        _require(type(state["is_numbered"]) is bool, "fields")
         n_features, names = state["n_features"], state["names"]
         _require(type(n_features) is int and 0 < n_features <= MAX_FEATURES, "column count")
         if names is not None:
@@ -92,11 +108,36 @@ class Schema:
             at = entry.get("position")
             _require(type(at) is int and 0 <= at < n_features and at not in described, "positions")
             described[at] = _column_from_state(column_name(names, at), entry)
-        return cls(n_features, names, described)
+        return cls(n_features, names, described, state["is_numbered"])
 
 
 def column_name(names: Sequence[str] | None, position: int) -> str:
     return f"x{position}" if names is None else names[position]
+
+
+def find_columns(keys: Iterable[Any], names: Sequence[str] | None, count: int) -> list[int | None]:
+    """The position that each name or integer stands for, or None.
+
+    Integers are positions, unless one of them is out of range and all are labels of columns.
+    """
+    keys, named = list(keys), {name: at for at, name in enumerate(names or ())}
+    integers = {int(key) for key in keys if isinstance(key, Integral)}
+    positions = {key: key for key in integers if 0 <= key < count}
+    if len(positions) < len(integers) and all(str(key) in named for key in integers):
+        positions = {key: named[str(key)] for key in integers}
+    found: dict[Any, int] = {**named, **positions}
+    return [found.get(key) if isinstance(key, str | Integral) else None for key in keys]
+
+
+def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 read every time in UTC."""
+    added = dict.fromkeys(_FLAGS, False) | {"singleton_share": 1.0}
+    utc = _zone_state(UTC)
+    columns = [
+        added | {"zone": utc if entry.get("kind") in ("datetime", "category") else None} | entry
+        for entry in state["columns"]
+    ]
+    return state | {"columns": columns, "is_numbered": False}
 
 
 def _column_state(position: int, column: Column) -> dict[str, Any]:
@@ -108,23 +149,52 @@ def _column_state(position: int, column: Column) -> dict[str, Any]:
         "tick": column.tick,
         "scale": scale
         and {"origin": scale.origin, "steps": list(scale.steps), "floors": list(scale.floors)},
+        "zone": column.zone and _zone_state(column.zone),
+        "is_empty": column.is_empty,
+        "has_digests": column.has_digests,
+        "singleton_share": column.singleton_share,
     }
 
 
 def _column_from_state(name: str, state: dict[str, Any]) -> Column:
-    _require(_has_keys(state, "position", "kind", "categories", "tick", "scale"), "column fields")
+    _require(_has_keys(state, *_column_state(0, Column(name))), "column fields")
     kind, categories, tick = state["kind"], state["categories"], state["tick"]
     _require(kind in get_args(Kind), "column kind")
     _require(type(tick) is int and tick in (1, MICROSECOND), "time unit")
+    most = MAX_CATEGORIES if kind in CODED_KINDS else 0
     _require(
         _is_list(categories, str, int, float)
-        and len(set(categories)) == len(categories) <= (MAX_CATEGORIES if kind == "category" else 0)
+        and len(set(categories)) == len(categories) <= most
         and all(category == category for category in categories),
         "categories",
     )
     scale = None if state["scale"] is None else _scale_from_state(state["scale"])
-    _require(scale is None or kind != "category", "integer scale")
-    return Column(name, kind, tuple(categories), tick, scale)
+    _require(scale is None or kind not in CODED_KINDS, "integer scale")
+    zone = None if state["zone"] is None else _zone_from_state(state["zone"])
+    flags, share = {flag: state[flag] for flag in _FLAGS}, state["singleton_share"]
+    _require(_is_list([*flags.values()], bool), "column fields")
+    _require(type(share) is float and 0 <= share <= 1, "column fields")
+    return Column(name, kind, tuple(categories), tick, scale, zone, singleton_share=share, **flags)
+
+
+def _zone_state(zone: Zone) -> dict[str, Any]:
+    return vars(zone) | {"changes": list(zone.changes), "offsets": list(zone.offsets)}
+
+
+def _zone_from_state(state: Any) -> Zone:
+    _require(_has_keys(state, *vars(UTC)), "time zone")
+    changes, offsets = state["changes"], state["offsets"]
+    _require(
+        type(state["name"]) is str
+        and type(state["is_mixed"]) is bool
+        and _is_list(changes, int)
+        and _is_list(offsets, int)
+        and len(offsets) == len(changes) + 1
+        and all(abs(offset) < DAY for offset in offsets)
+        and all(low < high for low, high in pairwise((-(2**33), *changes, 2**33))),
+        "time zone",
+    )
+    return Zone(state["name"], tuple(changes), tuple(offsets), state["is_mixed"])
 
 
 def _scale_from_state(state: Any) -> IntegerScale:

@@ -1,0 +1,124 @@
+"""Numbering a column's categories, and finding a value among them whatever its type."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stagewise.data.cells import PLURALS, clock_time, read_value, shared_zone, wrong_kind
+from stagewise.data.free_text import is_free_text
+from stagewise.model.schema import TIME_KINDS, Column
+from stagewise.model.spellings import AMBIGUOUS, Category, Reading, as_float32, digest, read_text
+from stagewise.model.zone import SECOND, Zone
+
+MISSING = -1
+
+
+def as_category(value: Any, zone: Zone | None) -> Category | None:
+    """The spelling that equal values of one kind share, whichever library they come from."""
+    if value is None or type(value) is str:
+        return value
+    reading = read_value(value)
+    if reading.kind not in TIME_KINDS:
+        return reading.content
+    seconds, fraction = divmod(clock_time(reading, zone), SECOND)
+    whole = (np.datetime64 if reading.kind == "datetime" else np.timedelta64)(seconds, "s")
+    return f"{whole} + {fraction} ns" if fraction else str(whole)
+
+
+def learn_categories(
+    name: str, cells: Sequence[Any], counts: Iterable[int]
+) -> tuple[Column, list[int]]:
+    """The column whose rows hold each cell that often, and the code of each cell."""
+    zone = shared_zone(cells)
+    spellings = [as_category(cell, zone) for cell in cells]
+    rows = count_rows(spellings, counts)
+    categories = commonest_first(rows)
+    codes = {category: code for code, category in enumerate(categories)}
+    has_digests = holds_free_text(rows)
+    column = Column(
+        name,
+        "category",
+        digested(categories) if has_digests else tuple(categories),
+        zone=zone,
+        is_empty=not rows,
+        has_digests=has_digests,
+        singleton_share=list(rows.values()).count(1) / sum(rows.values()) if rows else 1.0,
+    )
+    return column, [MISSING if category is None else codes[category] for category in spellings]
+
+
+def learn_levels(name: str, levels: Sequence[Any]) -> Column:
+    """Levels that no row holds are kept, for their place in the order is known."""
+    zone = shared_zone(levels)
+    spellings = dict.fromkeys(as_category(level, zone) for level in levels)
+    return Column(name, "ordinal", tuple(s for s in spellings if s is not None), zone=zone)
+
+
+def count_rows(spellings: Iterable[Category | None], counts: Iterable[int]) -> dict[Category, int]:
+    rows: dict[Any, int] = {}
+    for category, count in zip(spellings, counts, strict=True):
+        rows[category] = rows.get(category, 0) + count
+    rows.pop(None, None)
+    return rows
+
+
+def commonest_first(rows: dict[Category, int]) -> list[Category]:
+    categories: list[Category] = sorted(key for key in rows if not isinstance(key, str))
+    categories += sorted(key for key in rows if isinstance(key, str))
+    return sorted(categories, key=rows.__getitem__, reverse=True)
+
+
+def holds_free_text(rows: dict[Category, int]) -> bool:
+    return is_free_text([key for key in rows if isinstance(key, str)], sum(rows.values()))
+
+
+def digested(categories: Iterable[Category]) -> tuple[Category, ...]:
+    return tuple(digest(each) if isinstance(each, str) else each for each in categories)
+
+
+def category_code(value: Any, column: Column) -> int:
+    """MISSING for a value that is missing or new."""
+    reading = Reading("category", value) if type(value) is str else read_value(value)
+    if reading.kind is None or not column.categories:
+        return MISSING
+    if reading.kind in TIME_KINDS:
+        code = _code_by_meaning(reading, column)
+    elif (code := column.codes.get(reading.content)) is None:
+        is_text = reading.kind == "category"
+        code = _text_code(reading.content, column) if is_text else _code_by_meaning(reading, column)
+    if code is None:
+        held = "text" if str in column.category_types else "numbers"
+        raise wrong_kind(held, f"{PLURALS[reading.kind]}, such as {value!r}")
+    if code == AMBIGUOUS:
+        raise ValueError(
+            f"{value!r} could be any of several categories. Give it the type it had in training."
+        )
+    return code
+
+
+def _text_code(text: str, column: Column) -> int | None:
+    if column.has_digests:
+        return column.codes.get(digest(text), MISSING)
+    reading = read_text(text)
+    if str not in column.category_types:
+        return MISSING if reading.kind is None else _code_by_meaning(reading, column)
+    # "07" and "7" are different texts, but a time is one value however it is written.
+    if reading.kind in TIME_KINDS:
+        is_comparable = not reading.offset or column.zone or "instant" in column.meanings
+        code = _code_by_meaning(reading, column) if is_comparable else None
+        return MISSING if code is None else max(code, MISSING)
+    return column.codes.get(reading.content, MISSING)
+
+
+def _code_by_meaning(reading: Reading, column: Column) -> int | None:
+    """None if no category is a value of this kind."""
+    kind, content, meanings = reading.kind, reading.content, column.meanings
+    if kind in ("number", "boolean") and "number" in meanings:
+        rounded = meanings.get("float32", {}).get(as_float32(content), MISSING)
+        return meanings["number"].get(content, rounded)
+    if reading.offset is not None and "instant" in meanings:
+        return meanings["instant"].get(content, MISSING)
+    if kind in TIME_KINDS and kind in meanings:
+        return meanings[kind].get(clock_time(reading, column.zone), MISSING)
+    return None

@@ -1,0 +1,36 @@
+"""Telling free text, which a model must not store, from the labels of categories."""
+
+import re
+from collections.abc import Collection
+
+# Scripts without spaces (Thai to Myanmar, kana, Chinese) count a word for every two characters.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+")
+_SENTENCE_WORDS, _PARAGRAPH_WORDS = 8, 16
+_FEW_VALUES, _ROWS_PER_VALUE = 20, 4
+
+
+def is_free_text(texts: Collection[str], n_rows: int) -> bool:
+    """`texts` are a column's distinct values, which `n_rows` rows hold between them."""
+    phrases = [_WORD.findall(text) for text in texts if " " in text or not text.isascii()]
+    phrases = [words for words in phrases if len(words) > 1]
+    if not phrases:
+        return False
+    if max(map(len, phrases)) >= _PARAGRAPH_WORDS:
+        return True
+    if 3 * sum(map(_is_sentence, phrases)) > len(texts):
+        return True
+    if len(phrases) <= _FEW_VALUES or 3 * len(phrases) <= len(texts):
+        return False
+    is_mostly_distinct = len(texts) * _ROWS_PER_VALUE >= n_rows
+    return is_mostly_distinct or 2 * sum(_count_plain(words) >= 3 for words in phrases) > len(texts)
+
+
+def _is_sentence(words: list[str]) -> bool:
+    has_stop = words[-1][-1] in ".!?。" and not words[-1][0].isupper()
+    return has_stop or len(words) >= _SENTENCE_WORDS or (len(words) > 3 and _count_plain(words) > 2)
+
+
+def _count_plain(words: list[str]) -> int:
+    """Titles and names capitalise their words, and sentences do not."""
+    return sum(word[0].isalpha() and not word[0].isupper() for word in words)
