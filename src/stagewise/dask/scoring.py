@@ -5,18 +5,17 @@ from typing import Any
 
 import dask
 import numpy as np
-from sklearn.metrics import accuracy_score
 
 from stagewise.dask.alignment import labelling_of, refuse_reordered, refuse_separate_shuffles
 from stagewise.dask.partitions import partitions_of, spans_of
 from stagewise.dask.targets import as_collection, checked_partition
+from stagewise.data import targets
 from stagewise.data.cells import NUMBER_TYPES
 from stagewise.data.lazy import is_dask
-from stagewise.data.targets import read_weights
 
 
 def accuracy(y: Any, predicted: Any, sample_weight: Any) -> float:
-    weights, hits = _sums(_hits, y, predicted, sample_weight, has_labels=True)
+    weights, hits = _sums(targets.accuracy, y, predicted, sample_weight, has_labels=True)
     return float(np.average(hits, weights=weights))
 
 
@@ -29,10 +28,6 @@ def r2(y: Any, predicted: Any, sample_weight: Any, takes_middle: bool) -> float:
     variances += np.square(means - np.average(means, 0, weights))
     variance, error = (np.average(part, 0, weights) for part in (variances, errors))
     return float(np.mean(1 - np.divide(error, variance, out=np.sign(error), where=variance > 0)))
-
-
-def _hits(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
-    return accuracy_score(y, predicted, sample_weight=weights)
 
 
 def _squares(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -54,7 +49,7 @@ def _sums(
     """The weight and the summary of each partition that has any weight."""
     given = {"y": y, "sample_weight": sample_weight}
     if sample_weight is None or type(sample_weight) in NUMBER_TYPES:
-        read_weights(given.pop("sample_weight"), 1, "sample_weight")
+        targets.read_weights(given.pop("sample_weight"), 1, "sample_weight")
     collections = {name: as_collection(values, name, has_labels) for name, values in given.items()}
     found = partitions_of(collections | {"X": predicted})
     refuse_separate_shuffles(found)

@@ -7,7 +7,7 @@ from collections.abc import Collection
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+")
 _SENTENCE_WORDS, _PARAGRAPH_WORDS = 8, 16
-_FEW_VALUES, _ROWS_PER_VALUE = 20, 4
+_FEW_VALUES, _MOSTLY_DISTINCT, _OFTEN_DISTINCT = 20, 0.6, 0.2  # the last two are values per row
 
 
 def is_free_text(texts: Collection[str], n_rows: int) -> bool:
@@ -22,15 +22,18 @@ def is_free_text(texts: Collection[str], n_rows: int) -> bool:
         return True
     if len(phrases) <= _FEW_VALUES or 3 * len(phrases) <= len(texts):
         return False
-    is_mostly_distinct = len(texts) * _ROWS_PER_VALUE >= n_rows
-    return is_mostly_distinct or 2 * sum(_count_plain(words) >= 3 for words in phrases) > len(texts)
+    if len(texts) >= _MOSTLY_DISTINCT * n_rows:
+        return True
+    least = 2 if len(texts) >= _OFTEN_DISTINCT * n_rows else 3
+    return 3 * sum(_count_plain(words) >= least for words in phrases) > len(texts)
 
 
 def _is_sentence(words: list[str]) -> bool:
     has_stop = words[-1][-1] in ".!?。" and not words[-1][0].isupper()
-    return has_stop or len(words) >= _SENTENCE_WORDS or (len(words) > 3 and _count_plain(words) > 2)
+    return has_stop or len(words) >= _SENTENCE_WORDS or _count_plain(words) > 3
 
 
 def _count_plain(words: list[str]) -> int:
-    """Titles and names capitalise their words, and sentences do not."""
-    return sum(word[0].isalpha() and not word[0].isupper() for word in words)
+    """Titles and names capitalise their words, and a sentence only its first."""
+    count = sum(word[0].isalpha() and not word[0].isupper() for word in words[1:])
+    return count + (count > 0 and words[0][0].isalpha())

@@ -80,7 +80,7 @@ def encode_source(
 
 def _warn_if_mostly_new(coded: Coded, encoded: np.ndarray, subject: str) -> None:
     is_unknown = encoded == MISSING if encoded.dtype.kind == "i" else np.isnan(encoded)
-    n_unknown = np.count_nonzero(is_unknown)
+    n_unknown = int(np.count_nonzero(is_unknown))
     if n_unknown < max(_FEW_NEW_ROWS, len(encoded) - n_unknown + 1):
         return
     counts = coded.take(is_unknown).counts()

@@ -10,6 +10,7 @@ import scipy.sparse
 from sklearn.exceptions import DataConversionWarning
 
 from stagewise.backends.cpu.sums import class_totals
+from stagewise.data.categories import category_code, learn_levels
 from stagewise.data.cells import NUMBER_TYPES, is_missing, read_cell
 from stagewise.data.codes import first_fraction, look_up
 from stagewise.data.libraries import is_arrow_vector, is_pandas_vector, read_vector
@@ -245,6 +246,19 @@ def match_labels(found: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """The position of each found label among the classes, or -1."""
     positions = {label: position for position, label in enumerate(_keys(classes))}
     return np.array([positions.get(label, -1) for label in _keys(found)], np.int32)
+
+
+def accuracy(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+    """A label is right if it has the predicted value, whatever its type."""
+    found, codes = read_labels(_open_column(y, len(predicted), "y"), "y")
+    classes, guesses = read_labels(read_vector(predicted), "the prediction")
+    places = match_labels(found, classes)
+    if (places < 0).all():  # so they may be of another type
+        with blaming("y"):
+            known = learn_levels("y", list(classes))
+            places = np.array([category_code(label, known) for label in found])
+    weights = read_weights(sample_weight, len(guesses), "sample_weight")
+    return float(np.average(places[codes] == guesses, weights=weights))
 
 
 def _keys(labels: np.ndarray) -> list[Any]:

@@ -14,7 +14,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from stagewise.boosting import conformal
 from stagewise.data.lazy import is_dask
-from stagewise.data.targets import read_matrix
+from stagewise.data.targets import accuracy, read_matrix
 from stagewise.estimators import lazy
 from stagewise.estimators.base import Booster
 from stagewise.estimators.parameters import PROPER_SHARE
@@ -164,9 +164,7 @@ class BoostedClassifier(ClassifierMixin, Booster):
 
 def _accuracy(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
     if is_dask(predicted):
-        from stagewise.dask.scoring import accuracy
+        from stagewise.dask import scoring
 
-        return accuracy(y, predicted, sample_weight)
-    from sklearn.metrics import accuracy_score
-
-    return accuracy_score(y, predicted, sample_weight=sample_weight)
+        return scoring.accuracy(y, predicted, sample_weight)
+    return accuracy(y, predicted, sample_weight)

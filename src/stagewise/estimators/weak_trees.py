@@ -9,6 +9,7 @@ import numpy as np
 from stagewise.boosting.ensembles import tree_predictor
 from stagewise.boosting.foreign import seed_from
 from stagewise.data.tables import read_table
+from stagewise.data.targets import accuracy
 from stagewise.formulas.draws import derive_key
 from stagewise.growing.freezing import Tree
 from stagewise.model.fitted import Model
@@ -56,9 +57,9 @@ class WeakTree:
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy if it votes, and otherwise R²."""
-        from sklearn.metrics import accuracy_score, r2_score
+        from sklearn.metrics import r2_score
 
-        metric = accuracy_score if self._votes else r2_score
+        metric = accuracy if self._votes else r2_score
         return float(metric(y, self.predict(X), sample_weight=sample_weight))
 
     def get_n_leaves(self) -> int:

@@ -13,7 +13,7 @@ from stagewise.data.encoding import encode_cell
 from stagewise.data.sources import listing
 from stagewise.data.vectors import blaming
 from stagewise.explain.scoring import Scorer
-from stagewise.model.schema import Column, Schema
+from stagewise.model.schema import CODED_KINDS, Column, Schema, find_columns
 from stagewise.model.table import DenseTable, SparseTable, Table
 
 _GRID_SIZES = {1: 50, 2: 20}  # by the number of columns
@@ -52,13 +52,12 @@ def column_position(key: Any, schema: Schema) -> int:
         if key not in names:
             raise ValueError(f"The model has no column {key!r}. It has {listing(list(names))}.")
         return names.index(key)
-    if type(key) is bool or not (
-        isinstance(key, int | np.integer) and 0 <= key < schema.n_features
-    ):
+    (position,) = find_columns([key], schema.names, schema.n_features)
+    if type(key) is bool or position is None:
         raise ValueError(
             f"column must be a name, or a position from 0 to {schema.n_features - 1}, not {key!r}."
         )
-    return int(key)
+    return position
 
 
 def column_values(table: Table, position: int) -> np.ndarray:
@@ -90,9 +89,9 @@ def _given_axis(values: Any, column: Column) -> tuple[np.ndarray, np.ndarray]:
     cells = list(values if hasattr(values, "dtype") else np.array(values, object))
     with blaming(f"The grid for {column.name!r}"):
         axis = np.array([encode_cell(cell, column) for cell in cells], np.float64)
-    if column.kind != "category":
+    if column.kind not in CODED_KINDS:
         return np.asarray(values), axis
-    if unseen := [cells[at] for at in np.flatnonzero(axis < 0) if not is_missing(cells[at])]:
+    if unseen := [cells[at] for at in np.flatnonzero(~(axis >= 0)) if not is_missing(cells[at])]:
         raise ValueError(f"The model knows no {listing(unseen)} in the column {column.name!r}.")
     return np.array(values, object), axis
 

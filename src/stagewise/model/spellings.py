@@ -87,8 +87,8 @@ def meanings_of(categories: Sequence[Category]) -> dict[str, dict[Any, int]]:
             meanings[kind][content] = AMBIGUOUS
 
     for code, category in enumerate(categories):
-        is_text = isinstance(category, str)
-        kind, content, offset = read_text(str(category)) if is_text else ("number", category, None)
+        reading = read_text(category) if isinstance(category, str) else Reading("number", category)
+        kind, content, offset = reading
         if kind in ("number", "boolean"):
             add("number", content, code)
             add(

@@ -90,7 +90,7 @@ def _draw(
     spreads = np.ptp(curves, axis=1) if len(values) else np.zeros(len(curves))
     drawn = np.sort(np.argsort(-spreads, kind="stable")[: len(COLOURS)])
     title = brief(column.name)
-    if column.kind in ("category", "boolean"):
+    if column.kind in ("category", "ordinal", "boolean"):
         places = np.arange(len(values))
         lines = [ax.plot(curves[k], places, "o", color=colour(n))[0] for n, k in enumerate(drawn)]
         name_rows(ax, [brief(shown(value), 24) for value in values])

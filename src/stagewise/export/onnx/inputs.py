@@ -9,7 +9,8 @@ from stagewise.data.decoding import tick_unit
 from stagewise.export.onnx.graph import Graph, Tensor
 from stagewise.model.fitted import Model
 from stagewise.model.integer_scale import EXACT_INTEGERS, IntegerScale
-from stagewise.model.schema import TIME_KINDS, Column
+from stagewise.model.schema import CODED_KINDS, TIME_KINDS, Column
+from stagewise.model.zone import SECOND, Zone
 
 MISSING_INTEGER = -(2**63)  # which is how NumPy stores NaT
 _LARGEST_INTEGER = 2**63 - 1
@@ -30,11 +31,13 @@ def declare_columns(graph: Graph, model: Model) -> Columns:
 
 def _input_name(column: Column) -> str:
     """A time's name ends in its unit, so that a caller cannot send another unawares."""
+    if column.has_digests:
+        return f"{column.name}_digest"
     return f"{column.name}_{tick_unit(column)}" if column.kind in TIME_KINDS else column.name
 
 
 def _input_type(column: Column) -> type:
-    if column.kind != "category":
+    if column.kind not in CODED_KINDS:
         return np.float64 if column.is_plain else np.int64
     if column.category_types <= {str}:
         return object
@@ -68,8 +71,20 @@ def _encode(values: Tensor, column: Column) -> Tensor:
         if not column.categories:
             return values.position_in(np.array([""], object)) * 0
         return values.position_in(np.array(column.categories, _input_type(column)))
-    numbers = values.cast(np.float64) if column.scale is None else _rescale(values, column.scale)
+    if column.kind == "ordinal":
+        places = values.position_in(np.array(column.categories, _input_type(column)))
+        return places.pick_from(np.append(np.nan, np.arange(len(column.categories))))
+    own = values if column.zone is None else _clock_times(values, column.zone, column.tick)
+    numbers = own.cast(np.float64) if column.scale is None else _rescale(own, column.scale)
     return values.apply("Equal", MISSING_INTEGER).choose(np.nan, numbers)
+
+
+def _clock_times(utc: Tensor, zone: Zone, tick: int) -> Tensor:
+    offsets = np.array(zone.offsets) * (SECOND // tick)
+    if not zone.changes:
+        return utc + int(offsets[0])
+    has_passed = utc >= np.array(zone.changes) * (SECOND // tick)
+    return utc + has_passed.cast(np.int64).apply("ReduceSum", [1]).pick_from(offsets)
 
 
 def _rescale(integers: Tensor, scale: IntegerScale) -> Tensor:
