@@ -190,7 +190,7 @@ def test_categories_match_exactly_before_they_match_tidied(write):
         TableFile(write("x,a\n1,b\n1, b\n1,c \n1,new\n1,\n1,007\n1,1234\n1,5.0\n")), []
     ).columns
     matched = match_categories(column, ["b", " b", " c", "7", "007", "01234", "5"])
-    assert matched.whole().to_pylist() == ["b", " b", " c", None, None, "007", "01234", "5"]
+    assert matched.whole().to_pylist() == ["b", " b", " c", "new", None, "007", "01234", "5"]
 
 
 def test_parquet_keeps_its_own_types(read):

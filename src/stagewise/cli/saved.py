@@ -15,9 +15,11 @@ from stagewise.cli.target import check_exposure, numeric_targets
 from stagewise.io.features import Features
 from stagewise.io.fields import Field, encode_labels, read_row_metadata, refuse
 from stagewise.io.files import TableFile
-from stagewise.io.inference import match_categories, read_columns
+from stagewise.io.inference import has_zones, match_categories, read_columns
 from stagewise.io.parsing import Parsed
-from stagewise.io.table import RawTable, read_table
+from stagewise.io.table import RawColumn, RawTable, read_table
+from stagewise.model.schema import Column
+from stagewise.model.zone import UTC
 
 
 def load_model(path: Path, threads: int | None) -> Any:
@@ -50,7 +52,7 @@ def open_table(file: TableFile, model: Any, others: Sequence[str]) -> RawTable:
 def read_unlabelled(table: RawTable, model: Any, roles: Roles) -> tuple[Features, dict[str, Field]]:
     """The features, and the column of each companion role."""
     names, fitted = _feature_names(model), model.schema_.columns
-    wanted = [(column.kind, column.categories) for column in fitted]
+    wanted = list(map(_wanted, fitted, table.find(names)))
     wanted += [(KINDS[role], None) for role in roles.columns]
     fields = _read_fields(table, model, [*names, *roles.columns.values()], wanted)
     X = Features({name: field.parsed.values for name, field in zip(names, fields, strict=False)})
@@ -71,6 +73,12 @@ def read_labelled(table: RawTable, model: Any, roles: Roles) -> Dataset:
     is_new = (rows.class_positions(model) == NO_CLASS) & (row_metadata.get("sample_weight", 1) > 0)
     refuse(targets[0].column, [is_new], "one of the model's classes")
     return rows
+
+
+def _wanted(fitted: Column, column: RawColumn) -> tuple[str | None, Any]:
+    if fitted.kind == "datetime" and fitted.zone not in (None, UTC) and has_zones(column):
+        return "category", None  # as text, since parsing would leave UTC to pass for local time
+    return "category" if fitted.categories else fitted.kind, fitted.categories
 
 
 def _feature_names(model: Any) -> list[str]:

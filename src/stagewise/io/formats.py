@@ -25,6 +25,7 @@ _NO_VALUE = [*sorted({text.lower() for text in _NO_TEXT}), "", "none", "nat", "?
 TEXT_OR_MISSING = f"CASE WHEN NOT {TRIMMED} IN {_sql_list(_NO_TEXT)} THEN {TEXT} END"
 IS_MISSING = f"(cell IS NULL OR lower({TRIMMED}) IN {_sql_list(_NO_VALUE)})"
 
+HAS_ZONE = r"regexp_matches(cell, '^\s*\d{4}-\d\d-\d\d[T ]\d\d:.*(Z|UTC|[-+][\d:]+)\s*$')"
 IS_ZERO_PADDED = r"regexp_matches(cell, '^ *0\d+ *$')"
 IS_NUMBER_WITH_UNIT = rf"""regexp_full_match({TRIMMED},
     '[<>]? ?[-+]?\d+([.,]\d{{3}})*([.,]\d+)? ?[^\d\s]{{0,8}}|[A-Z]{{3}} -?[\d.,]+[.,]\d\d')"""
@@ -79,7 +80,7 @@ def _date(layouts: list[str]) -> str:
 
 def _datetime(layout: str, dotted: str) -> str:
     return rf"""CASE
-        WHEN regexp_matches(cell, '^\s*\d{{4}}-\d\d-\d\d[T ]\d\d:.*(Z|UTC|[-+][\d:]+)\s*$')
+        WHEN {HAS_ZONE}
             THEN TRY_CAST({TRIMMED} AS TIMESTAMPTZ)::TIMESTAMP
         WHEN regexp_matches(cell, '^\s*\d{{4}}-\d\d-\d\d([T ][\d:.]+)?\s*$')
             THEN TRY_CAST(cell AS TIMESTAMP)

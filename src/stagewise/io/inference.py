@@ -71,16 +71,25 @@ def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def match_categories(column: RawColumn, categories: Sequence[Any]) -> ChunkedColumn:
-    """The model's category for each cell: the same text, else the same tidied, else as a code."""
+    """The model's category for each cell: the same text, else the same tidied, else as a code.
+
+    Other cells stay text, for a model that holds only digests to look up.
+    """
     known = pa.array(categories, pa.string())
     keys = ("cell", formats.TEXT, formats.CODE)
     known_keys = evaluate(known, *keys)
 
     def matches(cells: pa.Array) -> pa.ChunkedArray:
         pairs = zip(evaluate(cells, *keys), known_keys, strict=True)
-        return known.take(pc.coalesce(*(pc.index_in(*pair, skip_nulls=True) for pair in pairs)))
+        found = known.take(pc.coalesce(*(pc.index_in(*pair, skip_nulls=True) for pair in pairs)))
+        return pc.coalesce(found, evaluate(cells, formats.TEXT_OR_MISSING)[0])
 
     return _categories(column, matches)
+
+
+def has_zones(column: RawColumn) -> bool:
+    """Whether it is text with a time that names its zone."""
+    return pa.types.is_string(column.cells.type) and bool(_widths(column, formats.HAS_ZONE))
 
 
 def _infer(column: RawColumn, likely: list[Format], file: TableFile) -> list[Parsed]:
