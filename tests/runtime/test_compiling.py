@@ -32,15 +32,23 @@ def package(tmp_path):
     return package
 
 
-def run(package, **variables):
+def run(package, before="", **variables):
     """The kernel's result, and whether it had to be compiled."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")} | variables
-    command = [sys.executable, "-Bc", "from stagewise.entry import outer; print(outer(1))"]
+    command = [
+        sys.executable,
+        "-Bc",
+        f"from stagewise.entry import outer\n{before}\nprint(outer(1))",
+    ]
     done = subprocess.run(
         command, cwd=package.parent, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     return int(done.stdout), "compiling" in done.stderr
+
+
+def entries(package):
+    return sorted(package.parent.rglob("*.kernel"))
 
 
 def test_the_cache_goes_stale_with_a_callee_and_with_nothing_else(package):
@@ -57,4 +65,61 @@ def test_kernels_run_with_nowhere_to_cache_them(package):
     blocked.touch()  # a file in the folder's place stops even the superuser
     home = {name: str(blocked / "home") for name in ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR")}
     assert run(package, **home)[0] == 20
-    assert not list(package.parent.rglob("*.nbi"))
+    assert not entries(package)
+
+
+def test_a_release_removes_the_entries_of_others_but_not_those_of_other_settings(package):
+    run(package), run(package, NUMBA_BOUNDSCHECK="1"), run(package, NUMBA_CPU_NAME="generic")
+    old = entries(package)
+    assert len(old) == 3 and run(package) == (20, False)
+    (package / "callee.py").write_text(CALLEE.format(2))
+    assert run(package) == (30, True)
+    (entry,) = entries(package)
+    assert entry not in old
+
+
+def test_a_full_disk_after_an_upgrade_leaves_no_old_code_to_run(package):
+    pytest.importorskip("resource")
+    run(package)
+    (package / "callee.py").write_text(CALLEE.format(2))
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
+    assert run(package, full) == (30, True)
+    assert not entries(package)
+    assert run(package) == (30, True)
+
+
+def test_an_upgrade_under_a_running_process_does_not_inherit_its_code(package):
+    upgrade = f"open('stagewise/callee.py', 'w').write({CALLEE.format(2)!r})"
+    assert run(package, upgrade) == (20, True)
+    assert run(package) == (30, True)
+
+
+def test_a_damaged_or_misplaced_entry_is_compiled_again(package):
+    run(package, "outer(1.0)")
+    sound = [entry.read_bytes() for entry in entries(package)]
+    zeroed = [data[:1024] + bytes(1024) + data[2048:] for data in sound]
+    for contents in zeroed, [b"", sound[1][:-1]], sound[::-1]:
+        for entry, content in zip(entries(package), contents, strict=True):
+            entry.write_bytes(content)
+        assert run(package, "outer(1.0)") == (20, True)
+    assert run(package, "outer(1.0)") == (20, False)
+
+
+def test_closures_of_one_function_have_an_entry_each(package):
+    factory = (
+        "def times(factor):\n    @kernel\n    def scaled(x): return factor * x\n    return scaled\n"
+    )
+    (package / "entry.py").write_text(IMPORT + factory + "outer = times(2)")
+    assert run(package) == (2, True)
+    other = "from stagewise.entry import times; outer(1); outer = times(3)"
+    assert run(package, other) == (3, True)
+    assert run(package, other) == (3, False)
+
+
+def test_the_cache_sees_a_callee_that_a_package_hands_on(package):
+    (package / "parts").mkdir()
+    (package / "parts" / "__init__.py").write_text("from stagewise.callee import inner\n")
+    (package / "middle.py").write_text(SOURCES["middle"].replace(".callee", ".parts"))
+    assert run(package) == (20, True)
+    (package / "callee.py").write_text(CALLEE.format(2))
+    assert run(package) == (30, True)

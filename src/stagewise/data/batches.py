@@ -7,12 +7,13 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import cloudpickle
 
+from stagewise.runtime.forking import cached_property
 from stagewise.runtime.share import Share
 
 _ALIGNMENT, _PREFIX = 64, "stagewise-"

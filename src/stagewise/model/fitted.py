@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from stagewise.model.forest import LEAF, NODE, Forest
 from stagewise.model.forest_checks import forest_from_arrays, forest_to_arrays
 from stagewise.model.schema import Schema
 from stagewise.model.values import decode_value, encode_value
+from stagewise.runtime.forking import cached_property
 
 MEDIAN = "median"  # the link of a model that is the weighted median of its learners, not their sum
 LOG = "log"  # the prediction is exp(score)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, Self, get_args
@@ -14,6 +13,7 @@ from stagewise.model.integer_scale import IntegerScale
 from stagewise.model.limits import MAX_CATEGORIES, MAX_FEATURES
 from stagewise.model.spellings import Category, Kind, meanings_of
 from stagewise.model.zone import DAY, UTC, Zone
+from stagewise.runtime.forking import cached_property
 
 CODED_KINDS = ("category", "ordinal")  # an ordinal's code is its rank, which trees see as a number
 TIME_KINDS = ("datetime", "duration")

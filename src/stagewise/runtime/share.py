@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from stagewise.runtime.crew import ALONE, Crew
+from stagewise.runtime.forking import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -78,7 +78,7 @@ def parallel(task: Callable[..., None]) -> Callable[..., None]:
     source = f"def run(team, n_tasks, {names}): launch(team, n_tasks, ({names},))"
     scope: dict[str, Any] = {"launch": parallel_subroutine(task), "__name__": __name__}
     exec(compile(source, task.__code__.co_filename, "exec"), scope)
-    scope["run"].__qualname__ = f"{task.__qualname__}.run"  # names its cache file
+    scope["run"].__qualname__ = f"{task.__qualname__}.run"  # keys its cache entry
     return compile_entry(scope["run"], nogil=True)
 
 
@@ -90,7 +90,7 @@ def _team(size: int) -> Team:
         while len(_helpers) < size - 1:
             thread = len(_helpers) + 1
             _board[thread, _LOCK] = _held_lock()
-            _serve(_board, 0)  # compile here: a thread that holds Numba's lock would break a fork
+            _serve(_board, 0)  # compile here, where an error reaches the caller
             _helpers.append(threading.Thread(target=_serve, args=(_board, thread), daemon=True))
             _helpers[-1].start()
     return Team(board=_board, size=size)

@@ -60,11 +60,6 @@ def write_pair(pairs: np.ndarray, row: int, weight: float, residual: float, hess
     pairs[np.uint64(2 * row)], pairs[np.uint64(2 * row + 1)] = weight * residual, weight * hessian
 
 
-def _specialise(task: Callable[..., None], formula: Formula) -> Callable[..., None]:
-    task.__qualname__ = f"{task.__name__}_{formula.__name__}"
-    return parallel(task)
-
-
 @functools.cache
 def loss_pass(formula: Formula) -> Callable[..., None]:
     """A kernel that sums the loss and writes the grower's statistics, where it is given room."""
@@ -92,7 +87,7 @@ def loss_pass(formula: Formula) -> Callable[..., None]:
             terms[row] = weights[row] * formula(y[row], scores[row], parameter)[0]
         write_sum(sweep.losses[block], 0, terms, len(y))
 
-    return _specialise(sweep_block, formula)
+    return parallel(sweep_block)
 
 
 @functools.cache
@@ -117,7 +112,7 @@ def _leaf_pass(formula: Formula) -> Callable[..., None]:
         write_sum(partials[piece], 0, residuals, size)
         write_sum(partials[piece], 1, hessians, size)
 
-    return _specialise(sum_piece, formula)
+    return parallel(sum_piece)
 
 
 def leaf_derivatives(

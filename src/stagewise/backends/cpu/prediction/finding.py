@@ -1,7 +1,6 @@
 """Finding the leaves that a table's rows reach, by whichever way suits the forest."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from stagewise.backends.cpu.prediction.tiles import TILE_COLUMNS
 from stagewise.backends.cpu.prediction.walking import Walk, plan_walk, walk_dense
 from stagewise.model.forest import Forest
 from stagewise.model.table import CELL_TYPES, SparseTable, Table
+from stagewise.runtime.forking import cached_property
 from stagewise.runtime.structs import aligned_empty
 from stagewise.runtime.team import Team
 

@@ -1,7 +1,6 @@
 """Weighted medians: the lowest value at which the cumulative weight reaches half the total."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from stagewise.backends.cpu.prediction.finding import LeafFinder
 from stagewise.model.forest import Forest
 from stagewise.model.table import Table
 from stagewise.runtime.compiling import subroutine
+from stagewise.runtime.forking import cached_property
 from stagewise.runtime.lookups import look_up, stack_array
 from stagewise.runtime.simd import lane_max, load, splat, store, where
 from stagewise.runtime.team import Team, parallel

@@ -1,7 +1,6 @@
 """Scores, probabilities and leaves of a forest whose trees add up."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from stagewise.backends.cpu.prediction.finding import LeafFinder
 from stagewise.backends.cpu.prediction.links import IDENTITY, LINKS, LOGISTIC, link_blocks
 from stagewise.model.forest import Forest
 from stagewise.model.table import DenseTable, Table
+from stagewise.runtime.forking import cached_property
 from stagewise.runtime.team import Team, parallel, team_of
 
 FEW_ROWS = 64  # up to here, walking each row is quicker than sifting a block
