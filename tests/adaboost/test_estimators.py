@@ -248,7 +248,7 @@ def test_a_leaf_count_lifts_the_default_depth():
 def test_warm_start_refuses_another_algorithm():
     y = as_classes(TARGET, 3)
     model = AdaBoostClassifier(warm_start=True).fit(X, y)
-    with pytest.raises(ValueError, match="another loss or algorithm"):
+    with pytest.raises(ValueError, match="cannot change algorithm"):
         model.set_params(algorithm="real", n_estimators=60).fit(X, y)
 
 
@@ -256,7 +256,7 @@ def test_warm_start_refuses_another_algorithm():
 def test_a_file_whose_median_has_no_sound_weights_is_refused(says, tmp_path):
     model = AdaBoostRegressor(n_estimators=2).fit(X, TARGET)
     history = {"estimator_weight": np.array(says)} if says else {}
-    model._fitted = replace(model._fitted, history=history)
+    model._fitted = replace(model._fitted, model=replace(model._model, history=history))
     model.save(tmp_path / "model")
     with pytest.raises(ModelFileError, match="no weights for their median"):
         stagewise.load(tmp_path / "model")

@@ -92,9 +92,13 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
     return model_after(stopping.best_round if stopping else len(stages))
 
 
-def moved_to_rows(model: Model, checksum: int) -> Model:
+def moved_to_rows(model: Model, checksum: int, of_targets: int) -> Model:
     """Losses on other rows are no mark to beat, so early stopping must forget them."""
-    if not model.n_rounds or model.rows_checksum == checksum:
+    # Format 1 has a checksum of the targets alone. That will do to resume a checkpoint, but a
+    # fit that had stopped early would learn nothing from a new X.
+    has_stopped = any(len(values) > model.n_rounds for values in model.history.values())
+    is_resumed = model.rows_checksum == of_targets and not has_stopped
+    if not model.n_rounds or model.rows_checksum == checksum or is_resumed:
         return replace(model, rows_checksum=checksum)
     history = {
         name: np.full(len(values), np.nan)

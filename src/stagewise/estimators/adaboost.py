@@ -17,6 +17,7 @@ from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.persistence import loadable
 from stagewise.estimators.predicting import BoostedClassifier
+from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak import RULES, WeakLearnerBooster, for_every_row, one_type
 from stagewise.estimators.weak_trees import CLASSIFICATION_TREE, REGRESSION_TREE
 from stagewise.model.fitted import ERROR, SAY, Model
@@ -38,6 +39,7 @@ class AdaBooster(WeakLearnerBooster):
         return self._model.says
 
     @property
+    @on_one_model
     def estimator_errors_(self) -> np.ndarray:
         """Each round's weighted error."""
         return self.history_.get(ERROR, np.empty(0))[: self.n_estimators_]
@@ -47,6 +49,7 @@ class AdaBooster(WeakLearnerBooster):
 
 
 class ReweightingClassifier(BoostedClassifier, WeakLearnerBooster):
+    @on_one_model
     def staged_sample_weights(
         self, X: Any, y: Any, sample_weight: Any = None
     ) -> Iterator[np.ndarray]:
@@ -118,6 +121,7 @@ class AdaBoostClassifier(ReweightingClassifier, AdaBooster):
     ) -> None:
         self._keep(locals())
 
+    @on_one_model
     def margins(self, X: Any, y: Any) -> np.ndarray:
         """Each row's normalised margin, from -1 to 1. It is positive if the row is got right.
 
@@ -145,6 +149,10 @@ class AdaBoostClassifier(ReweightingClassifier, AdaBooster):
                 "has no predict_proba. Use algorithm='discrete' or 'gentle'."
             )
         return _ALGORITHMS[self.algorithm](problem, learner, float(self.learning_rate), past)
+
+    def _binding(self) -> dict[str, Any]:
+        algorithm = "discrete" if self.algorithm == "SAMME" else self.algorithm
+        return super()._binding() | {"algorithm": algorithm}
 
     def _has_voting_trees(self) -> bool:
         return _ALGORITHMS[self.algorithm] is DiscreteAdaBoost

@@ -1,12 +1,13 @@
 """From the arguments of `fit` to training rows, validation rows, and a model to add rounds to."""
 
+import zlib
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state, get_tags
 
-from stagewise.backends.cpu.checksums import checksum
+from stagewise.backends.cpu.checksums import checksum, table_checksum
 from stagewise.data.companions import Companions
 from stagewise.data.training import TrainingSet, read_labelled_set, read_training_set
 from stagewise.model.fitted import Model
@@ -64,14 +65,18 @@ def read_validation(
     return validation
 
 
-def checksum_of(*sets: TrainingSet | None) -> int:
-    """Of all that a validation loss depends on but X, which is too large to read for this."""
-    total = 0
+def checksums_of(estimator: Any, *sets: TrainingSet | None) -> tuple[int, int]:
+    """Of all that a validation figure depends on; and of the targets and their companions alone."""
+    of_targets = 0
     for rows in filter(None, sets):
         for values in rows.y, rows.weights, rows.offsets, rows.groups:
             if values is not None:
-                total = checksum(values, rows.share, total)
-    return total
+                of_targets = checksum(values, rows.share, of_targets)
+    scoring = getattr(estimator, "scoring", None) or "loss"
+    total = of_targets + zlib.crc32(scoring.encode() if isinstance(scoring, str) else b"")
+    for rows in filter(None, sets):
+        total += table_checksum(rows.table, rows.schema.n_features, total)
+    return total % 2**52, of_targets
 
 
 def _row_shape(array: Any) -> Any:

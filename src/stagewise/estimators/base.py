@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Iterator
-from functools import partial, update_wrapper
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,13 +23,14 @@ from stagewise.data.tables import read_row, read_table
 from stagewise.data.targets import read_matrix
 from stagewise.data.training import TrainingSet
 from stagewise.estimators import lazy, persistence
-from stagewise.estimators.arguments import Rows, checksum_of, read_training, read_validation
+from stagewise.estimators.arguments import Rows, checksums_of, read_training, read_validation
 from stagewise.estimators.callbacks import CallbackObserver
 from stagewise.estimators.cluster import fit_on_dask, has_dask
 from stagewise.estimators.explaining import Explaining
-from stagewise.estimators.parameters import Allowed, check_parameters
+from stagewise.estimators.parameters import Allowed, check_parameters, check_unchanged
 from stagewise.estimators.peer_names import OUR_NAMES, advice_on
 from stagewise.estimators.scorers import drop_lone_axis
+from stagewise.estimators.state import Fitted, on_one_model, pinned
 from stagewise.model.fitted import MEDIAN, Model
 from stagewise.model.schema import Schema
 from stagewise.model.table import DenseTable, Table
@@ -38,10 +39,8 @@ from stagewise.runtime.team import Team, team_of
 
 class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     _rules: ClassVar[dict[str, Allowed]]
-    _quick_method: ClassVar[str]  # the one that has a fast path for one row, and takes no offset
-    # The class's values stand until a fit sets the instance's.
-    _fitted: Model | None = None
-    _row_shape: tuple[int, int] | None = None  # of an array that can go straight to the trees
+    metadata_: dict[str, Any]
+    _fitted: Fitted | None = None  # the class's value stands until a fit sets the instance's
 
     def __new__(cls, *arguments: Any, **parameters: Any) -> Self:
         if parameters.keys() & OUR_NAMES.keys():
@@ -92,14 +91,16 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     @with_callbacks
     def _fit(self, given: Rows, watched: Rows) -> Self:
         check_parameters(self, self._rules)
-        is_warm = self.warm_start and self._fitted is not None
-        previous, kept = (self._model, self.metadata_) if is_warm else (None, {})
+        fitted = self._fitted if self.warm_start else None
+        previous, kept = (fitted.model, self.metadata_) if fitted else (None, {})
+        if fitted:
+            check_unchanged(fitted.binding, self._binding())
         if has_dask(given, watched):
             self._adopt(fit_on_dask(self, given, watched, previous), kept)
             return self
         start, training = read_training(self, given, previous)
         validation = read_validation(self, watched, start, training)
-        start = moved_to_rows(start, checksum_of(training, validation))
+        start = moved_to_rows(start, *checksums_of(self, training, validation))
         context = self._init_callback_context(
             max_subtasks=None if self.n_estimators == "auto" else self.n_estimators
         )
@@ -158,18 +159,29 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         snapshot._adopt(model, {})
         return snapshot
 
-    def _adopt(self, model: Model, metadata: dict[str, Any]) -> None:
-        schema = model.schema
-        self.metadata_: dict[str, Any] = metadata
-        self._predictor = self._make_predictor(model)
-        self._has_derived = model.derived.n_features > 0
-        self._row_shape = (
-            (1, schema.n_features) if schema.is_plain and not self._has_derived else None
+    def _adopt(
+        self, model: Model, metadata: dict[str, Any], binding: dict[str, Any] | None = None
+    ) -> None:
+        """Without `binding`, the model is taken to come from the present parameters."""
+        has_derived = model.derived.n_features > 0
+        is_direct = model.schema.is_plain and not (has_derived or model.has_offset)
+        fitted = Fitted(
+            model,
+            self._make_predictor(model),
+            self._binding() if binding is None else binding,
+            has_derived,
+            (1, model.schema.n_features) if is_direct else None,
         )
-        self._fitted, name = model, self._quick_method
-        self.__dict__.pop(name, None)
-        if model.has_offset:
-            setattr(self, name, update_wrapper(partial(self._respond), getattr(type(self), name)))
+        vars(self).update(_fitted=fitted, metadata_=metadata)
+
+    def _binding(self) -> dict[str, Any]:
+        """The parameters that say what the whole model is, and not just its next rounds."""
+        names = ["categorical_features", *self._objective()]
+        return {name: persistence.plain_parameter(getattr(self, name)) for name in names}
+
+    def _objective(self) -> list[str]:
+        """The names of the parameters that settle what the rounds minimise."""
+        return []
 
     def _suits(self, model: Model) -> bool:
         """Whether this kind of estimator could have made a model that comes from a file."""
@@ -183,9 +195,17 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
 
     @property
     def _model(self) -> Model:
-        if self._fitted is None:
+        return self._state.model
+
+    @property
+    def _predictor(self) -> Any:
+        return self._state.predictor
+
+    @property
+    def _state(self) -> Fitted:
+        if (fitted := self._fitted) is None:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call 'fit' first.")
-        return self._fitted
+        return fitted
 
     @property
     def _team(self) -> Team:
@@ -193,33 +213,36 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
 
     def _read(self, X: Any) -> Table:
         """The features that the trees see."""
-        model = self._model
-        table = read_table(X, model.schema, owner=type(self).__name__, used=model.used_columns)
-        return extended(table, self._derive(table)) if self._has_derived else table
+        fitted = self._state
+        table = read_table(X, fitted.model.schema, owner=type(self).__name__)
+        return extended(table, self._derive(table, fitted.model)) if fitted.has_derived else table
 
-    def _derive(self, table: Table) -> np.ndarray:
-        return derive(table, self._model.derived, self._model.schema, self._team)
+    def _derive(self, table: Table, model: Model) -> np.ndarray:
+        return derive(table, model.derived, model.schema, self._team)
 
     def _respond(self, X: Any, offset: Any = None) -> np.ndarray:
         """Predicted values or probabilities, by the quickest road for this input."""
-        model = self._model
-        has_offset = model.has_offset or offset is not None
-        row = None if has_offset else read_row(X, model.schema)
-        if row is not None:
-            if self._has_derived:
-                row = np.append(row, self._derive(DenseTable(row[:, None], 1)))
-            return self._predictor.row_responses(row[None])
+        fitted = self._state
+        model = fitted.model
+        row = None if model.has_offset or offset is not None else read_row(X, model.schema)
+        if row is None:
+            return pinned(self)._respond_to_table(X, offset)
+        if fitted.has_derived:
+            row = np.append(row, self._derive(DenseTable(row[:, None], 1), model))
+        return fitted.predictor.row_responses(row[None])
+
+    def _respond_to_table(self, X: Any, offset: Any) -> np.ndarray:
         if is_dask(X):
             return self._lazily(Booster._respond, X, lazy.responses, offset)
-        if has_offset:
-            return self._shaped(self._predictor.apply_link(self._scores(X, offset)))
-        return self._shaped(self._predictor.responses(self._read(X), self._team))
+        fitted = self._state
+        if fitted.model.has_offset or offset is not None:
+            responses = fitted.predictor.apply_link(self._scores(X, offset))
+        else:
+            responses = fitted.predictor.responses(self._read(X), self._team)
+        return drop_lone_axis(responses) if fitted.model.classes is None else responses
 
     def _lazily(self, method: Any, X: Any, axes_of: Any, offset: Any) -> Any:
         return lazy.mapped(self, method, X, axes_of, **self._offset_option(offset))
-
-    def _shaped(self, responses: np.ndarray) -> np.ndarray:
-        return drop_lone_axis(responses) if self._model.classes is None else responses
 
     def _scores(self, X: Any, offset: Any) -> np.ndarray:
         table = self._read(X)
@@ -253,6 +276,7 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
             raise ValueError("The model was fitted without an offset, so it cannot take one.")
         return {} if offset is None else {"offset": offset}
 
+    @on_one_model
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `stagewise.load` opens. See docs/model-file.md."""
         persistence.save(self, path)
@@ -283,9 +307,9 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        if self.schema_.names is None:
+        if (names := self.schema_.names) is None:
             raise AttributeError("The model was fitted on a table without column names.")
-        return np.array(self.schema_.names, object)
+        return np.array(names, object)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted is not None
@@ -295,6 +319,7 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
+    @on_one_model
     def __getstate__(self) -> dict[str, Any]:
         return persistence.pickled_state(self)
 

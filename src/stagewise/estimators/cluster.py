@@ -70,7 +70,8 @@ class _ShareFit:
         n_jobs = self.parameters["n_jobs"] or -1
         n_jobs = n_jobs if n_jobs > 0 else max(threads + 1 + n_jobs, 1)
         estimator = self.kind(**self.parameters | {"n_jobs": n_jobs})
-        estimator._fitted, estimator.metadata_ = previous, {}
+        if previous is not None:
+            estimator._adopt(previous, {})
 
         def schedule(observer: Observer, start: Model, *limits: Any) -> Schedule:
             return follower.follow(self.kind._schedule(estimator, observer, start, *limits), start)

@@ -10,6 +10,7 @@ from stagewise.data.lazy import is_dask
 from stagewise.data.tables import read_table
 from stagewise.data.training import read_labelled_set
 from stagewise.estimators import lazy
+from stagewise.estimators.state import on_one_model
 from stagewise.export.nodes import centred
 from stagewise.export.requirements import require_package, require_plain_columns
 from stagewise.model.fitted import MEDIAN, Model
@@ -22,8 +23,9 @@ class Explaining:
     _centres_scores = False  # whether `decision_function` makes several scores add up to 0
 
     if TYPE_CHECKING:
-        _predictor: Any
 
+        @property
+        def _predictor(self) -> Any: ...
         @property
         def _model(self) -> Model: ...
         @property
@@ -31,6 +33,7 @@ class Explaining:
         def _read(self, X: Any) -> Any: ...
         def _read_offset(self, offset: Any, table: Any) -> np.ndarray | None: ...
 
+    @on_one_model
     def predict_contributions(self, X: Any) -> np.ndarray:
         """Each column's exact TreeSHAP value for each row, then the base value.
 
@@ -44,6 +47,7 @@ class Explaining:
             return lazy.mapped(self, Explaining.predict_contributions, X, lazy.contributions)
         return self._as_scored(contributions(model, self._read(X), self._team), axis=1)
 
+    @on_one_model
     def partial_dependence(
         self, X: Any, column: Any, grid: Any = None, *, max_rows: int | None = 2000
     ) -> tuple[Any, np.ndarray]:
@@ -69,6 +73,7 @@ class Explaining:
         grid, values = partial_dependence(self._scorer(), table, column, grid, max_rows)
         return grid, self._as_scored(values, axis=-1)
 
+    @on_one_model
     def suspect_rows(self, X: Any, y: Any, *, offset: Any = None) -> np.ndarray:
         """The positions of all the rows, from the likeliest to have a wrong label to the least."""
         from stagewise.explain.suspects import suspect_rows
@@ -85,18 +90,21 @@ class Explaining:
             self._scorer(), rows.whole_table, rows.y, self._read_offset(offset, rows.whole_table)
         )
 
+    @on_one_model
     def trees_to_frame(self) -> dict[str, np.ndarray]:
         """A table with a row for each node, as a dict of columns. See docs/export.md."""
         from stagewise.export.dump import node_table
 
         return node_table(self._of_trees("trees_to_frame"))
 
+    @on_one_model
     def to_json(self) -> str:
         """The columns, the link and every tree, for reading. `save` writes what `load` opens."""
         from stagewise.export.dump import to_json
 
         return to_json(self._of_trees("to_json"))
 
+    @on_one_model
     def to_onnx(self) -> Any:
         """An `onnx.ModelProto` that predicts from the user's own columns. See docs/export.md."""
         model = self._of_trees("to_onnx")
@@ -105,6 +113,7 @@ class Explaining:
 
         return to_onnx(self._with_our_scores(model))
 
+    @on_one_model
     def to_treelite(self, *, encoded: bool = False) -> Any:
         """A `treelite.Model`. With `encoded`, it takes `encode(X)` in place of X."""
         model = self._bare_trees("to_treelite", "Treelite", encoded)
@@ -113,12 +122,14 @@ class Explaining:
 
         return to_treelite(model)
 
+    @on_one_model
     def to_shap(self, *, encoded: bool = False) -> dict[str, Any]:
         """A dict for `shap.TreeExplainer`. With `encoded`, it takes `encode(X)` in place of X."""
         from stagewise.export.shap import to_shap
 
         return to_shap(self._with_our_scores(self._bare_trees("to_shap", "shap", encoded)))
 
+    @on_one_model
     def shap_explainer(self, background: Any, *, encoded: bool = False, **options: Any) -> Any:
         """A `shap.TreeExplainer` on background rows, whatever the size of their values.
 
@@ -129,6 +140,7 @@ class Explaining:
         model = self._with_our_scores(self._bare_trees("shap_explainer", "shap", encoded))
         return ExactTreeExplainer(model, background, **options)
 
+    @on_one_model
     def encode(self, X: Any) -> np.ndarray:
         """The float64 matrix that the trees see: the columns as numbers, then derived features."""
         from stagewise.export.matrix import feature_matrix

@@ -1,6 +1,6 @@
 """`GradientBoostingRegressor` and `GradientBoostingClassifier`."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
@@ -84,7 +84,6 @@ class GradientBoostingRegressor(BoostedRegressor, _LossBooster):
     {SHARED_PARAMETERS}
     """
 
-    __metadata_request__predict: ClassVar = {"offset": None}
     _rules = RULES | {
         "loss": allowed.one_of("squared_error", "absolute_error", "huber", "quantile", *LOG_LINKED)
         | allowed.CUSTOM_LOSS,
@@ -156,7 +155,6 @@ class GradientBoostingClassifier(BoostedClassifier, _LossBooster):
     {SHARED_PARAMETERS}
     """
 
-    __metadata_request__predict_proba: ClassVar = {"offset": None}
     _rules = RULES | {"loss": allowed.one_of("log_loss", "exponential") | allowed.CUSTOM_LOSS}
 
     def __init__(

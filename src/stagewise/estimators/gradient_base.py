@@ -6,6 +6,7 @@ from typing import Any
 from stagewise.boosting.automatic.recipe import DERIVED_KINDS, Recipe
 from stagewise.boosting.automatic.staging import Staging
 from stagewise.boosting.automatic.training import train
+from stagewise.boosting.compliance import check_compliance
 from stagewise.boosting.constraints import PATH_LIMITS, read_constraints
 from stagewise.boosting.fitting import REFIT_ROUNDS, ScheduleFor
 from stagewise.boosting.losses import LossChoice
@@ -13,6 +14,7 @@ from stagewise.data.training import TrainingSet
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.base import Booster
 from stagewise.estimators.scorers import judge_by
+from stagewise.estimators.state import on_one_model
 from stagewise.model.fitted import Model
 
 _RECIPE_RULES = {
@@ -33,6 +35,7 @@ _RECIPE_RULES = {
     "vector_leaves": allowed.FLAG,
     "clip_targets": allowed.FLAG,
 }
+_LOSS_SETTINGS = {"huber": "alpha", "quantile": "quantile", "tweedie": "tweedie_power"}
 _LIST_OF_GROUPS = allowed.Allowed(
     "a list of lists of columns",
     lambda v: allowed.COLLECTION.accepts(v) and all(map(allowed.COLLECTION.accepts, v)),
@@ -127,6 +130,7 @@ class GradientBooster(Booster):
         constraints = read_constraints(
             self.monotonic_cst, self.interaction_cst, start.schema, n_classes
         )
+        check_compliance(start, constraints)
         judge = judge_by(getattr(self, "scoring", None), start.classes)
         staging = Staging(
             training, validation, loss.make, start.seed, self._team, constraints, judge
@@ -136,6 +140,11 @@ class GradientBooster(Booster):
     def _loss_choice(self) -> LossChoice:
         names = [part.name for part in fields(LossChoice) if hasattr(self, part.name)]
         return LossChoice(**{name: getattr(self, name) for name in names})
+
+    def _objective(self) -> list[str]:
+        if not hasattr(self, "loss"):
+            return ["ndcg_at"]
+        return ["loss", *(name for loss, name in _LOSS_SETTINGS.items() if self.loss == loss)]
 
     def _given(self) -> dict[str, Any]:
         """The parts of the recipe that the user has settled."""
@@ -157,6 +166,7 @@ class GradientBooster(Booster):
         return is_sound and super()._suits(model)
 
     @property
+    @on_one_model
     def chosen_parameters_(self) -> dict[str, Any]:
         """What the parameters came to, "auto" ones included. Passing them back skips the search."""
         own = self.get_params(deep=False)

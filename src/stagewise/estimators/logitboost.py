@@ -14,6 +14,7 @@ from stagewise.estimators import lazy
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.adaboost import ReweightingClassifier
 from stagewise.estimators.persistence import loadable
+from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak import RULES
 from stagewise.model.fitted import Model
 
@@ -65,12 +66,14 @@ class LogitBoostClassifier(ReweightingClassifier):
     ) -> None:
         self._keep(locals())
 
+    @on_one_model
     def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The log odds of the second class; or a score for each class, and they add up to 0."""
         if is_dask(X):
             return self._lazily(LogitBoostClassifier.decision_function, X, lazy.scores, offset)
         return _centred(super().decision_function(X, offset=offset))
 
+    @on_one_model
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `decision_function(X)` as it stood after each round."""
         yield from map(_centred, super().staged_decision_function(X, offset=offset))

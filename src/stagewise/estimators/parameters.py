@@ -90,3 +90,13 @@ def check_parameters(estimator: Any, rules: dict[str, Allowed]) -> None:
                 f"The {name!r} parameter of {type(estimator).__name__} must be "
                 f"{allowed.description}. Got {value!r} instead."
             )
+
+
+def check_unchanged(fitted_with: dict[str, Any], given: dict[str, Any]) -> None:
+    """New rounds cannot make the old ones answer another question."""
+    for name, value in given.items():
+        if name in fitted_with and value != fitted_with[name]:
+            raise ValueError(
+                f"warm_start cannot change {name} from {fitted_with[name]!r} to {value!r}, because "
+                "it applies to the rounds so far too. Set it back, or fit with warm_start=False."
+            )

@@ -5,6 +5,8 @@ import os
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from stagewise.model.file import damaged, dumps, loads, read_model, write_model
 from stagewise.model.fitted import Model
 from stagewise.model.values import decode_value, encode_value
@@ -12,16 +14,8 @@ from stagewise.model.values import decode_value, encode_value
 Kind = TypeVar("Kind", bound=type)
 
 _LOADABLE: dict[str, type] = {}
-_DERIVED = (
-    "_fitted",
-    "_predictor",
-    "_row_shape",
-    "_has_derived",
-    "_learners",
-    "predict",
-    "predict_proba",
-)
 _PICKLED_MODEL, _PICKLED_LEARNERS = "_model_file", "_foreign_learners"
+_PICKLED_BINDING = "_binding_parameters"
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
@@ -36,6 +30,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         "estimator": next(k.__name__ for k in type(estimator).__mro__ if k in _LOADABLE.values()),
         "parameters": {name: _encode_parameter(name, value) for name, value in parameters.items()},
         "metadata": encode_value(estimator.metadata_),
+        "binding": encode_value(estimator._fitted.binding),
     }
     write_model(path, header, arrays)
 
@@ -48,20 +43,23 @@ def load(path: str | os.PathLike[str]) -> Any:
     metadata = decode_value(header.get("metadata"))
     if kind is None or type(parameters) is not dict or type(metadata) is not dict:
         raise damaged("it does not describe an estimator")
+    binding = decode_value(header.get("binding"))  # without one, the parameters are the fit's
+    if binding is not None and type(binding) is not dict:
+        raise damaged("it does not say what it was fitted with")
     estimator = kind()
     if not estimator._suits(model) or parameters.keys() - vars(estimator):
         raise damaged(f"it does not describe a {kind.__name__}")
     vars(estimator).update({name: decode_value(value) for name, value in parameters.items()})
     estimator.checkpoint = None  # a file from elsewhere must not choose where a later fit writes
-    estimator._adopt(model, metadata)
+    estimator._adopt(model, metadata, binding)
     return estimator
 
 
 def pickled_state(estimator: Any) -> dict[str, Any]:
-    state = {name: value for name, value in vars(estimator).items() if name not in _DERIVED}
-    if estimator._fitted is not None:
-        state[_PICKLED_MODEL] = dumps(*estimator._fitted.to_state())
-        state[_PICKLED_LEARNERS] = estimator._fitted.foreign
+    state = vars(estimator).copy()
+    if fitted := state.pop("_fitted", None):
+        state[_PICKLED_MODEL] = dumps(*fitted.model.to_state())
+        state[_PICKLED_LEARNERS], state[_PICKLED_BINDING] = fitted.model.foreign, fitted.binding
     return state
 
 
@@ -76,7 +74,7 @@ def restore_pickled(estimator: Any, state: dict[str, Any]) -> None:
     if data := vars(estimator).pop(_PICKLED_MODEL, None):
         foreign = vars(estimator).pop(_PICKLED_LEARNERS)
         model = replace(Model.from_state(*loads(data)), foreign=foreign)
-        estimator._adopt(model, estimator.metadata_)
+        estimator._adopt(model, estimator.metadata_, vars(estimator).pop(_PICKLED_BINDING, None))
 
 
 def _encode_parameter(name: str, value: Any) -> Any:
@@ -86,9 +84,21 @@ def _encode_parameter(name: str, value: Any) -> Any:
     try:
         return encode_value(value)
     except TypeError:
-        return (
-            None if name == "random_state" else f"<a {type(value).__name__}, which was not saved>"
-        )
+        return None if name == "random_state" else _stand_in(value)
+
+
+def plain_parameter(value: Any) -> Any:
+    """A form that `==` compares, and that is the same after a round trip through a file."""
+    try:
+        encode_value(value)
+    except TypeError:
+        if not hasattr(value, "__array__"):
+            return _stand_in(value)
+    return np.array(value, object).tolist()
+
+
+def _stand_in(value: Any) -> str:
+    return f"<a {type(value).__name__}, which was not saved>"
 
 
 def loadable(kind: Kind) -> Kind:

@@ -1,7 +1,7 @@
 """The predicting half of a regressor, a ranker and a classifier.
 
-`predict` and `predict_proba` count nanoseconds on one row, so they take no offset. A model that
-was fitted with one has them replaced (see `Booster._adopt`).
+`predict` and `predict_proba` count nanoseconds on one row. Their `offset` is not keyword-only,
+because Python calls such functions more slowly.
 """
 
 from collections.abc import Iterator
@@ -19,20 +19,27 @@ from stagewise.estimators import lazy
 from stagewise.estimators.base import Booster
 from stagewise.estimators.parameters import PROPER_SHARE
 from stagewise.estimators.scorers import drop_lone_axis
+from stagewise.estimators.state import on_one_model, pinned
 from stagewise.model.fitted import SORTED
 
 _ndarray = np.ndarray
 
 
 class ValuePredictor(Booster):
-    _quick_method = "predict"
-
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The predicted value of each row. If `fit` had `offset=`, so must this."""
-        if type(X) is _ndarray and X.shape == self._row_shape and X.dtype.char in "fd":
-            return self._predictor.row_responses(X)
-        return self._respond(X)
+        fitted = self._fitted
+        if (
+            type(X) is _ndarray
+            and fitted is not None
+            and X.shape == fitted.row_shape
+            and X.dtype.char in "fd"
+            and offset is None
+        ):
+            return fitted.predictor.row_responses(X)
+        return self._respond(X, offset)
 
+    @on_one_model
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `predict(X)` as it stood after each round."""
         for scores in self._staged_scores(X, offset):
@@ -40,10 +47,12 @@ class ValuePredictor(Booster):
 
 
 class BoostedRegressor(RegressorMixin, ValuePredictor):
+    @on_one_model
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R². Several quantiles are judged by their middle one."""
         return self._r2(y, self.predict(X, **self._offset_option(offset)), sample_weight)
 
+    @on_one_model
     def staged_score(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None
     ) -> Iterator[float]:
@@ -53,17 +62,21 @@ class BoostedRegressor(RegressorMixin, ValuePredictor):
 
     def calibrate(self, X: Any, y: Any, *, offset: Any = None) -> Self:
         """Prepare `predict_interval`, from rows new to the model. See docs/uncertainty.md."""
-        model, table = self._model, self._read(X)
+        own = pinned(self)
+        fitted, model, table = own._state, own._model, own._read(X)
         targets = read_matrix(y, table.n_rows, "y")
         if targets.shape[1] != model.n_targets:
             raise ValueError(
                 f"y has {targets.shape[1]} columns, but the model has {model.n_targets} targets."
             )
-        predicted = self._predicted_columns(X, offset)
+        predicted = own._predicted_columns(X, offset)
         calibration = conformal.calibrate(model, table, predicted, targets, self._team)
-        self._fitted = replace(model, calibration=calibration)
+        calibrated = replace(fitted, model=replace(model, calibration=calibration))
+        if self._fitted is fitted:  # a fit that has ended meanwhile must not be undone
+            self._fitted = calibrated
         return self
 
+    @on_one_model
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
         """Ends that enclose the target for that share of rows like those given to `calibrate`.
 
@@ -97,13 +110,12 @@ class BoostedRegressor(RegressorMixin, ValuePredictor):
 
 
 class BoostedClassifier(ClassifierMixin, Booster):
-    _quick_method = "predict_proba"
-
     @property
     def classes_(self) -> np.ndarray:
         """The labels, in the order of the columns of `predict_proba`."""
-        assert self._model.classes is not None
-        return self._model.classes
+        classes = self._model.classes
+        assert classes is not None
+        return classes
 
     @property
     def n_classes_(self) -> int:
@@ -112,45 +124,64 @@ class BoostedClassifier(ClassifierMixin, Booster):
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The likeliest label of each row."""
         if type(X) is not _ndarray and is_dask(X):
-            return self._lazily(BoostedClassifier.predict, X, None, offset)
-        probabilities = self.predict_proba(X) if offset is None else self._respond(X, offset)
-        return self._likeliest(probabilities)
+            return pinned(self)._lazily(BoostedClassifier.predict, X, None, offset)
+        fitted = self._state
+        probabilities = self.predict_proba(X) if offset is None else self.predict_proba(X, offset)
+        if self._fitted is not fitted:  # quicker than pinning every call
+            return BoostedClassifier.predict(pinned(self), X, offset)
+        return _likeliest(fitted.model.classes, probabilities)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """The probability of each class, for each row. If `fit` had `offset=`, so must this."""
-        if type(X) is _ndarray and X.shape == self._row_shape and X.dtype.char in "fd":
-            return self._predictor.row_responses(X)
-        return self._respond(X)
+        fitted = self._fitted
+        if (
+            type(X) is _ndarray
+            and fitted is not None
+            and X.shape == fitted.row_shape
+            and X.dtype.char in "fd"
+            and offset is None
+        ):
+            return fitted.predictor.row_responses(X)
+        return self._respond(X, offset)
 
+    @on_one_model
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         if is_dask(X):
             return self._lazily(BoostedClassifier.predict_log_proba, X, lazy.responses, offset)
         with np.errstate(divide="ignore"):
             return np.log(self._respond(X, offset))
 
+    @on_one_model
     def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The additive score: one for each row with two classes, else one for each class."""
         if is_dask(X):
             return self._lazily(BoostedClassifier.decision_function, X, lazy.scores, offset)
         return drop_lone_axis(self._scores(X, offset))
 
+    @on_one_model
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The accuracy."""
         return _accuracy(y, self.predict(X, **self._offset_option(offset)), sample_weight)
 
+    @on_one_model
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `decision_function(X)` as it stood after each round."""
         yield from map(drop_lone_axis, self._staged_scores(X, offset))
 
+    @on_one_model
     def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `predict_proba(X)` as it stood after each round."""
         for scores in self._staged_scores(X, offset):
             yield self._predictor.apply_link(scores)
 
+    @on_one_model
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `predict(X)` as it stood after each round."""
-        yield from map(self._likeliest, self.staged_predict_proba(X, offset=offset))
+        yield from map(
+            partial(_likeliest, self.classes_), self.staged_predict_proba(X, offset=offset)
+        )
 
+    @on_one_model
     def staged_score(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None
     ) -> Iterator[float]:
@@ -158,8 +189,9 @@ class BoostedClassifier(ClassifierMixin, Booster):
         for predicted in self.staged_predict(X, offset=offset):
             yield _accuracy(y, predicted, sample_weight)
 
-    def _likeliest(self, probabilities: np.ndarray) -> np.ndarray:
-        return self.classes_[probabilities.argmax(axis=1)]
+
+def _likeliest(classes: Any, probabilities: np.ndarray) -> np.ndarray:
+    return classes[probabilities.argmax(axis=1)]
 
 
 def _accuracy(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:

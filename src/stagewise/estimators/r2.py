@@ -15,6 +15,7 @@ from stagewise.estimators import parameters as allowed
 from stagewise.estimators.adaboost import AdaBooster
 from stagewise.estimators.persistence import loadable
 from stagewise.estimators.predicting import BoostedRegressor
+from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak import HELD_OUT, RULES, for_every_row
 from stagewise.formulas.draws import derive_key
 from stagewise.model.fitted import ERROR, MEDIAN, SAY, Model
@@ -69,19 +70,23 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
     ) -> None:
         self._keep(locals())
 
-    def predict(self, X: Any) -> np.ndarray:
+    @on_one_model
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The weighted median of the learners' predictions for each row."""
+        self._offset_option(offset)
         if is_dask(X):
             return lazy.mapped(self, AdaBoostRegressor.predict, X, lazy.scores)
         table = self._read(X)
         return self._predictor.medians(table, self._team)
 
+    @on_one_model
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `predict(X)` as it stood after each round."""
         self._offset_option(offset)
         table = self._read(X)
         yield from self._predictor.staged_medians(table, self._team)
 
+    @on_one_model
     def staged_sample_weights(
         self, X: Any, y: Any, sample_weight: Any = None
     ) -> Iterator[np.ndarray]:
@@ -93,6 +98,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         for _ in rows.replay(self._model):
             yield for_every_row(rows.weights.shares(), places, len(y))
 
+    @on_one_model
     def staged_resampling_counts(
         self, X: Any, y: Any, sample_weight: Any = None
     ) -> Iterator[np.ndarray]:
@@ -116,6 +122,9 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
     def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> AdaBoostR2:
         rate = float(self.learning_rate)
         return AdaBoostR2(problem, learner, rate, past, self.loss, self.max_draws)
+
+    def _objective(self) -> list[str]:
+        return ["loss"]
 
     def _tree_size(self) -> dict[str, Any] | None:
         # A scikit-learn tree counts a row each time it is drawn, and ours counts it once.

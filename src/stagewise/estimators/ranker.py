@@ -1,6 +1,6 @@
 """`GradientBoostingRanker`."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
@@ -13,6 +13,7 @@ from stagewise.estimators.arguments import Rows
 from stagewise.estimators.gradient_base import RULES, SHARED_PARAMETERS, GradientBooster
 from stagewise.estimators.persistence import loadable
 from stagewise.estimators.predicting import ValuePredictor
+from stagewise.estimators.state import on_one_model
 from stagewise.model.fitted import Model
 
 
@@ -27,7 +28,6 @@ class GradientBoostingRanker(ValuePredictor, GradientBooster):
     {SHARED_PARAMETERS}
     """
 
-    __metadata_request__predict: ClassVar = {"offset": None}
     _rules = RULES | {"ndcg_at": allowed.whole(1)}
 
     def __init__(
@@ -96,6 +96,7 @@ class GradientBoostingRanker(ValuePredictor, GradientBooster):
             Rows(X, y, sample_weight, queries), Rows(X_val, y_val, sample_weight_val, watched)
         )
 
+    @on_one_model
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, offset: Any = None
     ) -> float:

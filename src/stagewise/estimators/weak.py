@@ -19,6 +19,7 @@ from stagewise.boosting.problem import Problem
 from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.base import Booster
+from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak_trees import REGRESSION_TREE, TREE_SIZE, WeakTree, honoured_size
 from stagewise.growing.freezing import take_apart
 from stagewise.model.fitted import Model
@@ -50,7 +51,6 @@ _MOST_EXACT_ROWS, _MOST_EXACT_SUMS, _COARSE_BINS = 5000, 2**23, 255
 
 class WeakLearnerBooster(Booster):
     _default_depth = 1
-    _learners: list[Any] | None = None
 
     def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> Any:
         raise NotImplementedError
@@ -158,10 +158,6 @@ class WeakLearnerBooster(Booster):
         rows = self._flat(X), one_type(y), sample_weight, model.schema, model.classes
         return read_labelled_set(*rows, "", class_weight=class_weight, owner=type(self).__name__)
 
-    def _adopt(self, model: Model, metadata: dict[str, Any]) -> None:
-        super()._adopt(model, metadata)
-        self._learners = None
-
     def _make_predictor(self, model: Model) -> Any:
         return predictor_for(model)
 
@@ -178,16 +174,17 @@ class WeakLearnerBooster(Booster):
     @property
     def estimators_(self) -> list[Any]:
         """The fitted learner of each round, or a list of them where a round fits one per class."""
-        model = self._model
-        if self._learners is None:
+        fitted = self._state
+        model, cache = fitted.model, fitted.cache
+        if "learners" not in cache:
             votes, per_round = self._has_voting_trees(), model.forest.trees_per_round
             learners = [term.learner for term in model.foreign] or [
                 WeakTree(tree, model, number, votes)
                 for number, tree in enumerate(take_apart(model.forest))
             ]
             rounds = [learners[at : at + per_round] for at in range(0, len(learners), per_round)]
-            self._learners = learners if per_round == 1 else rounds
-        return self._learners
+            cache["learners"] = learners if per_round == 1 else rounds
+        return cache["learners"]
 
     @property
     def estimator_(self) -> Any:
@@ -199,6 +196,7 @@ class WeakLearnerBooster(Booster):
         return getattr(sklearn.tree, self._tree_kinds()[0])(**self._tree_size() or {})
 
     @property
+    @on_one_model
     def feature_importances_(self) -> np.ndarray:
         """The learners' own importances, averaged in proportion to their say."""
         model, per_round = self._model, self._model.forest.trees_per_round
