@@ -125,7 +125,7 @@ def test_an_offset_is_never_dropped_silently(copies_of):
         model.set_params(warm_start=True).fit(X, COUNTS)
     model.set_params(warm_start=False).fit(X, COUNTS)
     assert_allclose(model.predict(X[:1]), model.predict(X)[:1])
-    with pytest.raises(TypeError, match="offset"):
+    with pytest.raises(ValueError, match="cannot take one"):
         model.predict(X[:1], offset=OFFSET[:1])
 
 

@@ -172,7 +172,7 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
             has_derived,
             (1, model.schema.n_features) if is_direct else None,
         )
-        vars(self).update(_fitted=fitted, metadata_=metadata)
+        self.__dict__.update(_fitted=fitted, metadata_=metadata)
 
     def _binding(self) -> dict[str, Any]:
         """The parameters that say what the whole model is, and not just its next rounds."""

@@ -8,6 +8,7 @@ from stagewise.formulas.draws import mix
 from stagewise.model.batched import BatchedTable, FitTable, share_of
 from stagewise.model.table import SparseTable, Table
 from stagewise.runtime.compiling import kernel
+from stagewise.runtime.scalars import uint64
 from stagewise.runtime.share import Share
 
 _SAMPLED_CELLS, _FEWEST_SAMPLED_ROWS = 2**16, 256
@@ -73,5 +74,5 @@ def _hash_cells(values: np.ndarray, bits: np.ndarray, places: np.ndarray) -> int
     total = 0
     for cell in range(len(values)):
         if values[cell] != 0:
-            total += mix(bits[cell] if values[cell] == values[cell] else np.uint64(0), places[cell])
+            total += mix(bits[cell] if values[cell] == values[cell] else uint64(0), places[cell])
     return total
