@@ -211,10 +211,10 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     def _team(self) -> Team:
         return team_of(self.n_jobs)
 
-    def _read(self, X: Any) -> Table:
+    def _read(self, X: Any, fitted: Fitted | None = None) -> Table:
         """The features that the trees see."""
-        fitted = self._state
-        table = read_table(X, fitted.model.schema, owner=type(self).__name__)
+        fitted = fitted or self._state
+        table = read_table(self._flat(X), fitted.model.schema, owner=type(self).__name__)
         return extended(table, self._derive(table, fitted.model)) if fitted.has_derived else table
 
     def _derive(self, table: Table, model: Model) -> np.ndarray:
@@ -224,22 +224,20 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         """Predicted values or probabilities, by the quickest road for this input."""
         fitted = self._state
         model = fitted.model
-        row = None if model.has_offset or offset is not None else read_row(X, model.schema)
-        if row is None:
-            return pinned(self)._respond_to_table(X, offset)
-        if fitted.has_derived:
-            row = np.append(row, self._derive(DenseTable(row[:, None], 1), model))
-        return fitted.predictor.row_responses(row[None])
-
-    def _respond_to_table(self, X: Any, offset: Any) -> np.ndarray:
+        has_offset = model.has_offset or offset is not None
+        row = None if has_offset else read_row(X, model.schema)
+        if row is not None:
+            if fitted.has_derived:
+                row = np.append(row, self._derive(DenseTable(row[:, None], 1), model))
+            return fitted.predictor.row_responses(row[None])
         if is_dask(X):
-            return self._lazily(Booster._respond, X, lazy.responses, offset)
-        fitted = self._state
-        if fitted.model.has_offset or offset is not None:
-            responses = fitted.predictor.apply_link(self._scores(X, offset))
+            return pinned(self)._lazily(Booster._respond, X, lazy.responses, offset)
+        if has_offset:
+            own = pinned(self)
+            model, responses = own._model, own._predictor.apply_link(own._scores(X, offset))
         else:
-            responses = fitted.predictor.responses(self._read(X), self._team)
-        return drop_lone_axis(responses) if fitted.model.classes is None else responses
+            responses = fitted.predictor.responses(self._read(X, fitted), self._team)
+        return drop_lone_axis(responses) if model.classes is None else responses
 
     def _lazily(self, method: Any, X: Any, axes_of: Any, offset: Any) -> Any:
         return lazy.mapped(self, method, X, axes_of, **self._offset_option(offset))

@@ -23,7 +23,6 @@ from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak_trees import REGRESSION_TREE, TREE_SIZE, WeakTree, honoured_size
 from stagewise.growing.freezing import take_apart
 from stagewise.model.fitted import Model
-from stagewise.model.table import Table
 
 HELD_OUT = "held_out_fraction"  # among the model's chosen values
 
@@ -149,9 +148,6 @@ class WeakLearnerBooster(Booster):
 
     def _flat(self, X: Any) -> Any:
         return X.reshape(len(X), -1) if self._has_deep_rows(X) else X
-
-    def _read(self, X: Any) -> Table:
-        return super()._read(self._flat(X))
 
     def _read_labelled(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
         model, class_weight = self._model, getattr(self, "class_weight", None)
