@@ -214,8 +214,9 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     def _read(self, X: Any, fitted: Fitted | None = None) -> Table:
         """The features that the trees see."""
         fitted = fitted or self._state
-        table = read_table(self._flat(X), fitted.model.schema, owner=type(self).__name__)
-        return extended(table, self._derive(table, fitted.model)) if fitted.has_derived else table
+        model, owner = fitted.model, type(self).__name__
+        table = read_table(self._flat(X), model.schema, owner=owner, used=model.used_columns)
+        return extended(table, self._derive(table, model)) if fitted.has_derived else table
 
     def _derive(self, table: Table, model: Model) -> np.ndarray:
         return derive(table, model.derived, model.schema, self._team)
