@@ -3,40 +3,15 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from oracles.explaining import deriving_regressor, messy_frame
+from oracles.explaining import deriving_regressor, messy_frame, scores_from
 
 from stagewise import AdaBoostRegressor, GradientBoostingRegressor, LogitBoostClassifier
 
 FRAME, TARGET = messy_frame()
 
 
-def reached(tree, row):
-    """The leaf that a row of the user's own values comes to."""
-    node = tree[0]
-    while "feature" in node:
-        value = row[node["feature"]]
-        if pd.isna(value):
-            goes_left = node["missing_left"]
-        elif "categories" in node:
-            goes_left = value in node["categories"]
-        elif isinstance(bound := node["threshold"], str):
-            goes_left = bound == "Infinity" or value <= pd.Timestamp(bound)
-        else:
-            goes_left = value <= node["threshold"]
-        node = tree[node["left"] if goes_left else node["right"]]
-    return node
-
-
 def strict_json(text):
     return json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
-
-
-def scores_from(document, frame):
-    scores = np.tile(document["baseline"], (len(frame), 1))
-    for into, row in zip(scores, frame.to_dict("records"), strict=True):
-        for leaf in (reached(tree, row) for tree in document["trees"]):
-            into[leaf["output"] :][: len(leaf["value"])] += leaf["value"]
-    return scores.squeeze()
 
 
 def test_json_is_enough_to_score_the_users_own_values(classifier):

@@ -144,3 +144,28 @@ def run_onnx(graph, inputs, n_threads=1):
     session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def reached(tree, row):
+    """The leaf that a row of the user's own values comes to."""
+    node = tree[0]
+    while "feature" in node:
+        value = row[node["feature"]]
+        if pd.isna(value):
+            goes_left = node["missing_left"]
+        elif "categories" in node:
+            goes_left = value in node["categories"]
+        elif isinstance(bound := node["threshold"], str):
+            goes_left = bound == "Infinity" or value <= pd.Timestamp(bound)
+        else:
+            goes_left = value <= node["threshold"]
+        node = tree[node["left"] if goes_left else node["right"]]
+    return node
+
+
+def scores_from(document, frame):
+    scores = np.tile(document["baseline"], (len(frame), 1))
+    for into, row in zip(scores, frame.to_dict("records"), strict=True):
+        for leaf in (reached(tree, row) for tree in document["trees"]):
+            into[leaf["output"] :][: len(leaf["value"])] += leaf["value"]
+    return scores.squeeze()

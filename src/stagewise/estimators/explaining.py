@@ -70,7 +70,7 @@ class Explaining:
         from stagewise.explain.dependence import partial_dependence
 
         table = read_table(self._flat(X), self._model.schema, owner=type(self).__name__)
-        grid, values = partial_dependence(self._scorer(), table, column, grid, max_rows)
+        grid, values = partial_dependence(self._scorer(), X, table, column, grid, max_rows)
         return grid, self._as_scored(values, axis=-1)
 
     @on_one_model

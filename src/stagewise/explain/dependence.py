@@ -12,8 +12,9 @@ from stagewise.data.decoding import decode
 from stagewise.data.encoding import encode_cell
 from stagewise.data.sources import listing
 from stagewise.data.vectors import blaming
+from stagewise.explain.columns import column_position, column_values, readable_column
 from stagewise.explain.scoring import Scorer
-from stagewise.model.schema import CODED_KINDS, Column, Schema, find_columns
+from stagewise.model.schema import CODED_KINDS, Column
 from stagewise.model.table import DenseTable, SparseTable, Table
 
 _GRID_SIZES = {1: 50, 2: 20}  # by the number of columns
@@ -22,7 +23,7 @@ _CELLS_AT_ONCE = 2**22
 
 
 def partial_dependence(
-    scorer: Scorer, table: Table, column: Any, grid: Any, max_rows: int | None
+    scorer: Scorer, X: Any, table: Table, column: Any, grid: Any, max_rows: int | None
 ) -> tuple[Any, np.ndarray]:
     schema, is_several = scorer.model.schema, isinstance(column, tuple | list)
     positions = [column_position(key, schema) for key in (column if is_several else [column])]
@@ -31,9 +32,10 @@ def partial_dependence(
     given = [None] * len(positions) if grid is None else grid if is_several else [grid]
     if not isinstance(given, Collection) or len(given) != len(positions):
         raise ValueError("grid must hold a list of values, or None, for each of the columns.")
+    size = _GRID_SIZES[len(positions)]
     labels, axes = zip(
         *(
-            _default_axis(column_values(table, at), schema.column(at), _GRID_SIZES[len(positions)])
+            _default_axis(column_values(table, at), readable_column(X, schema, at), size)
             if values is None
             else _given_axis(values, schema.column(at))
             for at, values in zip(positions, given, strict=True)
@@ -44,26 +46,6 @@ def partial_dependence(
     means = _means(scorer, _sample(table, max_rows), dict(zip(positions, points, strict=True)))
     means = means.reshape(*map(len, axes), -1)
     return labels if is_several else labels[0], means[..., 0] if means.shape[-1] == 1 else means
-
-
-def column_position(key: Any, schema: Schema) -> int:
-    if isinstance(key, str):
-        names = schema.names or [column.name for column in schema.columns]
-        if key not in names:
-            raise ValueError(f"The model has no column {key!r}. It has {listing(list(names))}.")
-        return names.index(key)
-    (position,) = find_columns([key], schema.names, schema.n_features)
-    if type(key) is bool or position is None:
-        raise ValueError(
-            f"column must be a name, or a position from 0 to {schema.n_features - 1}, not {key!r}."
-        )
-    return position
-
-
-def column_values(table: Table, position: int) -> np.ndarray:
-    if isinstance(table, SparseTable):
-        return table.matrix[:, [position]].toarray()[:, 0]
-    return table.columns[position]
 
 
 def _default_axis(values: np.ndarray, column: Column, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from stagewise.explain.dependence import column_values
+from stagewise.explain.columns import column_values
 from stagewise.model.derived import Derived
 from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF

@@ -11,6 +11,7 @@ from stagewise.export.nodes import category_bits, tree_numbers
 from stagewise.model.derived import CALENDAR_PARTS, NO_COLUMN
 from stagewise.model.fitted import MEDIAN, Model
 from stagewise.model.forest import LEAF
+from stagewise.model.schema import CODED_KINDS, Column
 
 
 def feature_names(model: Model) -> list[str]:
@@ -66,6 +67,10 @@ def _conditions(model: Model) -> tuple[np.ndarray, np.ndarray]:
             known = np.array(column.categories, object)
             for at in splits.tolist():
                 categories[at] = known[category_bits(model.forest, at, len(known))].tolist()
+        elif column.kind == "ordinal":  # listed, since names do not compare as their levels do
+            for at in splits.tolist():
+                n_left = (np.arange(len(column.categories)) <= thresholds[at]).sum()
+                thresholds[at], categories[at] = np.nan, list(column.categories[:n_left])
         elif len(splits):
             thresholds = thresholds.astype(object)
             splits = splits[np.isfinite(nodes["threshold"][splits])]  # others part off the missing
@@ -77,11 +82,7 @@ def _conditions(model: Model) -> tuple[np.ndarray, np.ndarray]:
 def to_json(model: Model) -> str:
     forest = model.forest
     document = {
-        "columns": [
-            {"name": column.name, "kind": column.kind}
-            | ({"categories": _plain(column.categories)} if column.kind == "category" else {})
-            for column in model.schema.columns
-        ],
+        "columns": list(map(_column_entry, model.schema.columns)),
         "derived": _derived_entries(model),
         "classes": None if model.classes is None else list(map(_plain, model.classes)),
         "link": model.link,
@@ -93,6 +94,15 @@ def to_json(model: Model) -> str:
         "trees": _tree_entries(model),
     }
     return json.dumps(document, allow_nan=False)
+
+
+def _column_entry(column: Column) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": column.name, "kind": column.kind}
+    if column.kind in CODED_KINDS:
+        entry |= {"categories": _plain(column.categories), "has_digests": column.has_digests}
+    if column.kind == "datetime":
+        entry["time_zone"] = column.zone and column.zone.name
+    return entry
 
 
 def _derived_entries(model: Model) -> list[dict[str, Any]]:

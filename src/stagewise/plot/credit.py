@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 
 from stagewise.data.decoding import decode
 from stagewise.data.tables import read_table
-from stagewise.model.schema import Column
-from stagewise.plot.reading import check_count, column_values, score_name, score_owners
+from stagewise.explain.columns import column_values, readable_column
+from stagewise.model.schema import CODED_KINDS, Column
+from stagewise.plot.reading import check_count, score_name, score_owners
 from stagewise.plot.style import BLUE, GREY, INK, RED, label, name_rows, or_new
 from stagewise.plot.text import brief, shown
 
@@ -55,7 +56,9 @@ def contributions(
     ax.axvline(values[-1], color=GREY, ls="--", lw=1, zorder=0.9)
     ax.use_sticky_edges = False
     ax.margins(x=0.22)
-    cells = [_cell(model.schema_.column(at), column_values(table, at)) for at in positions]
+    cells = [
+        _cell(readable_column(row, model.schema_, at), column_values(table, at)) for at in positions
+    ]
     name_rows(ax, cells + rest)
     return label(ax, f"From the base {shown(values[-1])} to {shown(ends[-1])}", name, "")
 
@@ -81,6 +84,8 @@ def _largest(values: np.ndarray, top: int) -> tuple[list[int], np.ndarray, list[
 
 
 def _cell(column: Column, encoded: np.ndarray) -> str:
+    if column.is_empty:
+        return f"{brief(column.name)} was empty in training"
     if np.isnan(encoded[0]) or (column.kind == "category" and encoded[0] < 0):
-        return f"{brief(column.name)} is missing" + " or new" * (column.kind == "category")
+        return f"{brief(column.name)} is missing" + " or new" * (column.kind in CODED_KINDS)
     return f"{brief(column.name, 28)} = {shown(decode(encoded, column)[0])}"

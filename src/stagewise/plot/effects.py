@@ -8,10 +8,12 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 
 from stagewise.data.decoding import decode
+from stagewise.data.encoding import encode_cell
 from stagewise.data.tables import read_table
+from stagewise.explain.columns import column_position, column_values, readable_column
 from stagewise.model.forest import LEAF
 from stagewise.model.schema import Column
-from stagewise.plot.reading import column_position, column_values, score_name, score_owners
+from stagewise.plot.reading import score_name, score_owners
 from stagewise.plot.style import COLOURS, colour, label, legend, name_rows, or_new, panels
 from stagewise.plot.text import brief, shown, time_unit
 
@@ -25,6 +27,9 @@ def partial_dependence(
     position = column_position(column, model.schema_)
     values, scores = model.partial_dependence(X, position, grid)
     described = model.schema_.column(position)
+    if grid is not None and described.kind == "datetime":  # to the column's own clock
+        ticks = np.array([encode_cell(value, described) for value in values])
+        values, scores = decode(ticks[~np.isnan(ticks)], described), scores[~np.isnan(ticks)]
     if grid is None and described.kind == "category":
         values, scores = values[:_MOST_CATEGORIES], scores[:_MOST_CATEGORIES]
     return _draw(or_new(ax), model, described, values, scores, f"mean {score_name(model)}")
@@ -54,7 +59,7 @@ def shape_functions(
     table = read_table(X, model.schema_, owner=type(model).__name__)
     axes = given or panels(len(positions))
     for own, at in zip(axes, positions, strict=True):
-        column, cells = model.schema_.column(at), column_values(table, at)
+        column, cells = readable_column(X, model.schema_, at), column_values(table, at)
         known = np.flatnonzero(cells >= 0 if column.kind == "category" else np.isfinite(cells))
         values, first, counts = np.unique(cells[known], return_index=True, return_counts=True)
         if column.kind == "category":
@@ -112,7 +117,7 @@ def _along_axis(ax: Axes, column: Column, values: np.ndarray) -> tuple[np.ndarra
         locator = dates.AutoDateLocator(minticks=3, maxticks=7)
         ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
-        return dates.date2num(values.astype("M8[us]")), ""
+        return dates.date2num(values.astype("M8[us]")), column.zone.name if column.zone else ""
     if column.kind == "duration" and len(values):
         unit, length = time_unit(values := values.astype("m8[us]"))
         return values / length, unit

@@ -9,11 +9,9 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from stagewise.data.training import TrainingSet, read_labelled_set
-from stagewise.explain.dependence import column_position, column_values
+from stagewise.explain.columns import column_values
 from stagewise.model.fitted import LOG
 from stagewise.plot.text import brief
-
-__all__ = ["column_position", "column_values"]
 
 Value = TypeVar("Value")
 

@@ -68,6 +68,15 @@ class Tensor:
         """`table[self]`."""
         return self.graph.node("Gather", table, self)
 
+    def count_reached(self, rising: np.ndarray) -> "Tensor":
+        """How many of these integers are at most each value, by binary search."""
+        n_bits = len(rising).bit_length()
+        padded, count = np.pad(rising, (1, 2**n_bits - 1 - len(rising)), "edge"), self * 0
+        for bit in reversed(range(n_bits)):
+            further = count + 2**bit
+            count = (self >= further.pick_from(padded)).choose(further, count)
+        return count.apply("Min", len(rising))
+
     def position_in(self, keys: np.ndarray) -> "Tensor":
         """Counted from 1, so that 0 stands for a value that is not among the keys."""
         positions = {"values_tensor": np.arange(1, len(keys) + 1), "default_tensor": np.array([0])}

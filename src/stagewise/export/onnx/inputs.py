@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -25,13 +26,16 @@ def declare_columns(graph: Graph, model: Model) -> Columns:
     columns = model.schema.columns
     for position, column in model.schema.encoded.items():
         _check_range(column, model.forest.nodes[model.forest.nodes["feature"] == position])
-    inputs = [graph.input(_input_name(column), _input_type(column)) for column in columns]
+    inputs = [
+        graph.input(_input_name(column, at in model.used_columns), _input_type(column))
+        for at, column in enumerate(columns)
+    ]
     return cache(lambda at: _encode(inputs[at].apply("Unsqueeze", [1]), columns[at]))
 
 
-def _input_name(column: Column) -> str:
-    """A time's name ends in its unit, so that a caller cannot send another unawares."""
-    if column.has_digests:
+def _input_name(column: Column, is_used: bool) -> str:
+    """The name ends in any unit or form, so that a caller cannot send another unawares."""
+    if column.has_digests and is_used:
         return f"{column.name}_digest"
     return f"{column.name}_{tick_unit(column)}" if column.kind in TIME_KINDS else column.name
 
@@ -68,23 +72,40 @@ def _encode(values: Tensor, column: Column) -> Tensor:
     if column.is_plain:
         return values
     if column.kind == "category":
-        if not column.categories:
-            return values.position_in(np.array([""], object)) * 0
-        return values.position_in(np.array(column.categories, _input_type(column)))
+        return _places(values, column)
     if column.kind == "ordinal":
-        places = values.position_in(np.array(column.categories, _input_type(column)))
-        return places.pick_from(np.append(np.nan, np.arange(len(column.categories))))
+        ranks = np.append(np.nan, np.arange(len(column.categories)))
+        return _places(values, column).pick_from(ranks)
     own = values if column.zone is None else _clock_times(values, column.zone, column.tick)
     numbers = own.cast(np.float64) if column.scale is None else _rescale(own, column.scale)
     return values.apply("Equal", MISSING_INTEGER).choose(np.nan, numbers)
+
+
+def _places(values: Tensor, column: Column) -> Tensor:
+    """Codes plus one. A fraction matches its float32 form too, as it does in `predict`."""
+    if not column.categories:
+        return values.position_in(np.array([""], object)) * 0
+    dtype = _input_type(column)
+    if dtype is not np.float64 or all(float(each).is_integer() for each in column.categories):
+        return values.position_in(np.array(column.categories, dtype))
+    places = _look_up(values, column.meanings["number"] | column.codes)
+    if singles := column.meanings.get("float32"):
+        may_round = (places < 1).apply("And", values.apply("Floor") < values)
+        rounded = values.cast(np.float32).cast(np.float64)
+        places = may_round.choose(_look_up(rounded, singles), places)
+    return places
+
+
+def _look_up(values: Tensor, codes: dict[Any, int]) -> Tensor:
+    places = np.array([-1, *codes.values()]).clip(-1) + 1  # an ambiguous value counts as new
+    return values.position_in(np.array(list(codes), np.float64)).pick_from(places)
 
 
 def _clock_times(utc: Tensor, zone: Zone, tick: int) -> Tensor:
     offsets = np.array(zone.offsets) * (SECOND // tick)
     if not zone.changes:
         return utc + int(offsets[0])
-    has_passed = utc >= np.array(zone.changes) * (SECOND // tick)
-    return utc + has_passed.cast(np.int64).apply("ReduceSum", [1]).pick_from(offsets)
+    return utc + utc.count_reached(np.array(zone.changes) * (SECOND // tick)).pick_from(offsets)
 
 
 def _rescale(integers: Tensor, scale: IntegerScale) -> Tensor:
@@ -93,5 +114,5 @@ def _rescale(integers: Tensor, scale: IntegerScale) -> Tensor:
     shifted = highs.cast(np.float64) * 2.0**32 + lows.cast(np.float64)
     if not scale.steps:
         return shifted
-    passed = (integers >= np.array(scale.steps)).cast(np.int64).apply("ReduceSum", [1])
+    passed = integers.count_reached(np.array(scale.steps))
     return shifted.apply("Max", passed.pick_from(np.array((-np.inf, *scale.floors))))
