@@ -6,18 +6,13 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-import pytest
 import shap
 import treelite
 from matplotlib import dates
 from matplotlib.figure import Figure
-from oracles.explaining import adopting, run_onnx, scores_from
+from oracles.explaining import run_onnx, scores_from
 
 from stagewise import GradientBoostingRegressor, plot
-from stagewise.export.onnx.deriving import derived_features
-from stagewise.export.onnx.graph import Graph
-from stagewise.export.onnx.inputs import declare_columns
-from stagewise.model.derived import Derived
 
 ZONE, LEVELS = "America/New_York", ["low", "mid", "high", "top"]
 NOTES = np.array([f"The customer rang about order {n} and was not pleased." for n in range(5)])
@@ -81,23 +76,6 @@ def test_onnx_needs_no_digests_of_text_that_no_tree_reads():
     model = GradientBoostingRegressor(n_estimators=3).fit(X, TARGET)
     found = run_onnx(model.to_onnx(), {"x": TARGET, "note": X["note"].to_numpy(object)})
     np.testing.assert_allclose(found["prediction"], model.predict(X), atol=1e-12)
-
-
-@pytest.mark.parametrize("zone", [ZONE, "Australia/Lord_Howe", "Asia/Tokyo", "+05:45", "UTC"])
-@pytest.mark.parametrize("unit", ["us", "ns"])
-def test_onnx_keeps_the_columns_clock(zone, unit):
-    spans = [np.arange("2023", "2024", 30, "M8[m]"), np.arange("1890", "2110", dtype="M8[Y]")]
-    utc = np.concatenate(spans).astype(f"M8[{unit}]")
-    utc = np.concatenate([utc, utc - 1, np.array(["NaT"], utc.dtype)])
-    frame = pd.DataFrame({"t": pd.DatetimeIndex(utc, tz="UTC").tz_convert(zone)})
-    estimator = GradientBoostingRegressor(n_estimators=1).fit(frame[-999:], frame.index[-999:])
-    calendar = Derived(calendar=np.array([[0, part] for part in range(4)]))
-    model, graph = adopting(estimator, derived=calendar)._model, Graph()
-    columns = declare_columns(graph, model)
-    features = graph.side_by_side(columns(0), *derived_features(columns, calendar, model.schema))
-    graph.output("features", features, np.float64, 5)
-    found = run_onnx(graph.finish(), {f"t_{unit}": utc.view(np.int64)})["features"]
-    np.testing.assert_array_equal(found, estimator.encode(frame))
 
 
 def test_onnx_and_effects_know_columns_by_their_integer_labels():

@@ -69,6 +69,7 @@ def test_projections_of_a_matrix():
 
 _rng = np.random.default_rng(0)
 _DAYS = np.arange("1595", "2405", dtype="M8[D]").astype("M8[us]")
+_HALF_HOURS = np.arange("2023", "2024", 30, "M8[m]").astype("M8[ns]")
 _NANOSECONDS = _rng.integers(-(2**62), 2**62, 300)
 
 
@@ -78,18 +79,21 @@ _NANOSECONDS = _rng.integers(-(2**62), 2**62, 300)
         _DAYS + _rng.choice([0, -1, 1, 59_999_999, 4 * 10**10], len(_DAYS)),
         np.arange(-(10**5), 10**5, 997).astype("M8[s]").astype("M8[us]"),
         np.concatenate([_NANOSECONDS, _NANOSECONDS + 1, _NANOSECONDS + 2]).view("M8[ns]"),
+        np.concatenate([_HALF_HOURS, _HALF_HOURS - 1]),
     ],
-    ids=["eight centuries", "around 1970", "nanoseconds apart"],
+    ids=["eight centuries", "around 1970", "nanoseconds apart", "as clocks change"],
 )
-def test_times_and_their_calendar_parts_agree_to_the_bit(times):
-    frame = pd.DataFrame({"t": np.append(times, np.array("NaT", times.dtype))})
+@pytest.mark.parametrize("zone", [None, "America/New_York", "Australia/Lord_Howe", "+05:45"])
+def test_times_and_their_calendar_parts_agree_to_the_bit(times, zone):
+    times = np.append(times, np.array("NaT", times.dtype))
+    frame = pd.DataFrame({"t": pd.DatetimeIndex(times, tz="UTC").tz_convert(zone)})
     estimator = GradientBoostingRegressor(n_estimators=1).fit(frame[-999:], frame.index[-999:])
     calendar = Derived(calendar=np.array([[0, part] for part in range(4)]))
     model, graph = adopting(estimator, derived=calendar)._model, Graph()
     columns = declare_columns(graph, model)
     features = graph.side_by_side(columns(0), *derived_features(columns, calendar, model.schema))
     graph.output("features", features, np.float64, 5)
-    inputs = {f"t_{np.datetime_data(times.dtype)[0]}": frame["t"].to_numpy().view(np.int64)}
+    inputs = {f"t_{np.datetime_data(times.dtype)[0]}": times.view(np.int64)}
     np.testing.assert_array_equal(
         run_onnx(graph.finish(), inputs)["features"], estimator.encode(frame)
     )
