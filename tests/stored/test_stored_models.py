@@ -1,10 +1,11 @@
 """Models that earlier versions saved must open whole."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
-from stored.cases import HERE, cases, observe
+from stored.cases import CHECKED, HERE, TABLE, cases, observe
 
 from stagewise import load
 from stagewise.model.file import FORMAT_VERSION
@@ -30,3 +31,11 @@ def test_a_stored_model_predicts_what_it_did(path):
             np.testing.assert_allclose(seen[key], values, rtol=1e-12, err_msg=key)
         else:
             assert seen[key] == values
+
+
+def test_format_1_reads_times_in_utc():
+    model, rows = load(HERE / "format_1" / "committee.model"), TABLE[CHECKED]
+    assert len(model._model.derived.calendar)
+    zoned = rows.assign(day=rows["day"].dt.tz_localize("UTC").dt.tz_convert("Pacific/Honolulu"))
+    for same in (model, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(same.predict(zoned), model.predict(rows))

@@ -52,7 +52,8 @@ def learn_levels(name: str, levels: Sequence[Any]) -> Column:
     """Levels that no row holds are kept, for their place in the order is known."""
     zone = shared_zone(levels)
     spellings = dict.fromkeys(as_category(level, zone) for level in levels)
-    return Column(name, "ordinal", tuple(s for s in spellings if s is not None), zone=zone)
+    categories = tuple(spelling for spelling in spellings if spelling is not None)
+    return Column(name, "ordinal", categories, zone=zone, singleton_share=0.0)
 
 
 def count_rows(spellings: Iterable[Category | None], counts: Iterable[int]) -> dict[Category, int]:

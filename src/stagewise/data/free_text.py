@@ -6,6 +6,7 @@ from collections.abc import Collection
 # Scripts without spaces (Thai to Myanmar, kana, Chinese) count a word for every two characters.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+")
+_JOINING_WORDS = ("of", "and", "for")  # which titles leave in lower case too
 _SENTENCE_WORDS, _PARAGRAPH_WORDS = 8, 16
 _FEW_VALUES, _MOSTLY_DISTINCT, _OFTEN_DISTINCT = 20, 0.6, 0.2  # the last two are values per row
 
@@ -35,5 +36,6 @@ def _is_sentence(words: list[str]) -> bool:
 
 def _count_plain(words: list[str]) -> int:
     """Titles and names capitalise their words, and a sentence only its first."""
-    count = sum(word[0].isalpha() and not word[0].isupper() for word in words[1:])
+    initials = [word[0] for word in words[1:] if word not in _JOINING_WORDS]
+    count = sum(initial.isalpha() and not initial.isupper() for initial in initials)
     return count + (count > 0 and words[0][0].isalpha())

@@ -5,19 +5,34 @@ Each column is boiled down to a short stand-in, from which `learn_column` learns
 
 import operator
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stagewise.data.batched_sources import BatchedSource
 from stagewise.data.categories import learn_levels
 from stagewise.data.encoding import learn_column
+from stagewise.data.sources import Source
 from stagewise.data.vectors import Coded, Numbers, Vector, as_cells, blaming
 from stagewise.model.integer_scale import EXACT_INTEGERS
-from stagewise.model.schema import MICROSECOND, Column, column_name
+from stagewise.model.schema import MICROSECOND, Column, Schema, column_name
+from stagewise.runtime.crew import ALONE
+
+
+class Treatment(NamedTuple):
+    """What the user asked for the columns, by their positions in the schema."""
+
+    from_dtype: bool
+    chosen: set[int]  # these hold categories whatever their type
+    ranked: set[int]  # the categories of these keep their order, if they have one
+
+    def learn(self, at: int, schema: Schema, vector: Vector) -> tuple[Column, np.ndarray]:
+        is_declared = self.from_dtype and isinstance(vector, Coded) and vector.is_declared
+        name = column_name(schema.names, at)
+        return learn_column(name, vector, is_declared or at in self.chosen, at in self.ranked)
 
 
 class _Detail(Enum):
@@ -55,33 +70,41 @@ class _Digest:
 
 
 def survey_columns(
-    source: BatchedSource, chosen: set[int], from_dtype: bool, ranked: set[int]
-) -> list[Column]:
-    """`chosen` are the positions that hold categories whatever their type.
-
-    `ranked` are those whose categories keep their order, if they have one.
-    """
-    columns, names = {}, source.blank_schema().names
+    source: Source,
+    kept: np.ndarray | None,
+    positions: dict[int, int],
+    schema: Schema,
+    treatment: Treatment,
+) -> dict[int, Column]:
+    """Learn some of the schema's columns. `positions` says where the source has each."""
+    columns, places = {}, {position: at for at, position in positions.items()}
     details = {
-        at: _Detail.TALLY if at in chosen else _Detail.EXTREMES for at in range(source.n_columns)
+        position: _Detail.TALLY if at in treatment.chosen else _Detail.EXTREMES
+        for position, at in places.items()
     }
     while details:
-        for position, digest in _digest_columns(source, details, bool(chosen)).items():
-            detail, vector = details.pop(position), _stand_in(digest)
+        digests = _digest_columns(source, kept, details, bool(treatment.chosen))
+        for position, digest in digests.items():
+            at, detail, vector = places[position], details.pop(position), _stand_in(digest)
             if vector is None:
                 details[position] = _Detail.TALLY
                 continue
-            is_category = position in chosen or (from_dtype and digest.is_declared)
             with blaming(source.subject(position)):
-                name = column_name(names, position)
-                if position in ranked and digest.orders:
-                    columns[position] = learn_levels(name, _one_order(digest.orders))
+                if at in treatment.ranked and digest.orders:
+                    name = column_name(schema.names, at)
+                    columns[at] = learn_levels(name, _one_order(digest.orders))
                     continue
-                columns[position], encoded = learn_column(name, vector, is_category)
-            is_scaled = isinstance(vector, Numbers) and columns[position].scale is not None
+                columns[at], encoded = treatment.learn(at, schema, vector)
+            is_scaled = isinstance(vector, Numbers) and columns[at].scale is not None
             if is_scaled and detail is _Detail.EXTREMES and np.ptp(encoded) >= EXACT_INTEGERS:
                 details[position] = _Detail.DISTINCT
-    return [columns[position] for position in range(source.n_columns)]
+    return dict(sorted(columns.items()))
+
+
+def tally_columns(source: Source, kept: np.ndarray | None, positions: list[int]) -> Iterator[Coded]:
+    if positions:
+        details = dict.fromkeys(positions, _Detail.TALLY)
+        yield from map(_tally, _digest_columns(source, kept, details, True).values())
 
 
 def _one_order(orders: set[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -91,19 +114,22 @@ def _one_order(orders: set[tuple[Any, ...]]) -> tuple[Any, ...]:
 
 
 def _digest_columns(
-    source: BatchedSource, details: dict[int, _Detail], has_chosen: bool
+    source: Source, kept: np.ndarray | None, details: dict[int, _Detail], has_chosen: bool
 ) -> dict[int, _Digest]:
     digests = [_Digest([], Counter()) for _ in details]
-    for batch, positions, kept in source.opened():
+    batches: Iterable[tuple[Source, Sequence[int], np.ndarray | None]]
+    if isinstance(source, BatchedSource):
+        batches, crew = source.opened(), source.share.crew
+    else:
+        batches, crew = [(replace(source), range(source.n_columns), kept)], ALONE
+    for batch, positions, rows in batches:
         if batch.is_numeric_matrix and not has_chosen:
             batch.columns = as_cells(batch.columns)
         for number, (position, detail) in enumerate(details.items()):
             with blaming(source.subject(position)):
                 vector = batch.vector(positions[position])
-                digests[number] += _digest(vector if kept is None else vector.take(kept), detail)
-    pooled = source.share.crew.merge(
-        digests, lambda own, other: list(map(operator.iadd, own, other))
-    )
+                digests[number] += _digest(vector if rows is None else vector.take(rows), detail)
+    pooled = crew.merge(digests, lambda own, other: list(map(operator.iadd, own, other)))
     return dict(zip(details, pooled, strict=True))
 
 
@@ -132,11 +158,16 @@ def _extremes(values: np.ndarray, vector: Numbers) -> np.ndarray:
     return np.array([values.min(), values.max(), values[odd]])
 
 
+def _tally(digest: _Digest) -> _Tally:
+    cells = +digest.cells
+    codes = np.arange(len(cells), dtype=np.int32)
+    return _Tally(codes, list(cells), digest.is_declared, n_rows=cells.values())
+
+
 def _stand_in(digest: _Digest) -> Vector | None:
     """None if the batches cannot be joined as they are."""
     if not digest.numbers:
-        cells = +digest.cells
-        return _Tally(np.arange(len(cells), dtype=np.int32), list(cells), n_rows=cells.values())
+        return _tally(digest)
     if digest.cells or len({(part.kind, part.tick, part.zone) for part in digest.numbers}) > 1:
         return None
     return replace(digest.numbers[0], values=np.concatenate([n.values for n in digest.numbers]))

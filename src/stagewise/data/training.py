@@ -1,6 +1,6 @@
 """Reading the arguments of `fit`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from stagewise.data.batched_sources import BatchedSource, open_rows
 from stagewise.data.codes import count_codes, look_up
-from stagewise.data.encoding import learn_column
+from stagewise.data.extending import extend_schema
+from stagewise.data.parameters import read_treatment
 from stagewise.data.sources import Source, check_unique, listing, read_sparse
-from stagewise.data.surveying import survey_columns
+from stagewise.data.surveying import Treatment, survey_columns
 from stagewise.data.tables import encode_source
 from stagewise.data.targets import (
     check_class_count,
@@ -24,10 +25,11 @@ from stagewise.data.targets import (
     read_numbers,
     read_weights,
 )
-from stagewise.data.vectors import Coded, as_cells, blaming
+from stagewise.data.vectors import as_cells, blaming
 from stagewise.model.batched import BatchedTable, FitTable, share_of
+from stagewise.model.fitted import Model
 from stagewise.model.integer_scale import is_exact
-from stagewise.model.schema import Column, Schema, column_name, find_columns
+from stagewise.model.schema import Column, Schema, column_name
 from stagewise.model.table import DenseTable, SparseTable, Table
 from stagewise.runtime.crew import Crew
 from stagewise.runtime.share import Share
@@ -101,17 +103,43 @@ def read_training_set(
         classes, target = classes[occurs], look_up(target, occurs.cumsum(dtype=np.int32) - 1)
     if classes is not None:
         check_class_count(len(classes), crew.count(len(target)))
-    schema, table = _learn_table(
-        source, categorical_features, _constrained(monotonic_cst, source), kept
-    )
+    blank = source.blank_schema()
+    treatment = read_treatment(categorical_features, monotonic_cst, blank)
+    schema, table = _learn_table(source, blank, treatment, kept)
     return TrainingSet(schema, table, target, weights, classes, kept, _share_of(source))
+
+
+def read_further_set(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    model: Model,
+    *,
+    max_bins: int,
+    categorical_features: Any = "from_dtype",
+    monotonic_cst: Any = None,
+    owner: str = "Stagewise",
+    **options: Any,
+) -> tuple[Model, TrainingSet]:
+    """The rows of a warm start, and the model with the categories that they add."""
+    treatment = read_treatment(categorical_features, monotonic_cst, model.schema)
+
+    def schema_for(source: Source, kept: np.ndarray | None) -> Schema:
+        nonlocal model
+        model = extend_schema(model, source, kept, treatment, max_bins, owner)
+        return model.schema
+
+    rows = read_labelled_set(
+        X, y, sample_weight, schema_for, model.classes, "", owner=owner, **options
+    )
+    return model, rows
 
 
 def read_labelled_set(
     X: Any,
     y: Any,
     sample_weight: Any,
-    schema: Schema,
+    schema: Schema | Callable[[Source, np.ndarray | None], Schema],
     classes: np.ndarray | None,
     suffix: str = "_val",
     *,
@@ -119,7 +147,10 @@ def read_labelled_set(
     multi_output: bool = False,
     owner: str = "Stagewise",
 ) -> TrainingSet:
-    """Read rows under an existing schema. Errors name the arguments with `suffix` added."""
+    """Read rows under an existing schema, or one that is made for the rows that are kept.
+
+    Errors name the arguments with `suffix` added.
+    """
     source = open_rows(X, f"X{suffix}")
     crew = _share_of(source).crew
     weights = _read_some_weight(sample_weight, source, f"sample_weight{suffix}")
@@ -145,9 +176,11 @@ def read_labelled_set(
         if not isinstance(class_weight, Mapping):
             weights = _weigh_classes(weights, class_weight, classes, np.maximum(target, 0), crew)
     target, weights, kept = _drop_weightless(target, weights)
+    rows = source.keeping(kept) if isinstance(source, BatchedSource) else source
+    schema = schema if isinstance(schema, Schema) else schema(rows, kept)
     table: FitTable
-    if isinstance(source, BatchedSource):
-        table = source.keeping(kept).encoded(schema, owner)
+    if isinstance(rows, BatchedSource):
+        table = rows.encoded(schema, owner)
     else:
         table = encode_source(source, schema, owner, kept)
     return TrainingSet(schema, table, target, weights, classes, kept, _share_of(source))
@@ -198,16 +231,17 @@ def _drop_weightless(
 
 
 def _learn_table(
-    source: Source, categorical_features: Any, ranked: set[int], kept: np.ndarray | None
+    source: Source, blank: Schema, treatment: Treatment, kept: np.ndarray | None
 ) -> tuple[Schema, FitTable]:
-    blank = source.blank_schema()
     check_unique(blank.names or (), "X")
-    from_dtype = isinstance(categorical_features, str) and categorical_features == "from_dtype"
-    chosen = set() if from_dtype else _chosen_columns(categorical_features, source)
+    chosen = treatment.chosen
     n_rows = source.n_rows if kept is None else len(kept)
     if isinstance(source, BatchedSource):
         source = source.keeping(kept)
-        schema = _schema_of(survey_columns(source, chosen, from_dtype, ranked), blank)
+        positions = {at: at for at in range(source.n_columns)}
+        schema = _schema_of(
+            [*survey_columns(source, kept, positions, blank, treatment).values()], blank
+        )
         return schema, source.encoded(schema, "Stagewise")
     if source.sparse is not None:
         if chosen:
@@ -223,20 +257,15 @@ def _learn_table(
     for position in range(source.n_columns):
         with blaming(source.subject(position)):
             vector = source.vector(position)
-            is_declared = from_dtype and isinstance(vector, Coded) and vector.is_declared
-            column, values = learn_column(
-                column_name(blank.names, position),
-                vector if kept is None else vector.take(kept),
-                is_declared or position in chosen,
-                position in ranked,
-            )
+            vector = vector if kept is None else vector.take(kept)
+            column, values = treatment.learn(position, blank, vector)
         columns.append(column)
         encoded.append(values)
     return _schema_of(columns, blank), DenseTable(encoded, n_rows)
 
 
 def _schema_of(columns: list[Column], blank: Schema) -> Schema:
-    return replace(blank, described={at: c for at, c in enumerate(columns) if c != Column(c.name)})
+    return replace(blank, described={at: c for at, c in enumerate(columns) if not c.is_ordinary})
 
 
 def _empty_columns(table: DenseTable) -> dict[int, Column]:
@@ -244,47 +273,3 @@ def _empty_columns(table: DenseTable) -> dict[int, Column]:
     suspects = np.flatnonzero(np.isnan(np.asarray(table.columns)[:, [0, -1]]).all(axis=1)).tolist()
     empty = (at for at in suspects if np.isnan(table.columns[at]).all())
     return {at: Column(column_name(None, at), is_empty=True) for at in empty}
-
-
-def _constrained(monotonic_cst: Any, source: Source) -> set[int]:
-    """The positions with a direction. Whoever imposes the constraints checks them."""
-    if monotonic_cst is None:
-        return set()
-    given = dict(
-        monotonic_cst.items() if hasattr(monotonic_cst, "items") else enumerate(monotonic_cst)
-    )
-    positions = find_columns(given, source.names, source.n_columns)
-    pairs = zip(positions, given.values(), strict=True)
-    return {at for at, direction in pairs if at is not None and np.any(direction)}
-
-
-def _chosen_columns(categorical_features: Any, source: Source) -> set[int]:
-    """The positions that names, positions or a mask stand for."""
-    if categorical_features is None:
-        return set()
-    entries = np.array(categorical_features, object)
-    chosen: list[Any] = entries.tolist() if entries.ndim == 1 else [None]
-    found = find_columns(chosen, source.names, source.n_columns)
-    absent = [entry for entry, at in zip(chosen, found, strict=True) if at is None]
-    if all(isinstance(entry, str) for entry in chosen):
-        if absent:
-            raise ValueError(f"categorical_features names columns that X lacks: {listing(absent)}.")
-        return {at for at in found if at is not None}
-    if all(isinstance(entry, bool | np.bool_) for entry in chosen):
-        if len(chosen) != source.n_columns:
-            raise ValueError(
-                f"categorical_features is a mask of {len(chosen)} entries, "
-                f"but X has {source.n_columns} columns."
-            )
-        return set(np.flatnonzero(chosen).tolist())
-    if all(isinstance(entry, int | np.integer) for entry in chosen):
-        if absent:
-            raise ValueError(
-                f"categorical_features has positions outside 0 to {source.n_columns - 1}: "
-                f"{listing(absent)}."
-            )
-        return {at for at in found if at is not None}
-    raise ValueError(
-        "categorical_features must be 'from_dtype', None, or a list of names, of positions or of "
-        f"booleans, not {categorical_features!r}."
-    )

@@ -9,7 +9,12 @@ from sklearn.utils import check_random_state, get_tags
 
 from stagewise.backends.cpu.checksums import checksum, table_checksum
 from stagewise.data.companions import Companions
-from stagewise.data.training import TrainingSet, read_labelled_set, read_training_set
+from stagewise.data.training import (
+    TrainingSet,
+    read_further_set,
+    read_labelled_set,
+    read_training_set,
+)
 from stagewise.model.fitted import Model
 
 
@@ -29,19 +34,26 @@ def draw_seed(random_state: Any) -> int:
 def read_training(estimator: Any, given: Rows, previous: Model | None) -> tuple[Model, TrainingSet]:
     """`previous` is the model that a warm start continues."""
     has_offset = given.companions.offset is not None
+    options = _options(estimator) | {
+        "categorical_features": estimator.categorical_features,
+        "monotonic_cst": getattr(estimator, "monotonic_cst", None),
+    }
     if previous is not None:
         if has_offset != previous.has_offset:
             raise ValueError("With warm_start, offset must be given to every fit or to none.")
-        return replace(previous, calibration=None), _read_under(estimator, previous, given, "")
+        max_bins = estimator.max_bins
+        options["max_bins"] = (
+            previous.chosen.get("max_bins", 255) if max_bins == "auto" else max_bins
+        )
+        start, training = read_further_set(*given[:3], previous, **options)
+        return replace(start, calibration=None), given.companions.added_to(training)
     seed = draw_seed(estimator.random_state)
     training = read_training_set(
         given.X,
         given.y,
         given.sample_weight,
         classify=is_classifier(estimator),
-        categorical_features=estimator.categorical_features,
-        monotonic_cst=getattr(estimator, "monotonic_cst", None),
-        **_options(estimator),
+        **options,
     )
     start = Model(training.schema, training.classes, seed, has_offset=has_offset)
     return start, given.companions.added_to(training)

@@ -46,6 +46,11 @@ class Column:
         return meanings_of(self.categories)
 
     @property
+    def is_ordinary(self) -> bool:
+        """Whether a schema can leave it out."""
+        return self.kind == "number" and self.scale is None and not self.is_empty
+
+    @property
     def is_plain(self) -> bool:
         return self.kind in ("number", "boolean") and self.scale is None
 
@@ -131,10 +136,13 @@ def find_columns(keys: Iterable[Any], names: Sequence[str] | None, count: int) -
 
 def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     """Format 1 read every time in UTC."""
-    added = dict.fromkeys(_FLAGS, False) | {"singleton_share": 1.0}
+    added = {"has_digests": False, "singleton_share": 1.0}
     utc = _zone_state(UTC)
     columns = [
-        added | {"zone": utc if entry.get("kind") in ("datetime", "category") else None} | entry
+        added
+        | {"zone": utc if entry.get("kind") in ("datetime", "category") else None}
+        | {"is_empty": entry.get("kind") == "category" and not entry.get("categories")}
+        | entry
         for entry in state["columns"]
     ]
     return state | {"columns": columns, "is_numbered": False}

@@ -141,7 +141,8 @@ class Staging:
         table = self._with_derived(
             table, derived.without_lookups() if statistics else derived, start
         )
-        if STATISTICS in recipe.derived_features and not n_withheld:
+        has_moved = start.n_inherited and not statistics  # nothing then stands in for a column
+        if STATISTICS in recipe.derived_features and not (n_withheld or has_moved):
             hidden = columns_to_hide(self._n_telling_rows, start.schema.category_counts)
             table = (
                 mapped(table, lambda _, batch: _without(batch, hidden)) if len(hidden) else table

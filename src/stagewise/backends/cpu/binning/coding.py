@@ -51,7 +51,10 @@ def code_dense(
     scratch, first_row = np.empty((team.size, _BLOCK + FANOUT)), 0
     for table in tables:
         span, n_blocks = (first_row, table.n_rows), -(-table.n_rows // _BLOCK)
-        _code_block(team, n_blocks, column_directory(table), features, bins, span, codes, scratch)
+        # Of these columns only: a wide table is coded a few at a time.
+        chosen = DenseTable([table.columns[at] for at in features.tolist()], table.n_rows)
+        directory = column_directory(chosen).reshape(-1, 3)
+        _code_block(team, n_blocks, directory, features, bins, span, codes, scratch)
         first_row += table.n_rows
 
 
@@ -101,7 +104,7 @@ def _code_block(
     start, (first_row, n_rows) = block * _BLOCK, span
     values, pivots = scratch[thread][: min(_BLOCK, n_rows - start)], scratch[thread][_BLOCK:]
     for position in range(len(features)):
-        read_column(directory, features[position], start, values)
+        read_column(directory, position, start, values)
         _code_values(values, features[position], bins, codes[position][first_row + start :], pivots)
 
 
