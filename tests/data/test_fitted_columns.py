@@ -112,6 +112,7 @@ NOTES = {
     "short": [f"Ask Ann{n}" for n in range(400)],
     "short and repeated": [f"owes money {n}" for n in range(100)],
     "mostly blank": ["none"] * 390 + [f"asked for refund of order {n}" for n in range(10)],
+    "among words": [f"ok{n}" for n in range(30)] + [f"he left at {n} for home" for n in range(6)],
     "unspaced": [f"顧客{n}は請求書について電話しました" for n in range(4)],
 }
 

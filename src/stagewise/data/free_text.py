@@ -6,8 +6,9 @@ from collections.abc import Collection
 # Scripts without spaces (Thai to Myanmar, kana, Chinese) count a word for every two characters.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\s{_UNSPACED}]+")
-_JOINING_WORDS = ("of", "and", "for")  # which titles leave in lower case too
+_JOINING_WORDS = frozenset({"of", "and", "for"})  # which titles leave in lower case too
 _SENTENCE_WORDS, _PARAGRAPH_WORDS = 8, 16
+_SEVERAL_SENTENCES = 5
 _FEW_VALUES, _MOSTLY_DISTINCT, _OFTEN_DISTINCT = 20, 0.6, 0.2  # the last two are values per row
 
 
@@ -19,7 +20,8 @@ def is_free_text(texts: Collection[str], n_rows: int) -> bool:
         return False
     if max(map(len, phrases)) >= _PARAGRAPH_WORDS:
         return True
-    if 3 * sum(map(_is_sentence, phrases)) > len(texts):
+    n_sentences = sum(map(_is_sentence, phrases))
+    if n_sentences * (10 if n_sentences >= _SEVERAL_SENTENCES else 3) > len(texts):
         return True
     if len(phrases) <= _FEW_VALUES or 3 * len(phrases) <= len(texts):
         return False
@@ -36,6 +38,5 @@ def _is_sentence(words: list[str]) -> bool:
 
 def _count_plain(words: list[str]) -> int:
     """Titles and names capitalise their words, and a sentence only its first."""
-    initials = [word[0] for word in words[1:] if word not in _JOINING_WORDS]
-    count = sum(initial.isalpha() and not initial.isupper() for initial in initials)
-    return count + (count > 0 and words[0][0].isalpha())
+    plain = [word for word in words[1:] if word[0].isalpha() and not word[0].isupper()]
+    return 0 if _JOINING_WORDS.issuperset(plain) else len(plain) + words[0][0].isalpha()

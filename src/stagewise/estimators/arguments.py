@@ -34,7 +34,7 @@ def draw_seed(random_state: Any) -> int:
 def read_training(estimator: Any, given: Rows, previous: Model | None) -> tuple[Model, TrainingSet]:
     """`previous` is the model that a warm start continues."""
     has_offset = given.companions.offset is not None
-    options = _options(estimator) | {
+    options: dict[str, Any] = _options(estimator) | {
         "categorical_features": estimator.categorical_features,
         "monotonic_cst": getattr(estimator, "monotonic_cst", None),
     }
