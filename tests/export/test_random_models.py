@@ -78,13 +78,14 @@ def test_trees_that_look_alike(run, most_categories, tolerance):
         np.testing.assert_allclose(found, scores, 0, tolerance, err_msg=f"seed {seed}")
 
 
-def test_no_onnx_root_has_children_of_one_number():
+def test_onnx_has_no_shape_that_old_runtimes_misread():
     for seed in SEEDS:
         for node in to_onnx(drawn(seed)[0]).graph.node:
             if node.op_type == "TreeEnsemble":
                 parts = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
                 differ = np.not_equal(parts["nodes_truenodeids"], parts["nodes_falsenodeids"])
                 assert differ[parts["tree_roots"]].all(), seed
+                assert 0 in onnx.numpy_helper.to_array(parts["nodes_modes"]), seed  # not only sets
 
 
 @pytest.mark.timeout(120, method="thread")
@@ -157,6 +158,7 @@ def fitted(name, shape):
 def test_onnx_predicts_as_the_estimator(name, shape):
     model = fitted(name, shape)
     graph = model.to_onnx()
+    assert not len(run_onnx(graph, messy_inputs(NEW[:0]))["scores"])
     for rows in (NEW, NEW[:1]):
         found = run_onnx(graph, messy_inputs(rows), n_threads=2)
         if "label" in found:

@@ -57,8 +57,12 @@ def centred(forest: Forest) -> Forest:
 
 def never_empty(forest: Forest) -> Forest:
     """No format takes a model without trees, so that gets one leaf which adds nothing."""
-    if forest.n_trees:
-        return forest
+    return forest if forest.n_trees else with_idle_tree(replace(forest, values=np.zeros((0, 1))))
+
+
+def with_idle_tree(forest: Forest) -> Forest:
     leaf = np.zeros(1, NODE)
     leaf["feature"], leaf["weight"] = LEAF, 1.0
-    return replace(forest, nodes=leaf, values=np.zeros((1, 1)), tree_starts=np.arange(2))
+    nodes, values = np.append(forest.nodes, leaf), np.pad(forest.values, [(0, 1), (0, 0)])
+    starts = np.append(forest.tree_starts, len(nodes))
+    return replace(forest, nodes=nodes, values=values, tree_starts=starts)

@@ -62,7 +62,9 @@ class Tensor:
 
     def sorted_rows(self) -> list["Tensor"]:
         """Each row in rising order, and the columns that its entries came from."""
-        return self.graph.nodes(2, "TopK", self, self.apply("Shape", start=1), axis=1, largest=0)
+        padded = self.apply("Pad", [0, 0, 1, 0])  # TopK of no rows crashes older runtimes
+        both = self.graph.nodes(2, "TopK", padded, self.apply("Shape", start=1), axis=1, largest=0)
+        return [each.apply("Slice", [0], [-1]) for each in both]
 
     def pick_from(self, table: np.ndarray) -> "Tensor":
         """`table[self]`."""

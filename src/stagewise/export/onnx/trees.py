@@ -5,7 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from stagewise.export.nodes import codes_apart_from_missing, full_values, tree_numbers
+from stagewise.export.nodes import (
+    codes_apart_from_missing,
+    full_values,
+    tree_numbers,
+    with_idle_tree,
+)
 from stagewise.export.onnx.graph import ML, Tensor
 from stagewise.model.forest import LEAF, Forest
 
@@ -71,6 +76,13 @@ def _ensemble(
     features: Tensor, forest: Forest, weights: np.ndarray, targets: np.ndarray, n_targets: int
 ) -> Tensor:
     """Trees whose leaves add `weights` to `targets`, each with an entry per node."""
+    if forest.nodes["set_size"][forest.nodes["feature"] != LEAF].all():
+        # Given only sets, ONNX Runtime 1.22 reads every test in a tree as the kind at its root.
+        forest, weights, targets = (
+            with_idle_tree(forest),
+            np.append(weights, 0),
+            np.append(targets, 0),
+        )
     nodes, roots = forest.nodes, forest.tree_starts[:-1]
     is_leaf = nodes["feature"] == LEAF
     lefts = roots[tree_numbers(forest)] + nodes["left"] * ~is_leaf
