@@ -53,9 +53,9 @@ def read(write):
     """Each column's kind and values, as `fit` would find them in a file with this content."""
 
     def read(content, expected=(), name="table.csv", **options):
-        file = TableFile(write(content, name), **options)
-        columns = read_table(file, expected).columns
-        readings, _ = read_columns(file, columns, [None] * len(columns))
+        table = read_table(TableFile(write(content, name), **options), expected)
+        columns = table.columns
+        readings, _ = read_columns(table, columns, [None] * len(columns))
         return {
             column.name: (parsed.kind, parsed.values.whole().to_pylist())
             for column, parsed in zip(columns, readings, strict=True)

@@ -68,12 +68,12 @@ def test_a_late_cell_decides_for_the_early_ones(read, in_batches, early, late, k
     assert table["a"] == (kind, [first] * 398 + [last, first])
 
 
-def test_errors_give_the_files_row_and_the_whole_count(fail, write, in_batches):
+def test_rows_without_a_target_are_counted_across_batches(run, write, in_batches):
     in_batches(3)
     rows = ["Sales", *[","] * 6, "x,y", "1,1", "2,2", ",", "3,", "4,4", "5,5", "6,", "7,"]
-    line = fail("fit", write("\n".join(rows)), "--target", "y", "--model", "m")
-    assert "column 'y', row 12: '' is not a target" in line
-    assert "(3 in all)" in line
+    printed = run("fit", write("\n".join(rows)), "--target", "y", "--rounds", 1, "--model", "m")
+    assert "lack the target: 3. The first is column 'y', row 12: ''" in printed
+    assert "on all 4 rows" in printed
 
 
 def test_a_total_that_also_occurs_in_an_early_batch_is_a_category(read, in_batches):
@@ -124,15 +124,14 @@ def test_only_a_large_table_is_fitted_in_batches_from_a_file(run, in_batches, mo
     assert seen == ["Table", "Table", "file", "Batches", "file", "Batches", "file"]
 
 
-def test_a_store_lets_go_of_its_arrays_and_reuses_the_room_of_dropped_ones(monkeypatch):
+def test_a_store_lets_go_of_its_arrays_and_holds_one_file_open(monkeypatch):
     monkeypatch.setattr(store, "HELD_BYTES", 20_000)
-    own, before = ChunkStore(), pa.total_allocated_bytes()
-    chunks = {n: own.put(pa.chunked_array([[n] * 1000])) for n in range(3)}
-    assert pa.total_allocated_bytes() - before < 8000
-    vacated = chunks.pop(1).content
-    chunks[3] = own.put(pa.chunked_array([[3] * 1000]))
-    assert chunks[3].content == vacated
-    assert all(chunk.load().to_pylist() == [n] * 1000 for n, chunk in chunks.items())
+    own, before, n_open = ChunkStore(), pa.total_allocated_bytes(), len(os.listdir("/dev/fd"))  # noqa: PTH208
+    chunks = [own.put(pa.chunked_array([[n] * 1000])) for n in range(30)]
+    assert pa.total_allocated_bytes() - before < 24_000
+    loaded = [chunk.load() for chunk in chunks]
+    assert len(os.listdir("/dev/fd")) <= n_open + 1  # noqa: PTH208
+    assert [array.to_pylist() for array in loaded] == [[n] * 1000 for n in range(30)]
 
 
 @pytest.fixture
@@ -161,12 +160,12 @@ def test_a_folder_that_is_not_one_table_is_refused(fail, frame):
         return fail("fit", "parts", "--target", "label", "--model", model)
 
     assert "is in the table's folder" in error("parts/part.0.parquet")
-    frame.assign(w=0.5).to_parquet("parts/part.7.parquet")
-    assert "has 'w' of type DOUBLE where part.0.parquet has 'w' of type BIGINT" in error()
+    frame.assign(w="heavy").to_parquet("parts/part.7.parquet")
+    assert "part.7.parquet: Unable to merge: Field w has incompatible types" in error()
     frame.assign(more=0.5).to_parquet("parts/part.7.parquet")
-    assert "part.7.parquet has 'more' of type DOUBLE where part.0.parquet has no column" in error()
-    Path("parts/year=2024").mkdir()
-    assert "year=2024 is not one" in error()
+    assert "only one of parts/part.0.parquet and parts/part.7.parquet has 'more'" in error()
+    Path("parts/old").mkdir()
+    assert "old is neither a Parquet file nor a folder such as year=2024" in error()
 
 
 IN_BATCHES = """

@@ -1,12 +1,14 @@
 import re
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import stagewise
+from stagewise.cli import main, predicting
 
 N_ROWS = 300
 
@@ -188,7 +190,6 @@ def test_a_label_that_starts_like_a_formula(run, predict, frame):
     ("flags", "message"),
     [
         ("--target cost", "no column 'cost'"),
-        ("--target size", "column 'size', row 2: '' is not a target; .*12 in all"),
         ("--target joined", "holds datetimes"),
         ("--target churn --task regression", "column 'churn', row 2: '(no|yes)' is not a number"),
         ("--target price --categorical price --task regression", "regression needs numbers"),
@@ -226,6 +227,77 @@ def test_a_failed_prediction_prints_one_line_and_keeps_the_old_output(run, fail,
     ]:
         assert message in fail("predict", *arguments.split(), "--output", old)
     assert old.read_text() == "old"
+
+
+@pytest.mark.parametrize(("flags", "target"), [(REGRESS, "price"), (CLASSIFY, "churn")])
+def test_rows_that_lack_the_target_are_left_out(run, predict, frame, flags, target):
+    has_target = frame.index % 10 > 0
+    frame = frame.assign(w=np.where(has_target, 1 + frame.index % 3, np.nan))
+    frame[has_target].to_csv("clean.csv", index=False)
+    frame.assign(**{target: frame[target].where(has_target)}).to_csv("gaps.csv", index=False)
+    results = {}
+    for table in "clean.csv", "gaps.csv":
+        printed = run("fit", table, *flags, *QUICK, "--weight", "w")
+        printed += run("evaluate", "m.model", table)
+        assert printed.count("lack the target: 30.") == 2 * (table == "gaps.csv")
+        results[table] = printed[printed.index("On 270 rows") :], predict().to_dict()
+    assert results["gaps.csv"] == results["clean.csv"]
+
+
+def test_files_without_a_header(run, fail, predict, frame):
+    run("fit", "train.csv", *REGRESS, *QUICK)
+    expected = predict()
+    frame[FEATURES].to_csv("features.csv", index=False, header=False)
+    assert "--no-header" in fail("predict", "m.model", "features.csv", "--output", "out.csv")
+    assert predict("features.csv", "--no-header").equals(expected)
+
+    frame[["price", *FEATURES, "id"]].to_csv("all.csv", index=False, header=False)
+    frame[[*FEATURES, "id"]].to_csv("new.csv", index=False, header=False)
+    flags = ["--target", "x0", "--ignore", "x5", "--model", "m.model", *QUICK]
+    assert "--no-header" in fail("fit", "all.csv", *flags)
+    run("fit", "all.csv", *flags, "--no-header")
+    for table in "all.csv", "new.csv", "features.csv":
+        assert predict(table, "--no-header").equals(expected)
+    assert "On 300 rows" in run("evaluate", "m.model", "all.csv", "--no-header")
+
+
+def test_a_duration_means_the_same_in_any_unit(run, predict, frame):
+    wait = pd.to_timedelta((frame.price * 60).round(), "s")
+    for unit in "ns", "us":
+        table = pd.DataFrame({"wait": wait.dt.as_unit(unit), "price": frame.price})
+        table.to_parquet(f"{unit}.parquet")
+    run("fit", "ns.parquet", "--target", "price", "--model", "m.model", *QUICK)
+    assert predict("us.parquet").equals(predict("ns.parquet"))
+    assert predict("us.parquet").prediction.corr(frame.price) > 0.9
+
+
+def test_a_model_of_the_first_version_gets_the_values_it_was_fitted_on(predict, frame):
+    seconds, row = (frame.price * 60).round().astype(int), frame.index
+    X = pd.DataFrame({"Age": row % 7, "age_1": seconds, "at": frame.joined, "fee": -(row % 5)})
+    y = (X.Age + X.age_1 / 60 + X.fee + frame.joined.dt.dayofweek).to_numpy()
+    model = stagewise.GradientBoostingRegressor(n_estimators=20).fit(X, y)
+    model.metadata_["conventions"] = {"delimiter": None}
+    model.save("m.model")
+    stored = {
+        "Age": X.Age,
+        "age": seconds.astype("timedelta64[s]"),
+        "at": frame.joined.dt.tz_localize("UTC").dt.tz_convert("America/Lima"),
+        "fee": [f"{fee},-" for fee in row % 5],
+    }
+    pd.DataFrame(stored).to_parquet("old.parquet")
+    np.testing.assert_allclose(predict("old.parquet").prediction, model.predict(X), rtol=1e-12)
+
+
+def test_a_warning_is_one_plain_line_for_all_batches(run, capsys, monkeypatch, in_batches):
+    def warning_responses(model, batch):
+        warnings.warn(f"{len(batch)} values of 'postcode' are new.", stacklevel=1)
+        return np.zeros(len(batch))
+
+    run("fit", "train.csv", *REGRESS, *QUICK)
+    in_batches(200)
+    monkeypatch.setattr(predicting, "responses", warning_responses)
+    assert main(["predict", "m.model", "train.csv", "--output", "out.csv"]) == 0
+    assert capsys.readouterr().err == "warning: 199 values of 'postcode' are new.\n"
 
 
 def test_a_terminal_is_not_sent_a_files_control_characters(run, frame):

@@ -35,6 +35,15 @@ def column(read):
         (["\u22121.5", "(2.5)", "3.5-", "4", "\u22121e-2"], [-1.5, -2.5, -3.5, 4, -0.01]),
         (["$1,200.50", "-$3", "$-4", "($5)"], [1200.5, -3, -4, -5]),
         (["1,5 €", "2 €"], [1.5, 2]),
+        (["US$32,370.00", "-US$5", "US$ 7", "(US$2.50)"], [32370, -5, 7, -2.5]),
+        (["R$ 1.234,56", "R$ -3,5"], [1234.56, -3.5]),
+        (["EUR 12", "EUR -3", "14 EUR", "EUR1.5"], [12, -3, 14, 1.5]),
+        (["12 kr", "1 200,50 kr.", "kr. 7", "12,- kr", "9,-", "3kr"], [12, 1200.5, 7, 12, 9, 3]),
+        (["Rs.500", "Rs. 1,20,000", "Rs 7"], [500, 120000, 7]),
+        (["CHF 1'200.\u2013", "CHF 3.50"], [1200, 3.5]),
+        (["12,5 zł", "3 zł"], [12.5, 3]),
+        ([" $   1,234.00 ", " $-   ", " $ -", " $ (12.50)", "$(3)"], [1234, 0, 0, -12.5, -3]),
+        (["1,5 €", " -   € ", "(2,5) €", "3- €"], [1.5, 0, -2.5, -3]),
         (["12.5%", "50%"], [0.125, 0.5]),
         (["0,125", "0,250"], [0.125, 0.25]),
         (["0.125", "1.250"], [0.125, 1.25]),
@@ -79,6 +88,13 @@ def test_numbers_with_units_are_not_fitted_as_categories(column):
         ["None", "-", "Brick"],
         ["true", "false", "unknown"],
         ["1.2.10", "1.3.11"],
+        ["RM101", "RM102", "RM7"],
+        ["CAD101", "CAD102", "CS101"],
+        ["EUR-12", "EUR-13"],
+        ["R1", "R2"],
+        ["AB 12", "SKU 7", "CAD 101"],
+        ["4711-01", "4712-02"],
+        ["2009-10", "2010-11", "2011-12", "2012-13"],
         ["2024_01", "2024_02"],
         [f"{i} Main Street" for i in range(30)],
     ],
@@ -117,9 +133,42 @@ def test_date_formats(column, cells, suffix, time):
     assert column([cell + suffix for cell in cells] + ["NA"]) == ("datetime", expected)
 
 
-def test_zones_are_converted_to_utc(column):
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1964-01", "2024-10"],
+        ["1964/1", "2024/10"],
+        ["01/1964", "10/2024"],
+        ["1964M01", "2024M10"],
+        ["Jan 1964", "October 2024"],
+        ["1964 Jan", "2024-Oct"],
+        ["Jan-64", "Oct-24"],
+        ["1964Q1", "2024-Q4"],
+        ["Q1 1964", "Q4 2024"],
+    ],
+    ids=lambda cells: cells[0],
+)
+def test_a_month_or_quarter_is_its_first_day(column, cells):
+    assert column(cells) == ("datetime", [dt.datetime(1964, 1, 1), dt.datetime(2024, 10, 1)])
+
+
+def test_a_week_is_its_monday(column):
+    assert column(["2025-W01"]) == ("datetime", [dt.datetime(2024, 12, 30)])
+
+
+def test_two_currencies_are_not_one_scale(column):
+    with pytest.raises(ValueError, match=r"row 4: 'JPY 900' is not in EUR .* --numeric"):
+        column(["EUR 12", "EUR 3", "JPY 900"])
+
+
+def test_times_keep_the_one_zone_that_they_share(column):
+    (time,) = column(["2024-01-31T23:00:00+09:00"])[1]
+    assert time.isoformat() == "2024-01-31T23:00:00+09:00"
+
+
+def test_several_zones_are_converted_to_utc(column):
     cells = ["2024-01-31T12:00:00Z", "2024-01-31 14:00:00+02:00", "2024-01-31 12:00:00"]
-    assert column(cells) == ("datetime", [dt.datetime(2024, 1, 31, 12)] * 3)
+    assert column(cells) == ("datetime", [dt.datetime(2024, 1, 31, 12, tzinfo=dt.UTC)] * 3)
 
 
 def test_an_impossible_date_is_named(column):
@@ -165,9 +214,8 @@ def test_other_columns_settle_an_ambiguous_one(read):
 
 def test_remembered_conventions_hold_only_for_a_like_file(write):
     def read(content, remembered=None):
-        file = TableFile(write(content))
-        columns = read_table(file, []).columns
-        readings, conventions = read_columns(file, columns, ["number"] * 2, remembered)
+        table = read_table(TableFile(write(content)), [])
+        readings, conventions = read_columns(table, table.columns, ["number"] * 2, remembered)
         return readings[0].values.whole().to_pylist(), conventions
 
     _, german = read("a;b\n1.234,5;1\n")
@@ -177,12 +225,12 @@ def test_remembered_conventions_hold_only_for_a_like_file(write):
 
 
 def test_a_given_kind_overrides_what_the_cells_show(write):
-    file = TableFile(write("a,b,c\n01,1,x\n02,NA,y\n"))
-    a, b, c = read_table(file, []).columns
-    readings, _ = read_columns(file, [a, b], ["number", "category"])
+    table = read_table(TableFile(write("a,b,c\n01,1,x\n02,NA,y\n")), [])
+    a, b, c = table.columns
+    readings, _ = read_columns(table, [a, b], ["number", "category"])
     assert [parsed.values.whole().to_pylist() for parsed in readings] == [[1, 2], ["1", "NA"]]
     with pytest.raises(ValueError, match="column 'c', row 2: 'x' is not a date"):
-        read_columns(file, [c], ["datetime"])
+        read_columns(table, [c], ["datetime"])
 
 
 def test_categories_match_exactly_before_they_match_tidied(write):

@@ -2,8 +2,10 @@
 
 import atexit
 import gc
+import re
 import signal
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -21,7 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes 0.2 s
     try:
-        with _unwinding_on_signals():
+        with _unwinding_on_signals(), _plain_warnings():
             return app(list(arguments) or ["--help"], "stagewise", standalone_mode=False) or 0
     except UsageError as error:
         return _fail(error.format_message(), status=2)  # type: ignore[attr-defined]
@@ -52,6 +54,29 @@ def _unwinding_on_signals() -> Iterator[None]:
             raise SystemExit(128 + received[0])
 
 
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """One line for each, and none for a later batch or fold that differs only in its figures."""
+    shown = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        column, words = (
+            re.findall("'.*?'", str(message))[:1],
+            re.sub(r"'.*?'|[\d\W]", "", str(message)),
+        )
+        if (*column, words) not in shown:
+            shown.add((*column, words))
+            _complain("warning:", str(message))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
+
+
 def _fail(message: str, status: int) -> int:
-    print("error:", printable(" ".join(message.splitlines())), file=sys.stderr)
+    _complain("error:", message)
     return status
+
+
+def _complain(label: str, message: str) -> None:
+    print(label, printable(" ".join(message.splitlines())), file=sys.stderr)

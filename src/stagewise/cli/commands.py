@@ -11,7 +11,7 @@ from stagewise.cli.roles import Roles
 from stagewise.cli.settings import gather_parameters, quantile_parameter
 
 app = Typer(
-    help="Fit boosted trees to a CSV or Parquet table, and predict with them.",
+    help="Fit boosted trees to a CSV, Parquet or Excel table, and predict with them.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -29,12 +29,17 @@ class DateOrder(StrEnum):
 
 
 Table = Annotated[
-    Path, Argument(metavar="TABLE", help="A CSV or Parquet file, or a folder of Parquet parts.")
+    Path, Argument(metavar="TABLE", help="A CSV, Parquet or Excel file, or a Parquet folder.")
 ]
-Encoding = Annotated[str, Option(help="Of a CSV file: utf-8, utf-16 or latin-1.")]
-Delimiter = Annotated[str | None, Option(help=r"Between a CSV file's cells; \t for tabs.")]
+Encoding = Annotated[str, Option(help="Of a text file, such as cp1252 or utf-16.")]
+Delimiter = Annotated[str | None, Option(help=r"Between a CSV file's cells; \t, or 'spaces'.")]
 DecimalMark = Annotated[Decimal | None, Option(help="How to read 1,234 and 1.234.")]
 Dates = Annotated[DateOrder | None, Option(help="How to read 01/02/2024.")]
+Header = Annotated[
+    bool | None,
+    Option("--header/--no-header", help="With no header row, the columns are x0, x1 and so on."),
+]
+Sheet = Annotated[str | None, Option(help="Which sheet of a workbook to read.")]
 Threads = Annotated[int | None, Option(min=1, help="Threads to use; by default, all cores.")]
 
 
@@ -93,6 +98,8 @@ def fit(
     delimiter: Delimiter = None,
     decimal: DecimalMark = None,
     date_order: Dates = None,
+    header: Header = None,
+    sheet: Sheet = None,
 ) -> None:
     """Score on held-out rows, then fit on all rows and save."""
     from stagewise.cli.fitting import Treatment, fit_table
@@ -111,7 +118,7 @@ def fit(
         "n_jobs": threads,
     }
     fit_table(
-        TableFile(table, encoding, delimiter, decimal, date_order),
+        TableFile(table, encoding, delimiter, decimal, date_order, header, sheet),
         Roles.of(
             target,
             weight=weight,
@@ -145,6 +152,8 @@ def predict(
     delimiter: Delimiter = None,
     decimal: DecimalMark = None,
     date_order: Dates = None,
+    header: Header = None,
+    sheet: Sheet = None,
 ) -> None:
     """Write a prediction for each row, with class probabilities."""
     from stagewise.cli.predicting import predict_table
@@ -152,7 +161,7 @@ def predict(
     from stagewise.io.files import TableFile
 
     limit_threads(threads)
-    file = TableFile(table, encoding, delimiter, decimal, date_order)
+    file = TableFile(table, encoding, delimiter, decimal, date_order, header, sheet)
     given = Roles.of([], offset=offset, exposure=exposure)
     predict_table(
         model, file, output, given=given, kept=keep or [], coverage=coverage, threads=threads
@@ -173,6 +182,8 @@ def evaluate(
     delimiter: Delimiter = None,
     decimal: DecimalMark = None,
     date_order: Dates = None,
+    header: Header = None,
+    sheet: Sheet = None,
 ) -> None:
     """Print a model's scores. Columns default to those that fit was given."""
     from stagewise.cli.evaluating import evaluate_table
@@ -180,7 +191,7 @@ def evaluate(
     from stagewise.io.files import TableFile
 
     limit_threads(threads)
-    file = TableFile(table, encoding, delimiter, decimal, date_order)
+    file = TableFile(table, encoding, delimiter, decimal, date_order, header, sheet)
     given = Roles.of(target, weight=weight, offset=offset, exposure=exposure, query=query)
     evaluate_table(model, file, given=given, threads=threads)
 
@@ -196,6 +207,8 @@ def report(
     delimiter: Delimiter = None,
     decimal: DecimalMark = None,
     date_order: Dates = None,
+    header: Header = None,
+    sheet: Sheet = None,
 ) -> None:
     """Write a page of scores, curves, effects and suspect rows."""
     from stagewise.cli.reporting import report_table
@@ -203,7 +216,7 @@ def report(
     from stagewise.io.files import TableFile
 
     limit_threads(threads)
-    file = TableFile(table, encoding, delimiter, decimal, date_order)
+    file = TableFile(table, encoding, delimiter, decimal, date_order, header, sheet)
     given = Roles([] if target is None else [target])
     report_table(model, file, output, given=given, threads=threads)
 

@@ -1,10 +1,11 @@
 """`stagewise fit`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import has_fit_parameter
 
 from stagewise.cli.algorithms import Recipe, Task
@@ -12,8 +13,14 @@ from stagewise.cli.dataset import Dataset
 from stagewise.cli.holdout import Validation, fitted_on, report_validation
 from stagewise.cli.printing import say
 from stagewise.cli.roles import KINDS, Roles
-from stagewise.cli.target import check_exposure, class_targets, guess_task, numeric_targets
-from stagewise.io.conventions import Conventions
+from stagewise.cli.target import (
+    check_exposure,
+    class_targets,
+    guess_task,
+    labelled_rows,
+    numeric_targets,
+)
+from stagewise.io.conventions import VERSION, Conventions
 from stagewise.io.features import Features
 from stagewise.io.fields import Field, read_row_metadata
 from stagewise.io.files import TableFile
@@ -58,17 +65,27 @@ def fit_table(
     needs_numbers = required is not None and required[0] is not Task.CLASSIFICATION
     fields = _read_fields(table, roles, treatment, "number" if needs_numbers else None)
     _describe_table(table, fields)
+    labelled = labelled_rows(fields.targets)
+    fields = replace(
+        fields,
+        targets=[target.filter(labelled) for target in fields.targets],
+        row_metadata={role: field.filter(labelled) for role, field in fields.row_metadata.items()},
+    )
 
     task, reason = required or guess_task(*fields.targets[0])
     estimator = recipe.estimator(task)
     _check_roles(estimator, roles)
-    rows = _rows(fields, estimator, task)
+    rows = _dataset(fields, labelled, estimator, task)
     say(f"Task: {task}, " + (f"from {reason}." if required else f"as {reason}; --task overrides."))
     report_validation(estimator, rows, validation)
     model = fitted_on(estimator, rows)
     found = {role: field.column.name for role, field in fields.row_metadata.items()}
     model.metadata_ |= Roles(list(rows.target_names), found).to_metadata()
-    model.metadata_["conventions"] = fields.conventions
+    model.metadata_["conventions"] = {
+        **fields.conventions,
+        "version": VERSION,
+        "n_columns": len(table.columns) if file.has_header is False else None,
+    }
     model.save(model_path)
     say(f"Saved {model_path}: {model.n_estimators_:,} rounds on all {len(rows.y):,} rows.")
 
@@ -89,7 +106,7 @@ def _read_fields(
     for role, name in zip(roles.columns, names[n_targets:], strict=True):
         kinds.append(KINDS[role] or forced.get(name))
     kinds += [forced.get(column.name) for column in features]
-    readings, conventions = read_columns(table.file, special + features, kinds)
+    readings, conventions = read_columns(table, special + features, kinds)
     fields = list(map(Field, special + features, readings))
     row_metadata = dict(zip(roles.columns, fields[n_targets : len(special)], strict=True))
     return _Fields(fields[:n_targets], row_metadata, fields[len(special) :], conventions)
@@ -104,7 +121,7 @@ def _check_roles(estimator: Any, roles: Roles) -> None:
         raise ValueError("early stopping by --group or --time needs --algorithm gradient")
 
 
-def _rows(fields: _Fields, estimator: Any, task: Task) -> Dataset:
+def _dataset(fields: _Fields, labelled: np.ndarray, estimator: Any, task: Task) -> Dataset:
     names = [target.column.name for target in fields.targets]
     X = Features({c.name: r.values for c, r in fields.features if not _is_empty(r)})
     if not X.columns:
@@ -113,7 +130,7 @@ def _rows(fields: _Fields, estimator: Any, task: Task) -> Dataset:
         y, labels = class_targets(*fields.targets[0])
     else:
         y, labels = numeric_targets(fields.targets, estimator, task), None
-    return Dataset(X, y, labels, read_row_metadata(fields.row_metadata), names)
+    return Dataset(X.filter(labelled), y, labels, read_row_metadata(fields.row_metadata), names)
 
 
 def _describe_table(table: RawTable, fields: _Fields) -> None:

@@ -26,6 +26,7 @@ def report_table(
     title = f"{model_path.name} on {file.path.name}: {rows.target_names[0]}"
     y = rows.y if rows.labels is None else model.classes_[rows.class_positions(model)]
     numbers = table.columns[0].rows.to_numpy(int)
+    numbers = numbers if rows.X.chosen is None else numbers[rows.X.chosen]
     page = html_report(model, rows.X.whole(), y, title=title, row_names=numbers)
     with replacing(output) as temporary:
         temporary.write_text(page, encoding="utf-8")

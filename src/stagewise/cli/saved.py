@@ -10,16 +10,15 @@ import stagewise
 from stagewise.cli.algorithms import Task
 from stagewise.cli.dataset import NO_CLASS, Dataset
 from stagewise.cli.printing import say
-from stagewise.cli.roles import KINDS, Roles
-from stagewise.cli.target import check_exposure, numeric_targets
+from stagewise.cli.roles import KINDS, Roles, remembered_targets
+from stagewise.cli.target import check_exposure, labelled_rows, numeric_targets
 from stagewise.io.features import Features
 from stagewise.io.fields import Field, encode_labels, read_row_metadata, refuse
 from stagewise.io.files import TableFile
-from stagewise.io.inference import has_zones, match_categories, read_columns
+from stagewise.io.inference import match_categories, read_columns
+from stagewise.io.migration import is_first_version, migrate_table, without_zone
 from stagewise.io.parsing import Parsed
-from stagewise.io.table import RawColumn, RawTable, read_table
-from stagewise.model.schema import Column
-from stagewise.model.zone import UTC
+from stagewise.io.table import RawTable, read_table
 
 
 def load_model(path: Path, threads: int | None) -> Any:
@@ -43,16 +42,21 @@ def check_offset(model: Any, roles: Roles) -> None:
 
 
 def open_table(file: TableFile, model: Any, others: Sequence[str]) -> RawTable:
-    table = read_table(file, [*_feature_names(model), *others])
+    table = read_table(file, [*_feature_names(model), *others], trusted=True)
+    conventions = model.metadata_.get("conventions")
+    if file.has_header is False:
+        table = _named_by_position(table, model)
+    if is_first_version(conventions):
+        table = migrate_table(table, {column.name: column.kind for column in model.schema_.columns})
     for note in table.notes:
         say(note)
     return table
 
 
 def read_unlabelled(table: RawTable, model: Any, roles: Roles) -> tuple[Features, dict[str, Field]]:
-    """The features, and the column of each companion role."""
+    """The features, and the column of each role."""
     names, fitted = _feature_names(model), model.schema_.columns
-    wanted = list(map(_wanted, fitted, table.find(names)))
+    wanted = [("category" if c.categories else c.kind, c.categories) for c in fitted]
     wanted += [(KINDS[role], None) for role in roles.columns]
     fields = _read_fields(table, model, [*names, *roles.columns.values()], wanted)
     X = Features({name: field.parsed.values for name, field in zip(names, fields, strict=False)})
@@ -62,9 +66,11 @@ def read_unlabelled(table: RawTable, model: Any, roles: Roles) -> tuple[Features
 def read_labelled(table: RawTable, model: Any, roles: Roles) -> Dataset:
     _check_targets(table, model, roles.targets)
     X, fields = read_unlabelled(table, model, roles)
-    row_metadata = read_row_metadata(fields)
     kind = ("category", model.classes_.tolist()) if is_classifier(model) else ("number", None)
     targets = _read_fields(table, model, roles.targets, [kind] * len(roles.targets))
+    labelled = labelled_rows(targets)
+    X, targets = X.filter(labelled), [target.filter(labelled) for target in targets]
+    row_metadata = read_row_metadata({role: f.filter(labelled) for role, f in fields.items()})
     names = [target.column.name for target in targets]
     if not is_classifier(model):
         y = numeric_targets(targets, model, Task.RANKING if is_ranker(model) else Task.REGRESSION)
@@ -75,14 +81,25 @@ def read_labelled(table: RawTable, model: Any, roles: Roles) -> Dataset:
     return rows
 
 
-def _wanted(fitted: Column, column: RawColumn) -> tuple[str | None, Any]:
-    if fitted.kind == "datetime" and fitted.zone not in (None, UTC) and has_zones(column):
-        return "category", None  # as text, since parsing would leave UTC to pass for local time
-    return "category" if fitted.categories else fitted.kind, fitted.categories
-
-
 def _feature_names(model: Any) -> list[str]:
     return [column.name for column in model.schema_.columns]
+
+
+def _named_by_position(table: RawTable, model: Any) -> RawTable:
+    """A file with no header has the training file's columns, those less the targets, or just X."""
+    features, width = _feature_names(model), len(table.columns)
+    n_fitted = model.metadata_.get("conventions", {}).get("n_columns") or 0
+    fitted = [f"x{at}" for at in range(n_fitted)]
+    unlabelled = [name for name in fitted if name not in remembered_targets(model.metadata_)]
+    for names in fitted, unlabelled, features:
+        if len(names) == width:
+            return table.renamed(names)
+    if fitted or not set(features) <= {column.name for column in table.columns}:
+        raise ValueError(
+            f"{table.file.path} has {width} columns and no header, but the model predicts from "
+            f"{len(features)}; give it just those in their order, or a header row"
+        )
+    return table
 
 
 def _check_targets(table: RawTable, model: Any, names: Sequence[str]) -> None:
@@ -111,6 +128,8 @@ def _read_fields(
             kinds[at] = "boolean" if isinstance(categories[0], bool) else "number"
     if kinds:
         remembered, to_parse = model.metadata_.get("conventions"), [columns[at] for at in kinds]
-        parsed, _ = read_columns(table.file, to_parse, list(kinds.values()), remembered)
+        parsed, _ = read_columns(table, to_parse, list(kinds.values()), remembered)
+        if is_first_version(remembered):
+            parsed = list(map(without_zone, parsed))
         readings.update(zip(kinds, parsed, strict=True))
     return [Field(column, readings[at]) for at, column in enumerate(columns)]

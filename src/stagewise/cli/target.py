@@ -10,13 +10,34 @@ import pyarrow.compute as pc
 from stagewise.boosting.losses import LOG_LINKED
 from stagewise.boosting.losses.ranking import HIGHEST_GRADE
 from stagewise.cli.algorithms import Task
+from stagewise.cli.printing import say
 from stagewise.cli.roles import Roles
-from stagewise.io.chunked import ChunkedColumn, flagged
+from stagewise.io.chunked import ChunkedColumn
 from stagewise.io.fields import Field, encode_labels, refuse
 from stagewise.io.parsing import Parsed
 from stagewise.io.table import RawColumn
 
 MAX_NUMBERED_CLASSES = 20
+
+
+def labelled_rows(targets: Sequence[Field]) -> np.ndarray:
+    """Which rows have every target. The user is told of the others."""
+    labelled = np.ones(len(targets[0].column.rows), bool)
+    for column, parsed in targets:
+        lacking = np.concatenate([cells.is_null(nan_is_null=True) for cells in parsed.values])
+        if (lacking := lacking & labelled).any():
+            labelled &= ~lacking
+            first = int(lacking.argmax())
+            is_word = parsed.kind == "category" and (column.cells[first] or "").strip()
+            say(
+                f"Rows left out as they lack the target: {lacking.sum():,}. The first is "
+                f"{column.describe(first)}."
+                + " If that is a class, fit with the column in --categorical."
+                * bool(is_word)
+            )
+    if not labelled.any():
+        raise ValueError(f"no row has a value for the target {targets[-1].column.name!r}")
+    return labelled
 
 
 def guess_task(column: RawColumn, parsed: Parsed) -> tuple[Task, str]:
@@ -71,16 +92,8 @@ def _check_target(column: RawColumn, parsed: Parsed) -> None:
             f"the target {column.name!r} holds {parsed.kind}s; "
             "turn them into numbers, or pass the column to --categorical"
         )
-    is_unusable = _is_not_finite if parsed.kind == "number" else pc.is_null
-    if (unusable := flagged(map(is_unusable, parsed.values))).n_rows:
-        raise ValueError(
-            f"{column.describe(unusable.first)} is not a target; "
-            f"fill in or remove the rows that lack one ({unusable.n_rows:,} in all)"
-        )
-
-
-def _is_not_finite(numbers: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.invert(pc.is_finite(numbers)).fill_null(True)
+    if parsed.kind == "number":
+        refuse(column, map(pc.is_inf, parsed.values), "a finite target")
 
 
 def _distinct_numbers(values: ChunkedColumn) -> np.ndarray:

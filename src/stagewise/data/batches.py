@@ -28,6 +28,12 @@ class Batches:
     folder: str | None = None  # for temporary files
 
 
+def cannot_spill(error: OSError, folder: str | None) -> OSError:
+    advice = "" if folder else "; set TMPDIR to a folder with more room"
+    place = folder or tempfile.gettempdir()
+    return OSError(f"Cannot write a temporary file in {place}: {error.strerror}{advice}.")
+
+
 class SpillFile:
     """Values in a private temporary file, which has no name and so goes however the process ends.
 
@@ -35,7 +41,7 @@ class SpillFile:
     """
 
     def __init__(self, folder: str | None) -> None:
-        self._folder = folder or tempfile.gettempdir()
+        self._folder = folder
 
     def keep(self, value: Any) -> Callable[[], Any]:
         """Return a function that loads the value."""
@@ -50,9 +56,7 @@ class SpillFile:
                     file.write(bytes(-len(part) % _ALIGNMENT))
                 file.flush()
         except OSError as error:
-            raise OSError(
-                f"Cannot write a temporary file in {self._folder}: {error.strerror}."
-            ) from error
+            raise cannot_spill(error, self._folder) from error
         return partial(self._load, spans)
 
     def _load(self, spans: list[slice]) -> Any:

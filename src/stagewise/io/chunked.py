@@ -48,6 +48,16 @@ class ChunkedColumn:
         put = self.chunks[0].store.put
         return ChunkedColumn([put(function(*arrays)) for arrays in zip(self, *others, strict=True)])
 
+    def filter(self, chosen: np.ndarray) -> "ChunkedColumn":
+        flags = np.split(chosen, np.cumsum(self.sizes)[:-1])
+        return ChunkedColumn(
+            [
+                chunk if own.all() else chunk.store.put(chunk.load().filter(own))
+                for chunk, own in zip(self.chunks, flags, strict=True)
+                if own.any()
+            ]
+        )
+
     def take(self, rising: np.ndarray) -> pa.Array:
         taken, start = [], 0
         for chunk in self.chunks:
@@ -73,7 +83,11 @@ class ChunkedColumn:
 
     def encoded(self) -> pa.DictionaryArray:
         """The whole column as positions among its distinct values."""
-        return self.whole().dictionary_encode().combine_chunks()
+        encoded = self.whole().dictionary_encode().combine_chunks()
+        used = encoded.indices.dictionary_encode()  # a filter or a file may leave unused values
+        return pa.DictionaryArray.from_arrays(
+            used.indices, encoded.dictionary.take(used.dictionary)
+        )
 
     def distinct(self) -> pa.Array:
         """The values that occur, gaps aside."""

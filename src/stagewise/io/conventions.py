@@ -1,22 +1,24 @@
 """Choosing between two readings of a column, such as those of 1,234 or of 01/02/2024."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pyarrow.compute as pc
 
 from stagewise.io.chunked import flagged
-from stagewise.io.files import TableFile, delimiter_of
 from stagewise.io.parsing import Parsed
 from stagewise.io.table import RawColumn
 
 OPTIONS = {"number": "--decimal", "datetime": "--date-order"}
 
-# The convention for each kind in OPTIONS, where known, and the file's "delimiter".
-Conventions = Mapping[str, str | None]
+# The convention for each kind in OPTIONS, where known, and the file's "delimiter". A model's
+# also hold the reader's "version", and the "n_columns" of a training file that had no header.
+Conventions = Mapping[str, Any]
+VERSION = 2
 
 
 def settle(
-    file: TableFile,
+    delimiter: str | None,
     columns: Sequence[RawColumn],
     candidates: list[list[Parsed]],
     remembered: Conventions,
@@ -26,7 +28,7 @@ def settle(
     The file's other columns decide first. Then the training file's `remembered` conventions do,
     unless another delimiter shows that this file comes from elsewhere.
     """
-    conventions = {"delimiter": delimiter_of(file)}
+    conventions: dict[str, Any] = {"delimiter": delimiter}
     if conventions["delimiter"] == remembered.get("delimiter"):
         conventions.update(remembered)
     for kind in OPTIONS:

@@ -24,6 +24,8 @@ class Features:
         return (load() for load in self._batches().loaders)
 
     def filter(self, chosen: np.ndarray) -> "Features":
+        if chosen.all():
+            return self
         if self.chosen is None:
             return Features(self.columns, chosen)
         both = self.chosen.copy()

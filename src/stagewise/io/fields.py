@@ -1,6 +1,7 @@
 """Checked arrays from the columns that hold labels, weights, offsets, groups and times."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,15 +18,19 @@ class Field(NamedTuple):
     column: RawColumn
     parsed: Parsed
 
+    def filter(self, chosen: np.ndarray) -> "Field":
+        column, parsed = self
+        return Field(
+            replace(column, cells=column.cells.filter(chosen), rows=column.rows.filter(chosen)),
+            replace(parsed, values=parsed.values.filter(chosen)),
+        )
+
 
 def encode_labels(values: ChunkedColumn) -> tuple[np.ndarray, pa.Array]:
-    """Each row's position among the distinct labels, and those. A gap counts as one."""
+    """Each row's position among the distinct labels, and those."""
     encoded = values.encoded()
-    labels, positions = encoded.dictionary, encoded.indices
-    if positions.null_count:
-        positions = positions.fill_null(len(labels))
-        labels = pa.concat_arrays([labels, pa.nulls(1, labels.type)])
-    return positions.to_numpy().astype(code_type(len(labels))), labels
+    labels = encoded.dictionary
+    return encoded.indices.to_numpy().astype(code_type(len(labels))), labels
 
 
 def refuse(column: RawColumn, is_bad: Iterable[Any], wanted: str) -> None:

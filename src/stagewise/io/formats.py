@@ -17,7 +17,9 @@ def _sql_list(texts: list[str]) -> str:
 TRIMMED = "trim(replace(cell, chr(160), ' '), ' ' || chr(9) || chr(13) || chr(10))"
 TEXT = f"nullif(nfc_normalize({TRIMMED}), '')"
 # Spreadsheets turn the code 01234 into 1234, and pandas turns 7 into 7.0 beside a gap.
-CODE = rf"regexp_replace({TEXT}, '^0*(\d+)(\.0+)?$', '\1')"
+# Line ends inside a cell change with those of its file.
+_ONE_LINE_END = rf"regexp_replace({TEXT}, '\r\n?', chr(10), 'g')"
+CODE = rf"regexp_replace({_ONE_LINE_END}, '^0*(\d+)(\.0+)?$', '\1')"
 
 # "None" or "-" can be a category's name, so text has fewer ways to be missing than numbers have.
 _NO_TEXT = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan"]
@@ -25,26 +27,46 @@ _NO_VALUE = [*sorted({text.lower() for text in _NO_TEXT}), "", "none", "nat", "?
 TEXT_OR_MISSING = f"CASE WHEN NOT {TRIMMED} IN {_sql_list(_NO_TEXT)} THEN {TEXT} END"
 IS_MISSING = f"(cell IS NULL OR lower({TRIMMED}) IN {_sql_list(_NO_VALUE)})"
 
-HAS_ZONE = r"regexp_matches(cell, '^\s*\d{4}-\d\d-\d\d[T ]\d\d:.*(Z|UTC|[-+][\d:]+)\s*$')"
 IS_ZERO_PADDED = r"regexp_matches(cell, '^ *0\d+ *$')"
 IS_NUMBER_WITH_UNIT = rf"""regexp_full_match({TRIMMED},
     '[<>]? ?[-+]?\d+([.,]\d{{3}})*([.,]\d+)? ?[^\d\s]{{0,8}}|[A-Z]{{3}} -?[\d.,]+[.,]\d\d')"""
 
 
+# ISO codes that are also common words or names, such as ALL, PEN and TOP, are left out.
+_CURRENCY_CODES = """AED ARS AUD BDT BGN BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP GHS HKD HRK HUF
+    IDR ILS INR ISK JPY KES KRW KWD KZT LKR MXN MYR NGN NOK NZD PHP PKR PLN QAR RMB RON RSD RUB SAR
+    SEK SGD THB TRY TWD TZS UAH UGX USD VND ZAR"""
+_CURRENCY_WORDS = """Euros? euros? eur usd gbp chf [DNS]kr [Kk]r S?Fr Rs Rp RM KSh Ksh TL Ft
+    lei z[łl] Kč грн лв \u0440\u0443\u0431 円 元 원"""
+_LETTERS = "(" + "|".join(f"{_CURRENCY_CODES} {_CURRENCY_WORDS}".split()) + ")"
+_SIGN = rf"{_LETTERS} ?\p{{Sc}}|[A-Z]{{0,3}}\p{{Sc}}( ?{_LETTERS}|US|CA|AU)?"
+_CURRENCY = rf"{_SIGN}|{_LETTERS}\.?|\bR "
+CURRENCY = f"nullif(trim(regexp_extract(cell, '{_CURRENCY}'), ' .'), '')"
+IS_LETTERED_CODE = r"regexp_full_match(cell, ' *[A-Z]+-?\d+ *')"
+# 2011-12 is a month, unless every cell names a year and the next.
+IS_SEASON = r"""(regexp_full_match(cell, '\d{4}[-/]\d\d')
+    AND (TRY_CAST(cell[3:4] AS INT) + 1) % 100 = TRY_CAST(cell[6:7] AS INT))"""
+
+
 def _formatted_number(decimal: str, thousands: str) -> str:
-    """A number with thousands marks, a currency or per cent sign, or an accountant's minus."""
+    """A number with thousands marks, a currency or per cent sign, or in an accounting format."""
     mark = f"[{thousands} ''\u2019]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({mark}\d{{2,3}})*{mark}\d{{3}})"
     size = rf"({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?"
-    amount = rf"(\p{{Sc}} ?)?{size}( ?[%\p{{Sc}}])?"
-    plain = "translate(cell, '\u2212\u00a0\u202f', '-  ')"  # typeset minus and spaces
-    digits = rf"replace(regexp_replace({plain}, '^[^\d{decimal}]+|\D+$|{mark}', '', 'g'), ',', '.')"
-    return rf"""CASE
-        WHEN regexp_full_match({plain}, '\s*((\p{{Sc}}?[-+])?{amount}|{amount}-|\({amount}\))\s*')
+    before, after = r"(¤\s*)?", r"(\s*¤)?"
+    amount = rf"{before}{size}( ?%)?{after}"
+    number = rf"{before}([-+]?{amount}|[-+] ¤\s*{size}|{amount}-|\(\s*{amount}\s*\)){after}"
+    plain = "translate(cell, '\u2212\u2013\u2014\u00a0\u202f', '---  ')"  # typeset dashes, spaces
+    plain = f"regexp_replace({plain}, '{_CURRENCY}', '¤')"
+    plain = rf"regexp_replace({plain}, '(\d[{decimal}])--?', '\1')"  # 12,- has no cents
+    digits = rf"replace(regexp_replace(t, '^[^\d{decimal}]+|\D+$|{mark}', '', 'g'), ',', '.')"
+    return rf"""list_transform([{plain}], lambda t: CASE
+        WHEN regexp_full_match(t, '\s*{number}\s*')
         THEN TRY_CAST({digits} AS DOUBLE)
-            * if(regexp_matches({plain}, '^\D*[-(]|-\s*$'), -1, 1)
-            / if(contains(cell, '%'), 100, 1)
-        END"""
+            * if(regexp_matches(t, '^\D*[-(]|-[\s¤]*$'), -1, 1)
+            / if(contains(t, '%'), 100, 1)
+        WHEN regexp_full_match(t, '\s*(¤\s*-+|-+\s*¤)\s*') THEN 0
+        END)[1]"""
 
 
 # A bare cast is tried first because it is quick. It would also take "2024_01" for 202401.
@@ -78,9 +100,30 @@ def _date(layouts: list[str]) -> str:
     return rf"try_strptime(trim(regexp_replace({TRIMMED}, {parts}, '\1 \2 \3 ')), {formats})"
 
 
+_YEAR = r"(1[6-9]|2[01])\d\d"  # narrow, so that the part number 4711-01 is no month
+_WORDS = rf"regexp_replace({TRIMMED}, '[-/., ]+', ' ', 'g')"
+_FOUND_YEAR = r"TRY_CAST(regexp_extract(cell, '\d{4}') AS INT)"
+
+# A month, quarter or week stands for its first day.
+_PERIOD = rf"""CASE
+    WHEN regexp_full_match({TRIMMED}, '{_YEAR}([-/]\d\d?|M\d\d?)|\d\d?[-/]{_YEAR}')
+        THEN try_strptime(replace({_WORDS}, 'M', ' '), ['%Y %m', '%m %Y'])
+    WHEN regexp_full_match({_WORDS}, '\pL{{3,9}} {_YEAR}|{_YEAR} \pL{{3,9}}')
+        THEN try_strptime({_WORDS}, ['%b %Y', '%B %Y', '%Y %b', '%Y %B'])
+    WHEN regexp_full_match({TRIMMED}, '\pL{{3}}-\d\d')
+        THEN try_strptime(replace({TRIMMED}, '-', if({TRIMMED}[5] < '4', ' 20', ' 19')), '%b %Y')
+    WHEN regexp_full_match({_WORDS}, '{_YEAR} ?Q[1-4]|Q[1-4] {_YEAR}')
+        THEN make_date({_FOUND_YEAR}, 3 * regexp_extract(cell, 'Q(\d)', 1)::INT - 2, 1)::TIMESTAMP
+    WHEN regexp_full_match({TRIMMED}, '{_YEAR}-W\d\d')
+        THEN try_strptime({TRIMMED} || ' 1', '%G-W%V %u')
+    END"""
+
+ZONE = r"regexp_extract(cell, '\d\d:[\d:.]+ ?(Z|UTC|[-+][\d:]+)\s*$', 1)"
+
+
 def _datetime(layout: str, dotted: str) -> str:
     return rf"""CASE
-        WHEN {HAS_ZONE}
+        WHEN regexp_matches(cell, '^\s*\d{{4}}-\d\d-\d\d[T ]\d\d:.*(Z|UTC|[-+][\d:]+)\s*$')
             THEN TRY_CAST({TRIMMED} AS TIMESTAMPTZ)::TIMESTAMP
         WHEN regexp_matches(cell, '^\s*\d{{4}}-\d\d-\d\d([T ][\d:.]+)?\s*$')
             THEN TRY_CAST(cell AS TIMESTAMP)
@@ -91,6 +134,7 @@ def _datetime(layout: str, dotted: str) -> str:
             THEN {_date([dotted])}
         WHEN regexp_matches(cell, '^\s*(\d\d?[-/. ]+\pL+|\pL+[-/. ]+\d\d?)[-/., ]+\d\d')
             THEN {_date(_NAMED_MONTHS)}
+        ELSE {_PERIOD}
         END"""
 
 

@@ -1,7 +1,9 @@
 """What each column means: its kind, and the values that its cells stand for."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,12 @@ from stagewise.io import formats
 from stagewise.io.chunked import ChunkedColumn, flagged
 from stagewise.io.conventions import Conventions, settle
 from stagewise.io.database import encode, evaluate, relation_of
-from stagewise.io.files import TableFile
 from stagewise.io.formats import FORMATS, IS_MISSING, Format
-from stagewise.io.parsing import Parsed, likely_formats, parse, plain_numbers
-from stagewise.io.table import RawColumn
+from stagewise.io.parsing import SAMPLE_ROWS, Parsed, likely_formats, parse, plain_numbers
+from stagewise.io.table import RawColumn, RawTable
 
 MAX_UNIT_CATEGORIES = 20  # "36 months" and "60 months" are fine as categories; weights are not
+WIDTH = "length(trim(cell))"
 NOUNS = {
     "number": "a number",
     "datetime": "a date",
@@ -34,20 +36,20 @@ STORED_KINDS = (
     (pa.types.is_timestamp, "datetime", None),
     (pa.types.is_date, "datetime", "cell::TIMESTAMP"),
     (pa.types.is_time, "duration", "epoch_us(cell)"),
-    (pa.types.is_interval, "duration", "epoch_us(cell)"),
+    (pa.types.is_duration, "duration", None),
 )
 
 
 def read_columns(
-    file: TableFile,
+    table: RawTable,
     columns: Sequence[RawColumn],
     kinds: Sequence[str | None],
     remembered: Conventions | None = None,
 ) -> tuple[list[Parsed], Conventions]:
     """Read each column as the kind given for it, or where that is None, as the kind it shows."""
-    stated = {"number": file.decimal, "datetime": file.date_order}
+    stated = {"number": table.file.decimal, "datetime": table.file.date_order}
     allowed = [s for s in FORMATS if stated.get(s.kind) in (None, s.convention)]
-    likely = [[]] * len(columns) if file.is_parquet else likely_formats(columns, allowed)
+    likely = likely_formats(columns, allowed)
     plain = plain_numbers(columns, likely)
     candidates = []
     for index, (column, kind) in enumerate(zip(columns, kinds, strict=True)):
@@ -56,14 +58,17 @@ def read_columns(
         elif kind:
             candidates.append(_read_as(column, kind, allowed, likely[index]))
         else:
-            candidates.append(_infer(column, likely[index], file))
-    return settle(file, columns, candidates, remembered or {})
+            candidates.append(_infer(column, likely[index], allowed))
+    chosen, conventions = settle(table.delimiter, columns, candidates, remembered or {})
+    return list(map(_with_zone, columns, chosen)), conventions
 
 
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Cells of any type as a CSV file would hold them."""
     if pa.types.is_string(cells.type):
         return cells
+    if _is_ordered(cells.type):
+        return cells.cast(pa.string())
     sql = "cell::VARCHAR"
     if pa.types.is_floating(cells.type):  # whole numbers become floats where a column has gaps
         sql = rf"CASE WHEN NOT isnan(cell) THEN regexp_replace({sql}, '\.0$', '') END"
@@ -73,37 +78,40 @@ def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 def match_categories(column: RawColumn, categories: Sequence[Any]) -> ChunkedColumn:
     """The model's category for each cell: the same text, else the same tidied, else as a code.
 
-    Other cells stay text, for a model that holds only digests to look up.
+    Other text stays, so that the model can tell a new category from a gap.
     """
     known = pa.array(categories, pa.string())
     keys = ("cell", formats.TEXT, formats.CODE)
     known_keys = evaluate(known, *keys)
 
     def matches(cells: pa.Array) -> pa.ChunkedArray:
-        pairs = zip(evaluate(cells, *keys), known_keys, strict=True)
-        found = known.take(pc.coalesce(*(pc.index_in(*pair, skip_nulls=True) for pair in pairs)))
-        return pc.coalesce(found, evaluate(cells, formats.TEXT_OR_MISSING)[0])
+        *own_keys, text = evaluate(cells, *keys, formats.TEXT_OR_MISSING)
+        pairs = zip(own_keys, known_keys, strict=True)
+        positions = pc.coalesce(*(pc.index_in(*pair, skip_nulls=True) for pair in pairs))
+        return pc.coalesce(known.take(positions), text)
 
     return _categories(column, matches)
 
 
-def has_zones(column: RawColumn) -> bool:
-    """Whether it is text with a time that names its zone."""
-    return pa.types.is_string(column.cells.type) and bool(_widths(column, formats.HAS_ZONE))
-
-
-def _infer(column: RawColumn, likely: list[Format], file: TableFile) -> list[Parsed]:
+def _infer(column: RawColumn, likely: list[Format], allowed: list[Format]) -> list[Parsed]:
     if stored := _stored(column):
         return [stored]
     if pa.types.is_nested(column.cells.type):
         raise ValueError(f"column {column.name!r} holds lists or records; pass it to --ignore")
-    if file.is_parquet:
-        return [_text(column, formats.TEXT)]
-    if any(fmt.kind == "number" for fmt in likely) and _holds_codes(column):
+    if _is_ordered(column.cells.type):
+        return [Parsed("category", column.cells)]
+    if column.is_typed:
+        return _dates_in_text(column, allowed) or [_text(column, formats.TEXT)]
+    kinds = {fmt.kind for fmt in likely}
+    if ("number" in kinds and _holds_codes(column)) or (
+        "datetime" in kinds and _holds_seasons(column)
+    ):
         return [_text(column, formats.TEXT_OR_MISSING)]
 
     readings, nearest = parse(column, likely)
     if readings:
+        if readings[0].kind == "number":
+            _refuse_mixed_currencies(column)
         return readings
     if nearest and nearest.kind != "boolean" and nearest.n_read > nearest.unread.n_rows:
         raise ValueError(
@@ -123,7 +131,7 @@ def _read_as(
     if (stored := _stored(column)) and stored.kind == kind:
         return [stored]
     if not pa.types.is_string(column.cells.type):
-        column = RawColumn(column.name, column.cells.map(as_text), column.rows)
+        column = replace(column, cells=column.cells.map(as_text))
     tried = [s for s in likely if s.kind == kind] or [s for s in allowed if s.kind == kind]
     readings, nearest = parse(column, tried)
     if nearest:
@@ -136,6 +144,32 @@ def _stored(column: RawColumn) -> Parsed | None:
         if has_type(column.cells.type):
             return Parsed.of(kind, _evaluated(column.cells, cast) if cast else column.cells)
     return None
+
+
+def _is_ordered(dtype: pa.DataType) -> bool:
+    return pa.types.is_dictionary(dtype) and dtype.ordered
+
+
+def _dates_in_text(column: RawColumn, allowed: list[Format]) -> list[Parsed]:
+    """Typed files often hold dates as text, which as categories would all be new later."""
+    if not pa.types.is_string(column.cells.type) or column.cells.null_count == len(column.cells):
+        return []
+    (likely,) = likely_formats([replace(column, is_typed=False)], allowed)
+    tried = [fmt for fmt in likely if fmt.kind == "datetime"]
+    readings = parse(column, tried)[0] if tried and not _holds_seasons(column) else []
+    return [parsed for parsed in readings if parsed.values.null_count < len(parsed.values)]
+
+
+def _with_zone(column: RawColumn, parsed: Parsed) -> Parsed:
+    """Times that were written with a zone keep it, or are in UTC if they have several."""
+    if parsed.kind != "datetime" or not pa.types.is_string(column.cells.type):
+        return parsed
+    zones = _counts(column, formats.ZONE, f"NOT {IS_MISSING}")
+    if not any(zones):
+        return parsed
+    offset = re.fullmatch(r"([-+]\d\d):?(\d\d)?", " ".join(zones))
+    zoned = pa.timestamp("us", ":".join(offset.groups("00")) if offset else "UTC")
+    return replace(parsed, values=parsed.values.map(lambda times: times.cast(zoned)))
 
 
 def _evaluated(column: ChunkedColumn, sql: str) -> ChunkedColumn:
@@ -158,23 +192,46 @@ def _categories(column: RawColumn, name: Callable[[pa.Array], pa.ChunkedArray]) 
 
 
 def _holds_codes(column: RawColumn) -> bool:
-    """Whether cells are padded with zeros to the column's usual width, as postcodes are."""
-    padded = _widths(column, formats.IS_ZERO_PADDED)
-    if not padded or _widths(column, r"regexp_matches(cell, '\d[.,]\d')"):
+    """Whether cells are like RM101, or padded with zeros to the usual width, as postcodes are."""
+    lettered = _counts(column, formats.IS_LETTERED_CODE, f"NOT {IS_MISSING}")
+    if lettered[True] > lettered[False]:
+        return True
+    padded = _counts(column, WIDTH, formats.IS_ZERO_PADDED)
+    if not padded or _counts(column, WIDTH, r"regexp_matches(cell, '\d[.,]\d')"):
         return False
-    widths, counts = np.transpose(sorted(_widths(column, f"NOT {IS_MISSING}").items()))
+    widths, counts = np.transpose(sorted(_counts(column, WIDTH, f"NOT {IS_MISSING}").items()))
     middle = np.array([counts.sum() - 1, counts.sum()]) // 2
     median = widths[np.searchsorted(counts.cumsum(), middle, side="right")].mean()
     return max(padded) >= median
 
 
-def _widths(column: RawColumn, condition: str) -> Counter[int]:
-    """How many of the cells that meet a condition have each width."""
-    widths: Counter[int] = Counter()
+def _holds_seasons(column: RawColumn) -> bool:
+    first = column.cells.chunks[0].load()[:SAMPLE_ROWS]
+    if not pc.all(evaluate(first, f"{formats.IS_SEASON} OR {IS_MISSING}")[0]).as_py():
+        return False
+    cells = _counts(column, f"if({formats.IS_SEASON}, cell, NULL)", f"NOT {IS_MISSING}")
+    return len(cells) > 1 and None not in cells
+
+
+def _counts(column: RawColumn, sql: str, condition: str) -> Counter[Any]:
+    """How many of the cells that meet a condition give each value of the SQL."""
+    counts: Counter[Any] = Counter()
     for cells in column.cells:
-        chosen = relation_of(cells).filter(condition)
-        widths.update(dict(chosen.aggregate("length(trim(cell)), count(*)").fetchall()))
-    return widths
+        chosen = relation_of(cells).filter(condition).project(f"{sql} AS value")
+        counts.update(dict(chosen.aggregate("value, count(*)").fetchall()))
+    return counts
+
+
+def _refuse_mixed_currencies(column: RawColumn) -> None:
+    currencies = _counts(column, formats.CURRENCY, "TRY_CAST(cell AS DOUBLE) IS NULL")
+    named = [currency for currency, _ in currencies.most_common() if currency]
+    if len({currency.lower() for currency in named}) > 1:
+        sql = f"coalesce(lower({formats.CURRENCY}) != lower('{named[0]}'), false)"
+        raise ValueError(
+            f"{column.describe(flagged(_evaluated(column.cells, sql)).first)} is not in "
+            f"{named[0]} like other cells; convert it, or pass the column to --numeric to drop "
+            "the currencies, or to --categorical or --ignore"
+        )
 
 
 def _refuse_units(column: RawColumn, text: Parsed) -> None:

@@ -29,7 +29,7 @@ class Parsed:
     @classmethod
     def of(cls, kind: str, values: ChunkedColumn, convention: str | None = None) -> "Parsed":
         """From values as SQL gives them, where a duration is a count of microseconds."""
-        if kind == "duration":
+        if kind == "duration" and pa.types.is_integer(values.type):
             values = values.map(lambda counts: counts.cast(pa.duration("us")))
         return cls(kind, values, convention)
 
@@ -45,18 +45,21 @@ class Failure:
 
 def likely_formats(columns: Sequence[RawColumn], allowed: list[Format]) -> list[list[Format]]:
     """For each column, the formats that do best on a sample, which saves trying all in full."""
+    untyped = {at: column for at, column in enumerate(columns) if not column.is_typed}
+    likely = [[] if column.is_typed else allowed for column in columns]
+    if not untyped:
+        return likely
     n_rows = len(columns[0].rows)
     rows = np.linspace(0, n_rows - 1, min(n_rows, SAMPLE_ROWS)).astype(int)
     sample = pa.table(
         {
-            "source": np.repeat(np.arange(len(columns)), len(rows)),
-            "cell": pa.concat_arrays([c.cells.take(rows) for c in columns]),
+            "position": np.repeat(list(untyped), len(rows)),
+            "cell": pa.concat_arrays([c.cells.take(rows) for c in untyped.values()]),
         }
     )
     counts = ", ".join(f"count({fmt.sql})" for fmt in allowed)
     present = database().from_arrow(sample).filter(f"NOT {IS_MISSING}")
-    likely = [allowed] * len(columns)
-    for index, n_present, *hits in present.aggregate(f"source, count(*), {counts}").fetchall():
+    for index, n_present, *hits in present.aggregate(f"position, count(*), {counts}").fetchall():
         if n_present >= MIN_SAMPLED_CELLS or n_rows <= SAMPLE_ROWS:
             enough = max(*hits, n_present / 4)
             likely[index] = [s for s, n in zip(allowed, hits, strict=True) if n >= enough]

@@ -23,7 +23,7 @@ def check_destination(path: Path, inputs: Sequence[Path]) -> None:
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
     if path.is_file() and any(other.exists() and path.samefile(other) for other in inputs):
         raise ValueError(f"{path} is an input of this command; name another file to write")
-    if any(other.is_dir() and path.resolve().parent.samefile(other) for other in inputs):
+    if any(other.is_dir() and other.resolve() in path.resolve().parents for other in inputs):
         raise ValueError(f"{path} is in the table's folder; name a file outside it")
 
 
