@@ -275,17 +275,25 @@ def test_a_model_of_the_first_version_gets_the_values_it_was_fitted_on(predict, 
     seconds, row = (frame.price * 60).round().astype(int), frame.index
     X = pd.DataFrame({"Age": row % 7, "age_1": seconds, "at": frame.joined, "fee": -(row % 5)})
     y = (X.Age + X.age_1 / 60 + X.fee + frame.joined.dt.dayofweek).to_numpy()
+    X["at"] = X["at"].dt.tz_localize("UTC")
     model = stagewise.GradientBoostingRegressor(n_estimators=20).fit(X, y)
     model.metadata_["conventions"] = {"delimiter": None}
     model.save("m.model")
     stored = {
         "Age": X.Age,
         "age": seconds.astype("timedelta64[s]"),
-        "at": frame.joined.dt.tz_localize("UTC").dt.tz_convert("America/Lima"),
+        "at": X["at"].dt.tz_convert("America/Lima"),
         "fee": [f"{fee},-" for fee in row % 5],
     }
     pd.DataFrame(stored).to_parquet("old.parquet")
     np.testing.assert_allclose(predict("old.parquet").prediction, model.predict(X), rtol=1e-12)
+
+
+def test_new_categories_are_warned_of(run, capsys, frame):
+    run("fit", "train.csv", *REGRESS, *QUICK)
+    frame.assign(postcode="SW1").to_csv("new.csv")
+    assert main(["predict", "m.model", "new.csv", "--output", "out.csv"]) == 0
+    assert re.fullmatch("warning: .*'postcode'.* 300 .*'SW1'.*\n", capsys.readouterr().err)
 
 
 def test_a_warning_is_one_plain_line_for_all_batches(run, capsys, monkeypatch, in_batches):

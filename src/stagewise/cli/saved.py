@@ -16,7 +16,7 @@ from stagewise.io.features import Features
 from stagewise.io.fields import Field, encode_labels, read_row_metadata, refuse
 from stagewise.io.files import TableFile
 from stagewise.io.inference import match_categories, read_columns
-from stagewise.io.migration import is_first_version, migrate_table, without_zone
+from stagewise.io.migration import is_first_version, migrate_table
 from stagewise.io.parsing import Parsed
 from stagewise.io.table import RawTable, read_table
 
@@ -129,7 +129,5 @@ def _read_fields(
     if kinds:
         remembered, to_parse = model.metadata_.get("conventions"), [columns[at] for at in kinds]
         parsed, _ = read_columns(table, to_parse, list(kinds.values()), remembered)
-        if is_first_version(remembered):
-            parsed = list(map(without_zone, parsed))
         readings.update(zip(kinds, parsed, strict=True))
     return [Field(column, readings[at]) for at, column in enumerate(columns)]

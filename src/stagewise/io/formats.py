@@ -40,7 +40,7 @@ _CURRENCY_WORDS = """Euros? euros? eur usd gbp chf [DNS]kr [Kk]r S?Fr Rs Rp RM K
     lei z[łl] Kč грн лв \u0440\u0443\u0431 円 元 원"""
 _LETTERS = "(" + "|".join(f"{_CURRENCY_CODES} {_CURRENCY_WORDS}".split()) + ")"
 _SIGN = rf"{_LETTERS} ?\p{{Sc}}|[A-Z]{{0,3}}\p{{Sc}}( ?{_LETTERS}|US|CA|AU)?"
-_CURRENCY = rf"{_SIGN}|{_LETTERS}\.?|\bR "
+_CURRENCY = rf"{_SIGN}|{_LETTERS}\.?|\bR\b"
 CURRENCY = f"nullif(trim(regexp_extract(cell, '{_CURRENCY}'), ' .'), '')"
 IS_LETTERED_CODE = r"regexp_full_match(cell, ' *[A-Z]+-?\d+ *')"
 # 2011-12 is a month, unless every cell names a year and the next.
@@ -59,6 +59,8 @@ def _formatted_number(decimal: str, thousands: str) -> str:
     plain = "translate(cell, '\u2212\u2013\u2014\u00a0\u202f', '---  ')"  # typeset dashes, spaces
     plain = f"regexp_replace({plain}, '{_CURRENCY}', '¤')"
     plain = rf"regexp_replace({plain}, '(\d[{decimal}])--?', '\1')"  # 12,- has no cents
+    # Those patterns are slow, and most amounts need none of them.
+    plain = rf"if(regexp_full_match(cell, '[-(]?\$?[\d., %)]*'), replace(cell, '$', '¤'), {plain})"
     digits = rf"replace(regexp_replace(t, '^[^\d{decimal}]+|\D+$|{mark}', '', 'g'), ',', '.')"
     return rf"""list_transform([{plain}], lambda t: CASE
         WHEN regexp_full_match(t, '\s*{number}\s*')
@@ -118,6 +120,7 @@ _PERIOD = rf"""CASE
         THEN try_strptime({TRIMMED} || ' 1', '%G-W%V %u')
     END"""
 
+MAY_HAVE_ZONE = r"regexp_matches(cell, ':.*[-+ZC]')"
 ZONE = r"regexp_extract(cell, '\d\d:[\d:.]+ ?(Z|UTC|[-+][\d:]+)\s*$', 1)"
 
 
@@ -134,7 +137,6 @@ def _datetime(layout: str, dotted: str) -> str:
             THEN {_date([dotted])}
         WHEN regexp_matches(cell, '^\s*(\d\d?[-/. ]+\pL+|\pL+[-/. ]+\d\d?)[-/., ]+\d\d')
             THEN {_date(_NAMED_MONTHS)}
-        ELSE {_PERIOD}
         END"""
 
 
@@ -148,6 +150,7 @@ FORMATS = (
     Format("number", f"coalesce({_PLAIN_COMMA}, {_formatted_number(',', '.')})", "comma"),
     Format("datetime", _datetime(_DAY_FIRST, dotted=_DAY_FIRST), "day-first"),
     Format("datetime", _datetime(_MONTH_FIRST, dotted=_DAY_FIRST), "month-first"),
+    Format("datetime", _PERIOD),
     Format("boolean", _BOOLEAN),
     Format("duration", _DURATION),
 )

@@ -48,7 +48,7 @@ def read_columns(
 ) -> tuple[list[Parsed], Conventions]:
     """Read each column as the kind given for it, or where that is None, as the kind it shows."""
     stated = {"number": table.file.decimal, "datetime": table.file.date_order}
-    allowed = [s for s in FORMATS if stated.get(s.kind) in (None, s.convention)]
+    allowed = [s for s in FORMATS if not s.convention or stated.get(s.kind) in (None, s.convention)]
     likely = likely_formats(columns, allowed)
     plain = plain_numbers(columns, likely)
     candidates = []
@@ -164,9 +164,9 @@ def _with_zone(column: RawColumn, parsed: Parsed) -> Parsed:
     """Times that were written with a zone keep it, or are in UTC if they have several."""
     if parsed.kind != "datetime" or not pa.types.is_string(column.cells.type):
         return parsed
-    zones = _counts(column, formats.ZONE, f"NOT {IS_MISSING}")
-    if not any(zones):
+    if not any(_counts(column, formats.ZONE, formats.MAY_HAVE_ZONE)):
         return parsed
+    zones = _counts(column, formats.ZONE, f"NOT {IS_MISSING}")
     offset = re.fullmatch(r"([-+]\d\d):?(\d\d)?", " ".join(zones))
     zoned = pa.timestamp("us", ":".join(offset.groups("00")) if offset else "UTC")
     return replace(parsed, values=parsed.values.map(lambda times: times.cast(zoned)))
@@ -193,8 +193,8 @@ def _categories(column: RawColumn, name: Callable[[pa.Array], pa.ChunkedArray]) 
 
 def _holds_codes(column: RawColumn) -> bool:
     """Whether cells are like RM101, or padded with zeros to the usual width, as postcodes are."""
-    lettered = _counts(column, formats.IS_LETTERED_CODE, f"NOT {IS_MISSING}")
-    if lettered[True] > lettered[False]:
+    n_lettered = _counts(column, "true", formats.IS_LETTERED_CODE).total()
+    if n_lettered and 2 * n_lettered > _counts(column, "true", f"NOT {IS_MISSING}").total():
         return True
     padded = _counts(column, WIDTH, formats.IS_ZERO_PADDED)
     if not padded or _counts(column, WIDTH, r"regexp_matches(cell, '\d[.,]\d')"):
@@ -223,13 +223,15 @@ def _counts(column: RawColumn, sql: str, condition: str) -> Counter[Any]:
 
 
 def _refuse_mixed_currencies(column: RawColumn) -> None:
-    currencies = _counts(column, formats.CURRENCY, "TRY_CAST(cell AS DOUBLE) IS NULL")
-    named = [currency for currency, _ in currencies.most_common() if currency]
+    bare = pa.chunked_array(
+        [pc.ascii_trim(cells, "0123456789.,'()+- ").unique() for cells in column.cells]
+    )
+    named = evaluate(bare, formats.CURRENCY)[0].drop_null().to_pylist()
     if len({currency.lower() for currency in named}) > 1:
         sql = f"coalesce(lower({formats.CURRENCY}) != lower('{named[0]}'), false)"
         raise ValueError(
             f"{column.describe(flagged(_evaluated(column.cells, sql)).first)} is not in "
-            f"{named[0]} like other cells; convert it, or pass the column to --numeric to drop "
+            f"{named[0]} like the first; convert it, or pass the column to --numeric to drop "
             "the currencies, or to --categorical or --ignore"
         )
 

@@ -1,6 +1,6 @@
 """Giving a model that version 0.1's command line fitted the values that it was fitted on.
 
-That version read Parquet without its Arrow schema, had no time zones, and took 12,- for -12.
+That version read Parquet without its Arrow schema, and took 12,- for -12.
 """
 
 import warnings
@@ -12,7 +12,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stagewise.io.parsing import Parsed
 from stagewise.io.table import RawColumn, RawTable
 
 
@@ -33,13 +32,6 @@ def migrate_table(table: RawTable, kinds: Mapping[str, str]) -> RawTable:
         column = replace(column, name=name) if name in kinds else column
         columns.append(_migrate_column(column, kinds.get(column.name)))
     return replace(table, columns=columns)
-
-
-def without_zone(parsed: Parsed) -> Parsed:
-    if parsed.kind != "datetime" or not parsed.values.type.tz:
-        return parsed
-    in_utc = pa.timestamp(parsed.values.type.unit)
-    return replace(parsed, values=parsed.values.map(lambda times: times.cast(in_utc)))
 
 
 def _migrate_column(column: RawColumn, kind: str | None) -> RawColumn:
