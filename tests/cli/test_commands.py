@@ -274,7 +274,7 @@ def test_a_duration_means_the_same_in_any_unit(run, predict, frame):
 def test_a_model_of_the_first_version_gets_the_values_it_was_fitted_on(predict, frame):
     seconds, row = (frame.price * 60).round().astype(int), frame.index
     X = pd.DataFrame({"Age": row % 7, "age_1": seconds, "at": frame.joined, "fee": -(row % 5)})
-    y = (X.Age + X.age_1 / 60 + X.fee + frame.joined.dt.dayofweek).to_numpy()
+    y = (X.Age + X.age_1 / 60 + X.fee + frame.joined.dt.day_of_week).to_numpy()
     X["at"] = X["at"].dt.tz_localize("UTC")
     model = stagewise.GradientBoostingRegressor(n_estimators=20).fit(X, y)
     model.metadata_["conventions"] = {"delimiter": None}

@@ -39,6 +39,8 @@ def path(request, tmp_path, in_batches):
         (pa.array([dt.time(1)], pa.time64("ns")), "duration", HOUR),
         (pa.array([DAY.date()], pa.date64()), "datetime", DAY),
         (pa.array(["2024-01-31"]), "datetime", DAY),
+        (pa.array(["US$1,200.50"]), "number", 1200.5),
+        (pa.array(["12"]), "category", "12"),
         (pa.array([1.5]).cast(pa.float16()), "number", 1.5),
         (pa.array([decimal.Decimal("1.5")], pa.decimal256(50, 1)), "number", 1.5),
         (pa.array(["a"], pa.large_string()), "category", "a"),

@@ -196,7 +196,7 @@ def test_a_workbook_keeps_its_values(read):
         [],
         ["code", "size", "when", "wait", "paid", 2024],
         ["007", 1.234, dt.date(2024, 1, 2), hours, True, 1],
-        ["010", None, noon, dt.time(1, 30), False, 2],
+        ["010", "#DIV/0!", noon, dt.time(1, 30), False, 2],
     ]
     assert read(workbook(notes=[["Read me"]], data=rows), ["paid"], name="t.xlsx") == {
         "code": ("category", ["007", "010"]),

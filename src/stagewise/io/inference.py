@@ -101,7 +101,7 @@ def _infer(column: RawColumn, likely: list[Format], allowed: list[Format]) -> li
     if _is_ordered(column.cells.type):
         return [Parsed("category", column.cells)]
     if column.is_typed:
-        return _dates_in_text(column, allowed) or [_text(column, formats.TEXT)]
+        return _values_in_text(column, allowed) or [_text(column, formats.TEXT)]
     kinds = {fmt.kind for fmt in likely}
     if ("number" in kinds and _holds_codes(column)) or (
         "datetime" in kinds and _holds_seasons(column)
@@ -150,14 +150,19 @@ def _is_ordered(dtype: pa.DataType) -> bool:
     return pa.types.is_dictionary(dtype) and dtype.ordered
 
 
-def _dates_in_text(column: RawColumn, allowed: list[Format]) -> list[Parsed]:
-    """Typed files often hold dates as text, which as categories would all be new later."""
-    if not pa.types.is_string(column.cells.type) or column.cells.null_count == len(column.cells):
+def _values_in_text(column: RawColumn, allowed: list[Format]) -> list[Parsed]:
+    """Typed files often hold dates or money as text, which as categories would be new later."""
+    if not pa.types.is_string(column.cells.type):
         return []
     (likely,) = likely_formats([replace(column, is_typed=False)], allowed)
-    tried = [fmt for fmt in likely if fmt.kind == "datetime"]
-    readings = parse(column, tried)[0] if tried and not _holds_seasons(column) else []
-    return [parsed for parsed in readings if parsed.values.null_count < len(parsed.values)]
+    kinds = {fmt.kind for fmt in likely}
+    if "datetime" in kinds and not _holds_seasons(column):
+        readings, _ = parse(column, [fmt for fmt in likely if fmt.kind == "datetime"])
+        if readings and readings[0].values.null_count < len(column.cells):
+            return readings
+    if "number" in kinds and len(_currencies(column)) == 1 and not _holds_codes(column):
+        return parse(column, [fmt for fmt in likely if fmt.kind == "number"])[0]
+    return []
 
 
 def _with_zone(column: RawColumn, parsed: Parsed) -> Parsed:
@@ -222,12 +227,15 @@ def _counts(column: RawColumn, sql: str, condition: str) -> Counter[Any]:
     return counts
 
 
+def _currencies(column: RawColumn) -> list[str]:
+    """In the order that they first appear, whatever their case."""
+    bare = [pc.ascii_trim(cells, "0123456789.,'()+- ").unique() for cells in column.cells]
+    named = evaluate(pa.chunked_array(bare), formats.CURRENCY)[0].drop_null().unique()
+    return list({name.lower(): name for name in named.to_pylist()}.values())
+
+
 def _refuse_mixed_currencies(column: RawColumn) -> None:
-    bare = pa.chunked_array(
-        [pc.ascii_trim(cells, "0123456789.,'()+- ").unique() for cells in column.cells]
-    )
-    named = evaluate(bare, formats.CURRENCY)[0].drop_null().to_pylist()
-    if len({currency.lower() for currency in named}) > 1:
+    if len(named := _currencies(column)) > 1:
         sql = f"coalesce(lower({formats.CURRENCY}) != lower('{named[0]}'), false)"
         raise ValueError(
             f"{column.describe(flagged(_evaluated(column.cells, sql)).first)} is not in "
