@@ -134,12 +134,28 @@ def test_aligned_cells_may_hold_spaces_and_commas(read):
         "home town": ("category", ["New York", "Oslo"]),
         "price": ("number", [1200.5, 7]),
     }
+    assert read('1.5   4\t"a b"\n2.5   6\t"c"\n', has_header=False)["x1"] == ("number", [4, 6])
+
+
+def test_positions_tell_which_aligned_cell_is_empty(read):
+    content = "       city size y\n0  New York    2 3\n1 Amsterdam      6\n"
+    assert read(content, ["y"]) == {
+        "city": ("category", ["New York", "Amsterdam"]),
+        "size": ("number", [2, None]),
+        "y": ("number", [3, 6]),
+    }
+    with pytest.raises(ValueError, match="'2 Rome 123456789012' is not aligned"):
+        read(content + "1 Amsterdam    1 6\n" * 50 + "2 Rome 123456789012\n", ["y"])
     with pytest.raises(ValueError, match="row 3 ends before column 'c'"):
-        read("a  b  c\n1  2  3\n4     6\n7  8  9\n", ["c"])
+        read("a b c\n1 2 3\n4 6\n7 8 9\n", ["c"])
 
 
 def test_one_column_of_phrases_is_not_aligned_columns(read):
     assert list(read("full name\nAnn Lee\nBo Ray\n", ["full name"])) == ["full name"]
+
+
+def test_a_word_of_a_longer_name_does_not_make_a_csv_file_aligned(read):
+    assert list(read("city,sale price\nNew York,1\nSan Jose,2\n", ["price"]))[1] == "sale price"
 
 
 def zipped(members):
