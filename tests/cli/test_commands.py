@@ -49,6 +49,24 @@ def predict(run):
     return predict
 
 
+def test_predict_finds_free_text_ranks_and_zoned_times_in_a_model_from_python(frame, predict):
+    X = pd.DataFrame(
+        {
+            "note": [f"She rang again about order {row % 3}" for row in range(N_ROWS)],
+            "size": pd.cut(frame["size"], 3, labels=["small", "medium", "large"]),
+            "time": pd.date_range("2024-03-25", periods=N_ROWS, freq="h", tz="Europe/Paris"),
+        }
+    )
+    y = X.index % 3 + X["size"].cat.codes + X["time"].dt.hour
+    model = stagewise.GradientBoostingRegressor(
+        n_estimators=30, monotonic_cst={"size": 1}, derived_features=["calendar"]
+    )
+    model.fit(X, y).save("m.model")
+    for times in (X["time"], X["time"].dt.tz_localize(None)):
+        X.assign(time=times).to_csv("new.csv", index=False)
+        np.testing.assert_allclose(predict("new.csv").iloc[:, -1], model.predict(X))
+
+
 def scores(printed, measure):
     return tuple(map(float, re.search(rf"{measure} +(\S+) +(\S+)", printed).groups()))
 

@@ -16,7 +16,7 @@ MISSING = -1
 
 def as_category(value: Any, zone: Zone | None) -> Category | None:
     """The spelling that equal values of one kind share, whichever library they come from."""
-    if value is None or type(value) is str:
+    if value is None or type(value) is str or (type(value) is int and abs(value) < 2**64):
         return value
     reading = read_value(value)
     if reading.kind not in TIME_KINDS:
@@ -35,7 +35,7 @@ def learn_categories(
     rows = count_rows(spellings, counts)
     categories = commonest_first(rows)
     codes = {category: code for code, category in enumerate(categories)}
-    has_digests = holds_free_text(rows)
+    has_digests = holds_free_text(categories, sum(rows.values()))
     column = Column(
         name,
         "category",
@@ -70,8 +70,8 @@ def commonest_first(rows: dict[Category, int]) -> list[Category]:
     return sorted(categories, key=rows.__getitem__, reverse=True)
 
 
-def holds_free_text(rows: dict[Category, int]) -> bool:
-    return is_free_text([key for key in rows if isinstance(key, str)], sum(rows.values()))
+def holds_free_text(categories: Iterable[Category], n_rows: int) -> bool:
+    return is_free_text([category for category in categories if isinstance(category, str)], n_rows)
 
 
 def digested(categories: Iterable[Category]) -> tuple[Category, ...]:
@@ -80,17 +80,24 @@ def digested(categories: Iterable[Category]) -> tuple[Category, ...]:
 
 def category_code(value: Any, column: Column) -> int:
     """MISSING for a value that is missing or new."""
-    reading = Reading("category", value) if type(value) is str else read_value(value)
-    if reading.kind is None or not column.categories:
+    if type(value) is int and (code := column.codes.get(value)) is not None:
+        return code
+    if value is None or not column.categories:
         return MISSING
-    if reading.kind in TIME_KINDS:
-        code = _code_by_meaning(reading, column)
-    elif (code := column.codes.get(reading.content)) is None:
-        is_text = reading.kind == "category"
-        code = _text_code(reading.content, column) if is_text else _code_by_meaning(reading, column)
+    reading = None if type(value) is str else read_value(value)
+    if reading is None or reading.kind == "category":
+        text = value if reading is None else reading.content
+        code = column.codes.get(text)
+        code = _text_code(text, column) if code is None else code
+    elif reading.kind is None:
+        return MISSING
+    else:
+        code = None if reading.kind in TIME_KINDS else column.codes.get(reading.content)
+        code = _code_by_meaning(reading, column) if code is None else code
     if code is None:
         held = "text" if str in column.category_types else "numbers"
-        raise wrong_kind(held, f"{PLURALS[reading.kind]}, such as {value!r}")
+        found = reading.kind if reading and reading.kind else "category"
+        raise wrong_kind(held, f"{PLURALS[found]}, such as {value!r}")
     if code == AMBIGUOUS:
         raise ValueError(
             f"{value!r} could be any of several categories. Give it the type it had in training."
@@ -101,6 +108,8 @@ def category_code(value: Any, column: Column) -> int:
 def _text_code(text: str, column: Column) -> int | None:
     if column.has_digests:
         return column.codes.get(digest(text), MISSING)
+    if column.category_types == {str} and not text[:1].isdigit():
+        return MISSING
     reading = read_text(text)
     if str not in column.category_types:
         return MISSING if reading.kind is None else _code_by_meaning(reading, column)

@@ -2,7 +2,7 @@
 
 import datetime
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
@@ -119,8 +119,10 @@ def numpy_ticks(times: np.ndarray) -> tuple[np.ndarray, int]:
     return times.view(np.int64), NANOSECONDS[unit] * multiple
 
 
-def shared_zone(cells: Iterable[Any]) -> Zone | None:
+def shared_zone(cells: Sequence[Any]) -> Zone | None:
     """The zone of a column's times. Beside times with a zone, one without counts as UTC."""
+    if set(map(type, cells)) <= NUMBER_TYPES | {str}:
+        return None
     times = (c for c in cells if isinstance(c, ZonedTime | datetime.date | np.datetime64))
     zones = {_zone_of_cell(time) for time in times if not is_missing(time)}
     if len(zones) > 1:

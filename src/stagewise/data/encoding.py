@@ -174,8 +174,9 @@ def _blank_table(coded: Coded, column: Column) -> np.ndarray:
 
 def _encode_coded(coded: Coded, column: Column, used: list[int] | None = None) -> np.ndarray:
     """Encode each distinct value once."""
+    encode = category_code if column.kind == "category" else encode_cell
     try:
-        encoded = [encode_cell(value, column) for value in coded.cells(used)]
+        encoded = [encode(value, column) for value in coded.cells(used)]
     except (TypeError, ValueError):
         if used is not None:
             raise

@@ -1,7 +1,6 @@
 """Adding to a model's schema what the rows of a warm start are the first to hold."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -74,7 +73,8 @@ def _with_new_categories(column: Column, tally: Coded) -> tuple[Column, np.ndarr
     rows = np.append(old_rows, [new[category] for category in added])
     if column.has_digests:
         return replace(column, categories=old + digested(added)), rows
-    if added and holds_free_text(count_rows(map(partial(_spelling, column=column), cells), counts)):
+    held = [category for category, count in zip(old + added, rows, strict=True) if count]
+    if added and holds_free_text(held, int(rows.sum())):
         return replace(column, categories=digested(old + added), has_digests=True), rows
     return replace(column, categories=old + added), rows
 
