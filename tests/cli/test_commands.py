@@ -55,6 +55,7 @@ def test_predict_finds_free_text_ranks_and_zoned_times_in_a_model_from_python(fr
             "note": [f"She rang again about order {row % 3}" for row in range(N_ROWS)],
             "size": pd.cut(frame["size"], 3, labels=["small", "medium", "large"]),
             "time": pd.date_range("2024-03-25", periods=N_ROWS, freq="h", tz="Europe/Paris"),
+            "blank": np.nan,
         }
     )
     y = X.index % 3 + X["size"].cat.codes + X["time"].dt.hour
@@ -63,7 +64,7 @@ def test_predict_finds_free_text_ranks_and_zoned_times_in_a_model_from_python(fr
     )
     model.fit(X, y).save("m.model")
     for times in (X["time"], X["time"].dt.tz_localize(None)):
-        X.assign(time=times).to_csv("new.csv", index=False)
+        X.assign(time=times, blank="text").to_csv("new.csv", index=False)
         np.testing.assert_allclose(predict("new.csv").iloc[:, -1], model.predict(X))
 
 

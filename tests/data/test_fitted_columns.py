@@ -12,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 import stagewise as sw
 from stagewise.data.batches import Batches
@@ -178,6 +179,22 @@ def test_a_warm_start_learns_a_column_that_was_empty(blank, values):
     model = regressor(warm_start=True).fit(X, y)
     X = X.assign(c=np.tile(values, 100))[["n", "c"]]
     assert model.set_params(n_estimators=60).fit(X, 1 - y).score(X, 1 - y) > 0.99
+
+
+@pytest.mark.parametrize("n_new", [4, 100])
+@pytest.mark.parametrize(
+    ("model", "more"),
+    [
+        (sw.GradientBoostingClassifier(), {}),
+        (sw.LogitBoostClassifier(n_estimators=5), {"n_estimators": 30}),
+        (sw.AdaBoostClassifier(n_estimators=5), {"n_estimators": 30}),
+    ],
+)
+def test_default_classifiers_learn_new_categories_on_a_warm_start(model, more, n_new):
+    (old, old_y), (new, new_y) = shops(range(4), 100), shops(range(4 + n_new), 50)
+    noisy = (old_y > 4) ^ (np.arange(400) % 9 == 0)
+    model = clone(model).set_params(warm_start=True, random_state=0).fit(old, noisy)
+    assert model.set_params(**more).fit(new, new_y > 4).score(new, new_y > 4) == 1
 
 
 def test_a_warm_start_adds_categories_in_the_columns_own_type_and_no_free_text():

@@ -56,7 +56,7 @@ def open_table(file: TableFile, model: Any, others: Sequence[str]) -> RawTable:
 def read_unlabelled(table: RawTable, model: Any, roles: Roles) -> tuple[Features, dict[str, Field]]:
     """The features, and the column of each role."""
     names, fitted = _feature_names(model), model.schema_.columns
-    wanted = [("category" if c.categories else c.kind, c.categories) for c in fitted]
+    wanted = [("category" if c.categories or c.is_empty else c.kind, c.categories) for c in fitted]
     wanted += [(KINDS[role], None) for role in roles.columns]
     fields = _read_fields(table, model, [*names, *roles.columns.values()], wanted)
     X = Features({name: field.parsed.values for name, field in zip(names, fields, strict=False)})

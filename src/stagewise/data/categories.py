@@ -80,7 +80,7 @@ def digested(categories: Iterable[Category]) -> tuple[Category, ...]:
 
 def category_code(value: Any, column: Column) -> int:
     """MISSING for a value that is missing or new."""
-    if type(value) is int and (code := column.codes.get(value)) is not None:
+    if type(value) in (str, int) and (code := column.codes.get(value)) is not None:
         return code
     if value is None or not column.categories:
         return MISSING
