@@ -100,7 +100,9 @@ def time_contributions(name, options):
     rng = np.random.default_rng(options.seed)
     X = rng.normal(size=(30_000, N_COLUMNS)).astype(np.float32)
     y = np.sin(X @ rng.normal(size=(N_COLUMNS, 8)) / 4).sum(axis=1) + X[:, 0] * X[:, 1]
-    model = GradientBoostingRegressor(n_estimators=rounds, max_leaf_nodes=leaves, max_depth=depth)
+    model = GradientBoostingRegressor(
+        n_estimators=rounds, learning_rate=0.1, max_leaf_nodes=leaves, max_depth=depth
+    )
     nodes = pd.DataFrame(model.fit(X, y).trees_to_frame())
     nodes["column"] = nodes["feature"].fillna("x0").str[1:].astype(int)
     trees = [tree for _, tree in nodes.groupby("tree")]

@@ -57,7 +57,9 @@ def main():
     parser.add_argument("--regression", action="store_true", help="in place of two classes")
     options = parser.parse_args()
     n_rows = round(N_ROWS * options.scale)
-    rounds = [] if options.rounds == "auto" else ["--rounds", options.rounds]
+    rounds = (
+        [] if options.rounds == "auto" else ["--rounds", options.rounds, "--learning-rate", "0.1"]
+    )
     with tempfile.TemporaryDirectory() as folder:
         table, model = Path(folder, f"table.{options.format}"), Path(folder, "model")
         harness.in_new_process(write_table, table, n_rows, options.regression, options.seed)

@@ -222,7 +222,9 @@ def intervals(options):
     fitting, calibrating = train[len(test) :], train[: len(test)]
     print_header(["loss"], ["stated coverage", "test coverage", "median width"])
     for loss in "squared_error", "quantile":
-        model = GradientBoostingRegressor(loss, quantile=LEVELS, n_estimators=300, random_state=0)
+        model = GradientBoostingRegressor(
+            loss, quantile=LEVELS, n_estimators=300, learning_rate=0.1, random_state=0
+        )
         model.fit(features(fitting, "stagewise"), fitting.target)
         model.calibrate(calibrating, calibrating.target)
         for coverage in 0.5, 0.8, 0.9, 0.95:

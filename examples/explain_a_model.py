@@ -18,7 +18,7 @@ rent += [premiums[district] for district in flats["district"]]
 
 stumps = GradientBoostingRegressor(n_estimators=400, learning_rate=0.2, max_depth=1)
 stumps.fit(flats, rent)
-model = GradientBoostingRegressor(n_estimators=100, max_depth=2).fit(flats, rent)
+model = GradientBoostingRegressor(n_estimators=100, learning_rate=0.1, max_depth=2).fit(flats, rent)
 flat = {"area": 48, "age": 3, "district": "centre", "door number": 12}
 
 axes = plot.panels(6, per_row=2, size=(6.4, 3.0))

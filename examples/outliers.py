@@ -19,7 +19,9 @@ for loss in "squared_error", "absolute_error", "huber":
     gaps[loss] = []
     for share in shares:
         y = clean + wild * (chance < share)
-        model = GradientBoostingRegressor(loss, n_estimators=60, max_depth=2, min_samples_leaf=10)
+        model = GradientBoostingRegressor(
+            loss, n_estimators=60, learning_rate=0.1, max_depth=2, min_samples_leaf=10
+        )
         fit = model.fit(X, y).predict(X)
         gaps[loss].append(np.sqrt(np.mean((fit - truth) ** 2)))
     middle.plot(X, fit)

@@ -45,7 +45,9 @@ def test_a_value_that_the_user_sets_wins():
 
 
 def test_a_whole_number_of_rounds_is_the_plain_algorithm():
-    chosen = GradientBoostingRegressor(n_estimators=3).fit(X, Y).chosen_parameters_
+    chosen = (
+        GradientBoostingRegressor(n_estimators=3, learning_rate=0.1).fit(X, Y).chosen_parameters_
+    )
     plain = {"n_models": 1, "derived_features": (), "max_features": 1, "clip_targets": False}
     assert plain.items() <= chosen.items()
 
@@ -118,7 +120,9 @@ def test_a_large_table_is_refitted_on_all_its_rows(monkeypatch, tmp_path):
 def test_heavy_tails_and_rare_amounts_are_not_clipped():
     rng = np.random.default_rng(0)
     for y in (rng.lognormal(0, 2.5, 600), np.where(np.arange(600) < 2, 1e9, 0.0)):
-        model = GradientBoostingRegressor(n_estimators=1, clip_targets=True).fit(X[TRAIN], y)
+        model = GradientBoostingRegressor(n_estimators=1, learning_rate=0.1, clip_targets=True).fit(
+            X[TRAIN], y
+        )
         assert model._model.forest.baseline == pytest.approx(y.mean())
 
 
@@ -162,7 +166,9 @@ def test_clipping_saves_any_loss_from_one_far_target(loss):
 def test_clipping_leaves_counts_that_their_exposure_explains():
     counts, exposures = np.round(Y[TRAIN]), np.ones(600)
     counts[0], exposures[:2] = 1e7, (1e6, 1e-6)
-    model = GradientBoostingRegressor("poisson", n_estimators=1, clip_targets=True)
+    model = GradientBoostingRegressor(
+        "poisson", n_estimators=1, learning_rate=0.1, clip_targets=True
+    )
     model.fit(X[TRAIN], counts, offset=np.log(exposures))
     assert np.exp(model._model.forest.baseline) == pytest.approx(counts.sum() / exposures.sum())
 
@@ -185,14 +191,19 @@ def test_one_enormous_weight_does_not_hide_what_categories_tell():
 
 @pytest.mark.parametrize("change", [{"derived_features": ["pairs"]}, {"n_models": 2}])
 def test_a_warm_start_cannot_change_what_the_trees_are_built_on(change):
-    model = GradientBoostingRegressor(n_estimators=2, warm_start=True).fit(X, Y)
+    model = GradientBoostingRegressor(n_estimators=2, learning_rate=0.1, warm_start=True).fit(X, Y)
     with pytest.raises(ValueError, match=f"cannot change {next(iter(change))}"):
         model.set_params(n_estimators=4, **change).fit(X, Y)
 
 
 def test_a_class_of_zero_weight_is_left_out_of_the_validation_rows_too():
     y = np.digitize(Y, [10, 18])
-    settings = {"n_estimators": 3, "early_stopping": True, "class_weight": {0: 0, 1: 2}}
+    settings = {
+        "n_estimators": 3,
+        "learning_rate": 0.1,
+        "early_stopping": True,
+        "class_weight": {0: 0, 1: 2},
+    }
     with_it, without_it = (
         GradientBoostingClassifier(**settings).fit(X, y, X_val=X[rows], y_val=y[rows])
         for rows in (y >= 0, y > 0)

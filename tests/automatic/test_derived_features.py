@@ -34,7 +34,12 @@ EVERY_KIND = ["calendar", "category_statistics", "components", "pairs"]
 
 
 def fit(X=FRAME, y=Y, kinds=EVERY_KIND, **parameters):
-    settings = {"n_estimators": 20, "random_state": 0, "derived_features": kinds} | parameters
+    settings = {
+        "n_estimators": 20,
+        "learning_rate": 0.1,
+        "random_state": 0,
+        "derived_features": kinds,
+    } | parameters
     return GradientBoostingRegressor(**settings).fit(X, y)
 
 

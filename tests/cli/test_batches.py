@@ -118,10 +118,12 @@ def test_only_a_large_table_is_fitted_in_batches_from_a_file(run, in_batches, mo
 
     monkeypatch.setattr(stagewise.GradientBoostingRegressor, "fit", record_fit)
     monkeypatch.setattr(tempfile, "TemporaryFile", record_file)
-    run("fit", "t.parquet", "--target", "years", "--rounds", 1, "--model", "m")
+    arguments = "fit t.parquet --target years --rounds 1 --learning-rate 0.1 --model m"
+    run(*arguments.split())
     in_batches(100)
-    run("fit", "t.parquet", "--target", "years", "--rounds", 1, "--model", "m")
-    assert seen == ["Table", "Table", "file", "Batches", "file", "Batches", "file"]
+    run(*arguments.split())
+    # The table's cells, then the search for copies, then each of the two fits.
+    assert seen == ["Table", "Table", "file", "file", "Batches", "file", "Batches", "file"]
 
 
 def test_a_store_lets_go_of_its_arrays_and_holds_one_file_open(monkeypatch):
@@ -148,7 +150,9 @@ def parts(frame):
 def test_a_folder_of_parts_is_one_table(run):
     results = []
     for table in "t.parquet", "parts":
-        run("fit", table, "--target", "label", "--rounds", 5, "--model", "m")
+        run(
+            "fit", table, "--target", "label", "--rounds", 5, "--learning-rate", 0.1, "--model", "m"
+        )
         run("predict", "m", table, "--keep", "shop", "--output", "out.csv")
         results.append((Path("m").read_bytes(), Path("out.csv").read_text()))
     assert results[0] == results[1]
@@ -185,7 +189,7 @@ files.BATCH_ROWS, store.HELD_BYTES = 50, 0
 {}
 sys.exit(main(sys.argv[1:]))
 """
-FIT = "fit t.csv --target years --rounds 1 --holdout 0 --model m"
+FIT = "fit t.csv --target years --rounds 1 --learning-rate 0.1 --holdout 0 --model m"
 PREDICT = "predict m t.csv --output out.csv"
 
 

@@ -37,7 +37,7 @@ def frame(tmp_path, monkeypatch):
 FEATURES = ["size", "postcode", "joined", "member"]
 CLASSIFY = ["--target", "churn", "--ignore", "price", "--ignore", "id", "--model", "m.model"]
 REGRESS = ["--target", "price", "--ignore", "churn", "--ignore", "id", "--model", "m.model"]
-QUICK = ["--rounds", 10, "--holdout", 0]
+QUICK = ["--rounds", 10, "--learning-rate", 0.1, "--holdout", 0]
 
 
 @pytest.fixture
@@ -87,6 +87,18 @@ def test_the_score_is_from_rows_that_the_model_has_not_seen(run, frame):
     printed = run("fit", "noise.csv", *REGRESS, "--rounds", 200, "--learning-rate", 0.5)
     ours, constant = scores(printed, "root mean squared error")
     assert ours > constant == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize("flags", [[], ["--cv", 3], ["--algorithm", "discrete", "--depth", 8]])
+def test_the_score_keeps_near_copies_of_a_row_together(run, flags):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(800, 5)).round(3), columns=list("abcde"))
+    table["label"] = random.choice(["yes", "no"], 800)  # nothing to learn but the rows themselves
+    snapshots = pd.concat([table.assign(a=table.a + day / 100) for day in range(3)])
+    snapshots.to_csv("snapshots.csv", index=False)
+    printed = run("fit", "snapshots.csv", "--target", "label", "--model", "m", *flags)
+    assert "near-copies" in printed
+    assert scores(printed, "accuracy")[0] < 0.6
 
 
 @pytest.mark.parametrize(("flags", "rounds"), [([], "auto"), (["--rounds", 10], 10)])
@@ -177,7 +189,9 @@ def test_predict_with_a_model_fitted_in_python(predict, frame):
         floor=pd.Categorical(frame.price.round().astype(int)),
         wait=pd.to_timedelta(frame.price.round(), "h"),
     )
-    model = stagewise.GradientBoostingRegressor(n_estimators=10).fit(X, frame.price)
+    model = stagewise.GradientBoostingRegressor(n_estimators=10, learning_rate=0.1).fit(
+        X, frame.price
+    )
     model.save("m.model")
     X.to_csv("python.csv")
     np.testing.assert_array_equal(predict("python.csv").prediction, model.predict(X))

@@ -47,7 +47,9 @@ def fit(run, frame):
     def fit(flags, command=run):
         named = [name for name in frame if name in flags.split()]
         frame[list(dict.fromkeys(FEATURES + named))].to_csv("t.csv", index=False)
-        return command("fit", "t.csv", "--model", "m", "--rounds", 8, *flags.split())
+        return command(
+            "fit", "t.csv", "--model", "m", "--rounds", 8, "--learning-rate", 0.1, *flags.split()
+        )
 
     return fit
 
@@ -82,7 +84,7 @@ def figures(printed, measure):
 @pytest.mark.parametrize(("loss", "power"), [("poisson", 1), ("tweedie", 1.5), ("gamma", 2)])
 def test_weights_and_exposures_reach_every_command(run, fit, predict, frame, trials, loss, power):
     printed = fit(f"--target cost --loss {loss} --exposure years --weight w")
-    model = GradientBoostingRegressor(loss, n_estimators=8, random_state=0)
+    model = GradientBoostingRegressor(loss, n_estimators=8, learning_rate=0.1, random_state=0)
     model.fit(frame[FEATURES], frame.cost, frame.w, offset=np.log(frame.years))
     expected = model.predict(frame[FEATURES], offset=np.log(frame.years))
     np.testing.assert_array_equal(predict().prediction, expected)
@@ -167,7 +169,9 @@ def test_the_constant_does_not_see_the_held_out_rows(fit, frame):
 
 def test_the_librarys_own_validation_gets_the_times(fit, predict, frame):
     fit("--target cost --time day --holdout 0 --set early_stopping=true")
-    model = GradientBoostingRegressor(n_estimators=8, early_stopping=True, random_state=0)
+    model = GradientBoostingRegressor(
+        n_estimators=8, learning_rate=0.1, early_stopping=True, random_state=0
+    )
     model.fit(frame[FEATURES], frame.cost, time=frame.day)
     np.testing.assert_array_equal(predict().prediction, model.predict(frame[FEATURES]))
 
@@ -179,7 +183,7 @@ def test_a_class_of_one_row_does_not_stop_the_folds(fit, frame):
 
 def test_ranking(run, fit, predict, frame):
     assert "NDCG at 3" in fit("--target claims --query shop --set ndcg_at=3")
-    model = GradientBoostingRanker(n_estimators=8, ndcg_at=3, random_state=0)
+    model = GradientBoostingRanker(n_estimators=8, learning_rate=0.1, ndcg_at=3, random_state=0)
     model.fit(frame[FEATURES], frame.claims, qid=frame.shop)
     np.testing.assert_array_equal(predict().prediction, model.predict(frame[FEATURES]))
     ours, by_chance = figures(run("evaluate", "m", "all.csv"), "NDCG at 3").expected
@@ -250,8 +254,12 @@ def test_flags_that_cannot_work(fit, fail, flags, message):
 
 def test_a_model_from_python_asks_for_what_it_needs(fail, frame):
     X, output = frame[FEATURES], ["--output", "out.csv"]
-    GradientBoostingRegressor(n_estimators=2).fit(X, frame.cost, offset=frame.w).save("m")
-    GradientBoostingRanker(n_estimators=2).fit(X, frame.claims, qid=frame.shop).save("r")
+    GradientBoostingRegressor(n_estimators=2, learning_rate=0.1).fit(
+        X, frame.cost, offset=frame.w
+    ).save("m")
+    GradientBoostingRanker(n_estimators=2, learning_rate=0.1).fit(
+        X, frame.claims, qid=frame.shop
+    ).save("r")
     assert "pass --offset" in fail("predict", "m", "all.csv", *output)
     assert "pass --target" in fail("evaluate", "m", "all.csv", "--offset", "w")
     assert "needs --query" in fail("evaluate", "r", "all.csv", "--target", "claims")

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 import stagewise
-from stagewise.cli import main, shelf, source
+from stagewise.cli import main
+from stagewise.io import files, store
 
 
 def loaded_kernels():
@@ -48,7 +49,7 @@ for target in y > 0, grades:
     model = stagewise.GradientBoostingClassifier().fit(frame, target)
     model.predict(frame[:1])
     model.predict_contributions(frame[:9])
-source.BATCH_ROWS, shelf.HELD_BYTES = 200, 0
+files.BATCH_ROWS, store.HELD_BYTES = 200, 0
 for name, floats in ("narrow.parquet", np.float32), ("wide.parquet", np.float64):
     features = frame.astype(dict.fromkeys("abcd", floats))
     for target in y, y > 0, grades:

@@ -35,7 +35,7 @@ OFFSETS = RNG.normal(0, 0.3, len(Y))
 COUNTS = RNG.poisson(np.exp(Y / 2)).astype(float)
 CLASSES = np.array(["low", "middle", "high"])[np.digitize(Y, [-0.5, 1])]
 
-FEW = {"n_estimators": 8, "max_leaf_nodes": 12}
+FEW = {"n_estimators": 8, "learning_rate": 0.1, "max_leaf_nodes": 12}
 WEAK = {"n_estimators": 8, "max_depth": 3}
 Regressor, Classifier = GradientBoostingRegressor, GradientBoostingClassifier
 CASES = {
@@ -53,7 +53,10 @@ CASES = {
     "sampled": (Regressor(subsample=0.6, max_features=0.5, rows_per_threshold=50, **FEW), Y),
     "constrained": (Regressor(monotonic_cst={"a": 1}, interaction_cst="pairwise", **FEW), Y),
     "committee": (Regressor(n_models=3, **FEW), Y),
-    "unlimited": (Regressor(n_estimators=3, max_leaf_nodes=None, min_samples_leaf=1), Y),
+    "unlimited": (
+        Regressor(n_estimators=3, learning_rate=0.1, max_leaf_nodes=None, min_samples_leaf=1),
+        Y,
+    ),
     "binary": (Classifier(**FEW), Y > 0),
     "exponential": (Classifier("exponential", leaf_fit="exact", **FEW), Y > 0),
     "balanced": (Classifier(class_weight="balanced", **FEW), CLASSES),
@@ -146,7 +149,7 @@ def test_features_share_a_column_only_if_they_exclude_each_other_on_every_member
     flags[-300:, 0], flags[:200, 1], flags[:, 2] = rng.random(300) < 0.9, np.nan, 0
     y = flags[:, ::3] @ rng.normal(size=14) + np.isnan(flags[:, 1]) + rng.normal(0, 0.1, 4000)
     layout = np.array([0, 2000, 3700, 4000]), np.array([0, 1, 3])
-    check_crew(Regressor(n_estimators=4), flags, y, n_members=4, layout=layout)
+    check_crew(Regressor(n_estimators=4, learning_rate=0.1), flags, y, n_members=4, layout=layout)
 
 
 def rich_table(n_rows):
@@ -214,7 +217,9 @@ def test_one_member_in_batches_may_have_groups(check_crew, argument):
 
 def test_a_tree_takes_one_exchange_for_each_level_and_three_more(fit_together):
     def n_trades(n_rounds):
-        estimator = Regressor(n_estimators=n_rounds, max_leaf_nodes=None, max_depth=4)
+        estimator = Regressor(
+            n_estimators=n_rounds, learning_rate=0.1, max_leaf_nodes=None, max_depth=4
+        )
         return fit_together(estimator, X, Y, n_members=2)[0].n_trades
 
     assert n_trades(3) - n_trades(2) == 4 + 3
@@ -229,3 +234,17 @@ def test_a_bad_target_is_named_by_its_row_in_the_whole_table(fit_together):
 def test_a_foreign_learner_is_refused(fit_together):
     with pytest.raises(ValueError, match="built-in trees"):
         fit_together(AdaBoostRegressor(LinearRegression()), X[["a"]], Y)
+
+
+@pytest.mark.filterwarnings("ignore:Rows of the smaller classes")
+@pytest.mark.parametrize("noise", [0.0, 0.01])
+def test_copies_in_other_partitions_are_kept_together(check_crew, noise):
+    random = np.random.default_rng(0)
+    cells, y = random.normal(size=(500, 5)), random.random(500) < 0.3
+    rows = random.permutation(np.arange(500).repeat(1 + (y if noise == 0 else 2)))
+    table = pd.DataFrame(
+        cells[rows] + random.normal(0, noise, (len(rows), 5)), columns=list("abcde")
+    )
+    table["shop"] = (rows % 90).astype(str)
+    model = check_crew(Classifier(), table, y[rows], n_members=3)
+    assert model.history_["validation_loss"].min() > 0.5

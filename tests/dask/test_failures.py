@@ -39,7 +39,7 @@ pytestmark = pytest.mark.timeout(300)
 FRAME, Y = messy_sample()
 MATRIX, AMOUNTS = regression_sample(len(Y))
 NOISY_LABELS = as_classes(Y + np.random.default_rng(0).normal(0, 6, len(Y)))  # for a short fit
-PLAIN = GradientBoostingRegressor(n_estimators=12, subsample=0.8, random_state=0)
+PLAIN = GradientBoostingRegressor(n_estimators=12, learning_rate=0.1, subsample=0.8, random_state=0)
 AUTOMATIC = GradientBoostingRegressor(n_models=1, learning_rate=0.4, random_state=0)
 
 
@@ -200,6 +200,6 @@ def test_a_worker_that_stays_paused_ends_the_fit(client, monkeypatch, n_paused):
     X, y = regression_sample(600)
     try:
         with pytest.raises(MemoryError, match=f"{workers[0]} is paused"):
-            GradientBoostingRegressor(n_estimators=2).fit(cut(X), y)
+            GradientBoostingRegressor(n_estimators=2, learning_rate=0.1).fit(cut(X), y)
     finally:
         pause_at(0.8, "running")

@@ -43,7 +43,9 @@ OTHER_CUTS = 0, 7, 300, 600
 
 
 def quick(**parameters):
-    return GradientBoostingRegressor(**{"n_estimators": 5, "random_state": 0} | parameters)
+    return GradientBoostingRegressor(
+        **{"n_estimators": 5, "learning_rate": 0.1, "random_state": 0} | parameters
+    )
 
 
 def assert_same_fit(model, lazy, *arguments, **options):
@@ -63,10 +65,28 @@ def crew_sizes(caplog):
 @pytest.mark.parametrize(
     ("model", "y"),
     [
-        (GradientBoostingRegressor(n_estimators=8, subsample=0.7, max_features=0.7), Y),
-        (GradientBoostingRegressor("huber", n_estimators=8, early_stopping=True), Y),
-        (GradientBoostingRegressor("quantile", quantile=[0.2, 0.8], n_estimators=5), Y),
-        (GradientBoostingClassifier(n_estimators=5, class_weight="balanced"), LABELS),
+        (
+            GradientBoostingRegressor(
+                n_estimators=8, learning_rate=0.1, subsample=0.7, max_features=0.7
+            ),
+            Y,
+        ),
+        (
+            GradientBoostingRegressor(
+                "huber", n_estimators=8, learning_rate=0.1, early_stopping=True
+            ),
+            Y,
+        ),
+        (
+            GradientBoostingRegressor(
+                "quantile", quantile=[0.2, 0.8], n_estimators=5, learning_rate=0.1
+            ),
+            Y,
+        ),
+        (
+            GradientBoostingClassifier(n_estimators=5, learning_rate=0.1, class_weight="balanced"),
+            LABELS,
+        ),
         (GradientBoostingRegressor(n_models=2, learning_rate=0.5, n_iter_no_change=3), Y),
         (AdaBoostClassifier(DecisionTreeClassifier(max_depth=2), n_estimators=8), LABELS),
         (AdaBoostClassifier(algorithm="real", n_estimators=8), Y > 4),
@@ -97,7 +117,9 @@ def test_the_model_is_that_of_one_machine(client, crew_sizes, model, y):
     ],
 )
 def test_rows_are_matched_by_position_in_any_mix_of_collections(client, lazy):
-    assert_same_fit(quick(), dict(zip("Xy", lazy(), strict=True)), MATRIX, AMOUNTS)
+    X, y = lazy()
+    same_rows = pd.DataFrame(MATRIX) if hasattr(X, "columns") else MATRIX
+    assert_same_fit(quick(), {"X": X, "y": y}, same_rows, AMOUNTS)
 
 
 @pytest.mark.parametrize("make_lazy", [lambda values: cut(values, (0, 100, 600)), lambda v: v])
@@ -114,7 +136,7 @@ def test_validation_rows_offsets_and_several_targets(client, make_lazy):
 def test_categories_that_each_partition_found_for_itself(client):
     lazy = cut(FRAME.assign(y=LABELS)).astype({"word": "category", "y": "category"})
     assert not lazy["word"].cat.known
-    model = GradientBoostingClassifier(n_estimators=5, random_state=0)
+    model = GradientBoostingClassifier(n_estimators=5, learning_rate=0.1, random_state=0)
     parts = {"X": lazy.drop(columns="y"), "y": lazy["y"]}
     assert_same_fit(model, parts, FRAME.astype({"word": "category"}), pd.Categorical(LABELS))
 
@@ -270,7 +292,7 @@ def test_more_partitions_than_a_worker_may_open_files(client):
         return before
 
     X, y = regression_sample(600)
-    model = GradientBoostingRegressor(n_estimators=2, random_state=0)
+    model = GradientBoostingRegressor(n_estimators=2, learning_rate=0.1, random_state=0)
     limits = client.run(allow, 100)
     try:
         found = state_of(model.fit(cut(X, range(0, 601, 2)), y))

@@ -97,7 +97,7 @@ def test_probabilities_of_any_labels_can_be_written_to_parquet(tmp_path):
 
 
 def test_a_ranker_predicts_on_chunks_of_unknown_length():
-    model = GradientBoostingRanker(n_estimators=3)
+    model = GradientBoostingRanker(n_estimators=3, learning_rate=0.1)
     model.fit(MATRIX, as_classes(Y, 3), qid=np.arange(len(Y)) // 20)
     lazy = cut(MATRIX)
     predicted = model.predict(lazy[lazy[:, 0] > 0])
@@ -105,7 +105,7 @@ def test_a_ranker_predicts_on_chunks_of_unknown_length():
 
 
 def test_the_graph_has_the_model_once_and_as_it_was():
-    model = GradientBoostingRegressor(n_estimators=5).fit(MATRIX, Y)
+    model = GradientBoostingRegressor(n_estimators=5, learning_rate=0.1).fit(MATRIX, Y)
     expected, lazy = model.predict(MATRIX), model.predict(cut(MATRIX))
     model.fit(MATRIX, -Y)
     assert sum("stagewise-model" in str(key) for key in lazy.__dask_graph__()) == 1
@@ -115,7 +115,9 @@ def test_the_graph_has_the_model_once_and_as_it_was():
 
 def test_offsets_go_with_their_rows():
     offset, frame = np.linspace(-1, 1, len(Y)), pd.DataFrame(MATRIX)
-    model = GradientBoostingClassifier(n_estimators=5).fit(MATRIX, Y > 4, offset=offset)
+    model = GradientBoostingClassifier(n_estimators=5, learning_rate=0.1).fit(
+        MATRIX, Y > 4, offset=offset
+    )
     for X, given in (
         (cut(MATRIX), offset),
         (cut(MATRIX), cut(offset, OTHER_CUTS)),
@@ -148,7 +150,7 @@ def test_score_is_that_of_the_whole_table(case):
 
 @pytest.mark.parametrize("y", [Y + 1e9, np.full(len(Y), 0.25)])
 def test_score_of_a_distant_or_constant_target(y):
-    model = GradientBoostingRegressor(n_estimators=5).fit(MATRIX, y)
+    model = GradientBoostingRegressor(n_estimators=5, learning_rate=0.1).fit(MATRIX, y)
     for target in y, y + 1:
         assert model.score(cut(MATRIX), target) == pytest.approx(model.score(MATRIX, target))
 

@@ -82,7 +82,7 @@ def test_a_forest_of_no_trees_is_all_base_value():
 @pytest.mark.parametrize(
     "classifier",
     [
-        GradientBoostingClassifier(n_estimators=5),
+        GradientBoostingClassifier(n_estimators=5, learning_rate=0.1),
         LogitBoostClassifier(n_estimators=5),
         AdaBoostClassifier(n_estimators=8, max_depth=3),
         AdaBoostClassifier(n_estimators=5, max_depth=2, algorithm="real"),
@@ -115,9 +115,13 @@ def test_a_derived_feature_is_credited_to_its_sources():
 
 def fitted_to_derived(X, y, derived):
     """A model whose trees split on nothing but its one derived feature."""
-    model = adopting(GradientBoostingRegressor(n_estimators=1).fit(X, y), derived=derived)
+    model = adopting(
+        GradientBoostingRegressor(n_estimators=1, learning_rate=0.1).fit(X, y), derived=derived
+    )
     forest = (
-        GradientBoostingRegressor(n_estimators=80).fit(model.encode(X)[:, -1:], y)._model.forest
+        GradientBoostingRegressor(n_estimators=80, learning_rate=0.1)
+        .fit(model.encode(X)[:, -1:], y)
+        ._model.forest
     )
     forest.nodes["feature"][forest.nodes["feature"] == 0] = X.shape[1]
     return adopting(model, forest=forest)
@@ -158,7 +162,7 @@ def test_a_default_model_of_a_sum_credits_each_term():
 @pytest.mark.parametrize("layout", ["csr", "csc"])
 def test_sparse_rows_are_explained_like_dense_ones(layout):
     X = scipy.sparse.random_array((300, 9), density=0.4, format=layout, rng=0)
-    model = GradientBoostingRegressor(n_estimators=5).fit(X, X @ np.arange(9.0))
+    model = GradientBoostingRegressor(n_estimators=5, learning_rate=0.1).fit(X, X @ np.arange(9.0))
     values = model.predict_contributions(X)
     np.testing.assert_array_equal(values, model.predict_contributions(X.toarray()))
     np.testing.assert_allclose(values.sum(axis=1), model.predict(X))

@@ -47,7 +47,7 @@ def test_two_columns(model, other):
 @pytest.mark.parametrize(
     ("estimator", "n_classes"),
     [
-        (GradientBoostingClassifier(n_estimators=5), 3),
+        (GradientBoostingClassifier(n_estimators=5, learning_rate=0.1), 3),
         (AdaBoostClassifier(n_estimators=9, max_depth=2), 3),
         (AdaBoostClassifier(LogisticRegression(), n_estimators=3), 2),
         (LogitBoostClassifier(n_estimators=3), 3),
@@ -73,7 +73,11 @@ def test_a_large_table_is_sampled_alike_each_time(model):
 
 def test_a_column_of_mostly_zeros_gets_a_full_grid():
     X = np.append(np.zeros(3000), np.arange(1.0, 80))[:, None]
-    grid, _ = GradientBoostingRegressor(n_estimators=2).fit(X, X[:, 0]).partial_dependence(X, 0)
+    grid, _ = (
+        GradientBoostingRegressor(n_estimators=2, learning_rate=0.1)
+        .fit(X, X[:, 0])
+        .partial_dependence(X, 0)
+    )
     assert (len(grid), grid[0]) == (50, 0)
 
 
@@ -100,14 +104,16 @@ def test_bad_arguments_are_named(model, arguments, message):
 def test_scikit_learn_agrees():
     frame = FRAME[["size", "age", "town"]].dropna()
     target = TARGET[frame.index]
-    regressor = GradientBoostingRegressor(n_estimators=5).fit(frame, target)
+    regressor = GradientBoostingRegressor(n_estimators=5, learning_rate=0.1).fit(frame, target)
     for name in ("size", "town"):
         theirs = partial_dependence(
             regressor, frame, [name], categorical_features=["town"], grid_resolution=6
         )
         _, ours = regressor.partial_dependence(frame, name, theirs["grid_values"][0])
         np.testing.assert_allclose(ours, theirs["average"][0])
-    classifier = GradientBoostingClassifier(n_estimators=5).fit(frame, target > 2)
+    classifier = GradientBoostingClassifier(n_estimators=5, learning_rate=0.1).fit(
+        frame, target > 2
+    )
     theirs = partial_dependence(
         classifier, frame, [0], response_method="decision_function", grid_resolution=6
     )

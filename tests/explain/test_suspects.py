@@ -20,7 +20,7 @@ NOISE = _rng.normal(size=(400, 3))
 @pytest.mark.parametrize(
     "classifier",
     [
-        GradientBoostingClassifier(n_estimators=60),
+        GradientBoostingClassifier(n_estimators=60, learning_rate=0.1),
         LogitBoostClassifier(n_estimators=20),
         AdaBoostClassifier(n_estimators=30, max_depth=2, min_samples_leaf=40),
         AdaBoostClassifier(LogisticRegression(), n_estimators=5),
@@ -39,7 +39,7 @@ def test_flipped_labels_come_first(classifier, n_classes):
 @pytest.mark.parametrize(
     "regressor",
     [
-        GradientBoostingRegressor(n_estimators=60),
+        GradientBoostingRegressor(n_estimators=60, learning_rate=0.1),
         AdaBoostRegressor(n_estimators=3, min_samples_leaf=40),
     ],
 )
@@ -50,7 +50,9 @@ def test_wild_targets_come_first(regressor):
 
 
 def test_an_unknown_label_is_named():
-    model = GradientBoostingClassifier(n_estimators=2).fit(NOISE, np.arange(400) % 2)
+    model = GradientBoostingClassifier(n_estimators=2, learning_rate=0.1).fit(
+        NOISE, np.arange(400) % 2
+    )
     with pytest.raises(ValueError, match="Row 2 of y is 2"):
         model.suspect_rows(NOISE, np.arange(400) % 3)
 
@@ -59,7 +61,7 @@ def test_counts_are_judged_against_their_exposure():
     exposure = np.resize([1.0, 300.0], 400)
     counts = np.random.default_rng(1).poisson(2 * exposure)
     counts[WRONG] = np.where(exposure[WRONG] > 1, 2, 600)
-    model = GradientBoostingRegressor(loss="poisson", n_estimators=5)
+    model = GradientBoostingRegressor(loss="poisson", n_estimators=5, learning_rate=0.1)
     model.fit(NOISE, counts, offset=np.log(exposure))
     assert set(model.suspect_rows(NOISE, counts, offset=np.log(exposure))[:12]) == set(WRONG)
     with pytest.raises(ValueError, match="needs offset="):
@@ -69,7 +71,7 @@ def test_counts_are_judged_against_their_exposure():
 def test_a_target_on_a_small_scale_is_not_drowned_by_another():
     y = NOISE[:, :2] * [1e6, 1]
     y[WRONG, 1] += 30
-    model = GradientBoostingRegressor(n_estimators=10).fit(NOISE, y)
+    model = GradientBoostingRegressor(n_estimators=10, learning_rate=0.1).fit(NOISE, y)
     assert set(model.suspect_rows(NOISE, y)[:12]) == set(WRONG)
     with pytest.raises(ValueError, match="y has 1 columns, but the model has 2"):
         model.suspect_rows(NOISE, y[:, 0])
@@ -77,12 +79,16 @@ def test_a_target_on_a_small_scale_is_not_drowned_by_another():
 
 def test_quantiles_are_judged_by_their_middle():
     y = NOISE[:, 0] + 20 * np.isin(range(400), WRONG)
-    model = GradientBoostingRegressor(loss="quantile", quantile=[0.1, 0.5, 0.9], n_estimators=5)
+    model = GradientBoostingRegressor(
+        loss="quantile", quantile=[0.1, 0.5, 0.9], n_estimators=5, learning_rate=0.1
+    )
     assert set(model.fit(NOISE, y).suspect_rows(NOISE, y)[:12]) == set(WRONG)
 
 
 def test_a_ranker_says_why_it_cannot():
     grades = np.arange(400) % 3
-    model = GradientBoostingRanker(n_estimators=2).fit(NOISE, grades, qid=np.arange(400) // 10)
+    model = GradientBoostingRanker(n_estimators=2, learning_rate=0.1).fit(
+        NOISE, grades, qid=np.arange(400) // 10
+    )
     with pytest.raises(ValueError, match="only order the rows of a query"):
         model.suspect_rows(NOISE, grades)

@@ -12,7 +12,7 @@ from stagewise.model.fitted import Model
 from stagewise.model.schema import Column, Schema
 
 _CLASSIFIERS = {
-    "gradient": lambda: GradientBoostingClassifier(n_estimators=4, max_depth=3),
+    "gradient": lambda: GradientBoostingClassifier(n_estimators=4, learning_rate=0.1, max_depth=3),
     "logit": lambda: LogitBoostClassifier(n_estimators=4),
     "discrete": lambda: AdaBoostClassifier(n_estimators=6, max_depth=3),
     "real": lambda: AdaBoostClassifier(n_estimators=4, max_depth=2, algorithm="real"),

@@ -70,7 +70,7 @@ def test_shap_is_refused_a_tree_that_would_swell(random_model):
 
 
 def test_a_matrix_of_numbers_needs_no_encoding():
-    model = GradientBoostingRegressor(n_estimators=5).fit(NUMBERS, NUMBERS[:, 0])
+    model = GradientBoostingRegressor(n_estimators=5, learning_rate=0.1).fit(NUMBERS, NUMBERS[:, 0])
     found = treelite.gtil.predict(model.to_treelite(), NUMBERS, nthread=1)
     np.testing.assert_allclose(found.ravel(), model.predict(NUMBERS), atol=1e-13)
     found = shap_values(model.to_shap(), NUMBERS)[:, 0]
@@ -105,7 +105,11 @@ def test_an_unknown_link_or_step_is_refused(export):
     class Clipped(Model):
         bounds: tuple | None = None
 
-    model = GradientBoostingRegressor(n_estimators=1).fit(NUMBERS, NUMBERS[:, 0])._model
+    model = (
+        GradientBoostingRegressor(n_estimators=1, learning_rate=0.1)
+        .fit(NUMBERS, NUMBERS[:, 0])
+        ._model
+    )
     with pytest.raises(ValueError, match="cannot express this model's 'probit' link"):
         export(replace(model, link="probit"))
     with pytest.raises(ValueError, match="cannot express this model's bounds"):

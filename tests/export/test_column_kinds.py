@@ -34,7 +34,9 @@ FRAME.loc[::17, ["at", "grade", "note"]] = None
 
 @cache
 def fitted(**options):
-    model = GradientBoostingRegressor(n_estimators=40, monotonic_cst={"grade": 1}, **options)
+    model = GradientBoostingRegressor(
+        n_estimators=40, learning_rate=0.1, monotonic_cst={"grade": 1}, **options
+    )
     return model.fit(FRAME, TARGET)
 
 
@@ -65,7 +67,7 @@ def test_onnx_reads_every_kind():
 
 def test_onnx_matches_float32_values_to_float64_categories():
     X = pd.DataFrame({"dose": pd.Categorical([0.1, 1.2, 2.0**24] * 30)})
-    model = GradientBoostingRegressor(n_estimators=9).fit(X, [0, 1, 5] * 30)
+    model = GradientBoostingRegressor(n_estimators=9, learning_rate=0.1).fit(X, [0, 1, 5] * 30)
     doses = np.array([0.1, np.float32(1.2), 2**24, 2**24 + 1, 2**24 + 0.5, np.nan, np.inf])
     found = run_onnx(model.to_onnx(), {"dose": doses})["prediction"]
     np.testing.assert_allclose(found, model.predict(pd.DataFrame({"dose": doses})), atol=1e-12)
@@ -73,14 +75,14 @@ def test_onnx_matches_float32_values_to_float64_categories():
 
 def test_onnx_needs_no_digests_of_text_that_no_tree_reads():
     X = pd.DataFrame({"x": TARGET, "note": [f"{NOTES[0]} {n}" for n in range(400)]})
-    model = GradientBoostingRegressor(n_estimators=3).fit(X, TARGET)
+    model = GradientBoostingRegressor(n_estimators=3, learning_rate=0.1).fit(X, TARGET)
     found = run_onnx(model.to_onnx(), {"x": TARGET, "note": X["note"].to_numpy(object)})
     np.testing.assert_allclose(found["prediction"], model.predict(X), atol=1e-12)
 
 
 def test_onnx_and_effects_know_columns_by_their_integer_labels():
     X = pd.DataFrame({2021: TARGET, 2022: NOTES[_note].astype("U3"), 2023: _level * 1.0})
-    model = GradientBoostingRegressor(n_estimators=5).fit(X, TARGET + _level)
+    model = GradientBoostingRegressor(n_estimators=5, learning_rate=0.1).fit(X, TARGET + _level)
     inputs = {str(label): X[label].to_numpy() for label in X}
     np.testing.assert_allclose(run_onnx(model.to_onnx(), inputs)["prediction"], model.predict(X))
     ax = plot.partial_dependence(model, X[X.columns[::-1]], 2023, ax=axes())

@@ -25,7 +25,9 @@ def test_json_is_enough_to_score_the_users_own_values(classifier):
 
 def test_splits_on_every_kind_of_column_and_on_gaps_alone():
     target = TARGET + 5 * FRAME[["size", "serial", "sold", "new"]].isna().sum(axis=1)
-    model = GradientBoostingRegressor(n_estimators=30, min_samples_leaf=3).fit(FRAME, target)
+    model = GradientBoostingRegressor(n_estimators=30, learning_rate=0.1, min_samples_leaf=3).fit(
+        FRAME, target
+    )
     assert set(model.trees_to_frame()["feature"]) == {*FRAME.columns, None}
     scores = scores_from(strict_json(model.to_json()), FRAME)
     np.testing.assert_allclose(scores, model.predict(FRAME), atol=1e-12)

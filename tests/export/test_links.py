@@ -15,7 +15,9 @@ OFFSETS = _rng.normal(size=(300, 3))
 
 
 def regressor(y=AMOUNTS, offset=None, **parameters):
-    return GradientBoostingRegressor(**{"n_estimators": 5} | parameters).fit(X, y, offset=offset)
+    return GradientBoostingRegressor(**{"n_estimators": 5, "learning_rate": 0.1} | parameters).fit(
+        X, y, offset=offset
+    )
 
 
 @pytest.mark.parametrize(
@@ -28,7 +30,7 @@ def regressor(y=AMOUNTS, offset=None, **parameters):
         (lambda: regressor(np.exp(X[:, :2]), loss="poisson"), np.log),
         (lambda: regressor().calibrate(NEW, np.exp(NEW[:, 0])), np.array),
         (
-            lambda: GradientBoostingRanker(n_estimators=5).fit(
+            lambda: GradientBoostingRanker(n_estimators=5, learning_rate=0.1).fit(
                 X, AMOUNTS.round().clip(0, 3), qid=np.arange(300) // 10
             ),
             np.array,
@@ -70,6 +72,8 @@ def test_an_offset_is_an_input_or_refused():
 
 
 def test_an_offset_for_each_class():
-    model = GradientBoostingClassifier(n_estimators=3).fit(X, X.argmax(axis=1), offset=OFFSETS)
+    model = GradientBoostingClassifier(n_estimators=3, learning_rate=0.1).fit(
+        X, X.argmax(axis=1), offset=OFFSETS
+    )
     found = run_onnx(model.to_onnx(), {"X": NEW, "offset": OFFSETS})["probabilities"]
     np.testing.assert_allclose(found, model.predict_proba(NEW, offset=OFFSETS))

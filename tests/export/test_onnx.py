@@ -60,7 +60,9 @@ def test_projections_of_a_matrix():
     X = FRAME[["size", "age"]].to_numpy()
     standards, directions = np.array([[-1, 1, 0.1, 0.7]] * 2), np.array([[0.6, 0.8]])
     derived = Derived(projected=np.arange(2), standards=standards, directions=directions)
-    model = adopting(GradientBoostingRegressor(n_estimators=3).fit(X, TARGET), derived=derived)
+    model = adopting(
+        GradientBoostingRegressor(n_estimators=3, learning_rate=0.1).fit(X, TARGET), derived=derived
+    )
     nodes = model._model.forest.nodes
     nodes["feature"][nodes["feature"] == 0] = 2
     found = run_onnx(model.to_onnx(), {"X": X})["prediction"]
@@ -87,7 +89,9 @@ _NANOSECONDS = _rng.integers(-(2**62), 2**62, 300)
 def test_times_and_their_calendar_parts_agree_to_the_bit(times, zone):
     times = np.append(times, np.array("NaT", times.dtype))
     frame = pd.DataFrame({"t": pd.DatetimeIndex(times, tz="UTC").tz_convert(zone)})
-    estimator = GradientBoostingRegressor(n_estimators=1).fit(frame[-999:], frame.index[-999:])
+    estimator = GradientBoostingRegressor(n_estimators=1, learning_rate=0.1).fit(
+        frame[-999:], frame.index[-999:]
+    )
     calendar = Derived(calendar=np.array([[0, part] for part in range(4)]))
     model, graph = adopting(estimator, derived=calendar)._model, Graph()
     columns = declare_columns(graph, model)
@@ -104,7 +108,7 @@ def test_columns_may_have_the_names_of_outputs_and_steps():
     frame = pd.DataFrame({"label": ["a", "b", "c", "d"] * 50, "constant0": pd.Categorical(ids)})
     frame["empty"] = pd.Categorical([None] * 200)
     labels = np.arange(200) % 4 > 0
-    model = GradientBoostingClassifier(n_estimators=20).fit(frame, labels)
+    model = GradientBoostingClassifier(n_estimators=20, learning_rate=0.1).fit(frame, labels)
     text = frame["label"].to_numpy(object)
     found = run_onnx(model.to_onnx(), {"label": text, "constant0": ids, "empty": text})
     np.testing.assert_array_equal(found["label_"], labels, strict=True)
@@ -120,6 +124,6 @@ def test_columns_may_have_the_names_of_outputs_and_steps():
 )
 def test_what_onnx_cannot_type_is_refused(column, labels, message):
     frame = pd.concat([pd.DataFrame({"c": column})] * 30)
-    model = GradientBoostingClassifier(n_estimators=1).fit(frame, labels * 30)
+    model = GradientBoostingClassifier(n_estimators=1, learning_rate=0.1).fit(frame, labels * 30)
     with pytest.raises(ValueError, match=message):
         model.to_onnx()

@@ -75,7 +75,9 @@ def test_scores_match_the_numpy_booster(case, method, leaf_fit, weights, l2):
 @every_method
 def test_several_classes_match_the_numpy_booster(method, leaf_fit, l2):
     y, choices = as_classes(Y, 4), {"method": method, "leaf_fit": leaf_fit}
-    model = GradientBoostingClassifier(n_estimators=3, l2_regularization=l2, **choices, **TREE)
+    model = GradientBoostingClassifier(
+        n_estimators=3, learning_rate=0.1, l2_regularization=l2, **choices, **TREE
+    )
     expected = boosting.boost_classes(X, y, WEIGHTS, 3, 0.1, l2=l2, limit=10, rules=TREE, **choices)
     assert_allclose(model.fit(X, y, WEIGHTS).decision_function(X), expected, atol=2e-6)
     assert_allclose(model.predict_proba(X), softmax(expected, axis=1), atol=2e-6)
@@ -104,7 +106,7 @@ def test_the_baseline_and_each_exact_leaf_minimise_the_loss(case):
 
 @every_case
 def test_the_history_holds_the_mean_loss_of_each_stage(case):
-    y, model = CASES[case][2], booster(case, n_estimators=4)
+    y, model = CASES[case][2], booster(case, n_estimators=4, learning_rate=0.1)
     model.fit(X, y, WEIGHTS)
     stages = model.staged_decision_function(X) if y is LABELS else model.staged_predict(X)
     expected = [np.average(textbook_loss(case, s).value(y, s), weights=WEIGHTS) for s in stages]
@@ -147,7 +149,8 @@ def test_an_empty_bag_adds_nothing(case):
 @pytest.mark.parametrize("scale", [2.0**-200, 2.0**200])
 def test_targets_beyond_single_precision(loss, scale):
     plain, scaled = (
-        GradientBoostingRegressor(loss, n_estimators=10).fit(X, y) for y in (Y, Y * scale)
+        GradientBoostingRegressor(loss, n_estimators=10, learning_rate=0.1).fit(X, y)
+        for y in (Y, Y * scale)
     )
     assert_allclose(scaled.predict(X) / scale, plain.predict(X), atol=1e-6)
     assert_allclose(scaled.feature_importances_, plain.feature_importances_, atol=1e-6)
@@ -156,5 +159,7 @@ def test_targets_beyond_single_precision(loss, scale):
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "huber", "quantile"])
 def test_a_target_that_is_mostly_one_value_is_learned(loss):
     y = 5.0 * (X[:, 0] > 1.7)
-    model = GradientBoostingRegressor(loss, n_estimators=150, min_samples_leaf=5).fit(X, y)
+    model = GradientBoostingRegressor(
+        loss, n_estimators=150, learning_rate=0.1, min_samples_leaf=5
+    ).fit(X, y)
     assert_allclose(model.predict(X), y, atol=0.05)

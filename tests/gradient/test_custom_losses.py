@@ -13,7 +13,9 @@ SQUARED = losses.Squared()
 
 
 def fit(loss, y=Y, **parameters):
-    return GradientBoostingRegressor(loss, **{"n_estimators": 30} | parameters).fit(X, y)
+    return GradientBoostingRegressor(
+        loss, **{"n_estimators": 30, "learning_rate": 0.1} | parameters
+    ).fit(X, y)
 
 
 @pytest.mark.parametrize("loss", [SQUARED, losses.WithoutHessian(SQUARED)])
@@ -72,7 +74,7 @@ def test_a_faulty_loss_is_named(change, message):
 @pytest.mark.parametrize("loss", ["exponential", losses.Logistic()])
 def test_binary_losses_refuse_three_classes(loss):
     with pytest.raises(ValueError, match="needs two classes, but y has 3"):
-        GradientBoostingClassifier(loss, n_estimators=1).fit(X, as_classes(Y, 3))
+        GradientBoostingClassifier(loss, n_estimators=1, learning_rate=0.1).fit(X, as_classes(Y, 3))
 
 
 def test_a_model_is_saved_without_its_loss(tmp_path):

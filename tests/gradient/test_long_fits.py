@@ -28,12 +28,18 @@ CASES = {
     "three classes": (GradientBoostingClassifier(), as_classes(Y, 3)),
 }
 RANDOM = {"subsample": 0.7, "max_features": 0.6, "random_state": 3, "categorical_features": [4]}
-STOPPING = {"n_estimators": 400, "early_stopping": True, "n_iter_no_change": 7}
+STOPPING = {
+    "n_estimators": 400,
+    "learning_rate": 0.1,
+    "early_stopping": True,
+    "n_iter_no_change": 7,
+}
 every_case = pytest.mark.parametrize("case", CASES)
 
 
 def make(case, **parameters):
-    return clone(CASES[case][0]).set_params(**parameters), CASES[case][1]
+    rate = {"learning_rate": 0.1} if "n_estimators" in parameters else {}
+    return clone(CASES[case][0]).set_params(**rate | parameters), CASES[case][1]
 
 
 def assert_same_model(model, other):
@@ -55,14 +61,18 @@ def test_validation_rows_are_watched_and_never_learned():
     stopped = GradientBoostingRegressor(**STOPPING).fit(X, Y, **validation)
     watched = stopped.history_["validation_loss"]
     stages = list(
-        GradientBoostingRegressor(n_estimators=len(watched)).fit(X, Y).staged_predict(X_NEW)
+        GradientBoostingRegressor(n_estimators=len(watched), learning_rate=0.1)
+        .fit(X, Y)
+        .staged_predict(X_NEW)
     )
     assert_allclose(watched, np.average((stages - Y_NEW) ** 2 / 2, axis=1, weights=weights))
     assert_allclose(stopped.predict(X_NEW), stages[watched.argmin()], atol=1e-12)
 
 
-def test_a_whole_number_of_rounds_runs_to_the_end():
-    model = GradientBoostingRegressor(n_estimators=150).fit(X, Y, X_val=X_NEW, y_val=Y_NEW)
+def test_without_early_stopping_the_rounds_run_to_the_end():
+    model = GradientBoostingRegressor(
+        n_estimators=150, learning_rate=0.1, early_stopping=False
+    ).fit(X, Y, X_val=X_NEW, y_val=Y_NEW)
     assert model.n_estimators_ == len(model.history_["validation_loss"]) == 150
 
 
@@ -90,7 +100,9 @@ def test_each_stage_is_the_model_of_that_many_rounds(case):
 
 def test_importances_are_shares_of_the_variance_explained():
     corners = np.tile(np.indices((2, 2, 2)).reshape(3, -1).T, (30, 1))
-    model = GradientBoostingRegressor(n_estimators=20).fit(corners, corners @ [1, 0, 3])
+    model = GradientBoostingRegressor(n_estimators=20, learning_rate=0.1).fit(
+        corners, corners @ [1, 0, 3]
+    )
     assert_allclose(model.feature_importances_, [0.1, 0, 0.9], atol=1e-4)
 
 
@@ -110,7 +122,7 @@ def test_when_the_progress_bar_is_shown(monkeypatch, verbose, is_terminal, delay
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     monkeypatch.setattr(progress, "_SECONDS_BEFORE_BAR", delay)
-    GradientBoostingRegressor(n_estimators=7, verbose=verbose).fit(X, Y)
+    GradientBoostingRegressor(n_estimators=7, learning_rate=0.1, verbose=verbose).fit(X, Y)
     assert (" rounds" in stream.getvalue()) == is_shown
     assert not verbose or ("7/7" in stream.getvalue() and "train_loss" in stream.getvalue())
 
@@ -139,7 +151,7 @@ def test_a_warm_start_equals_one_fit(case, ending, from_file, tmp_path):
 
 
 def test_a_warm_start_cannot_take_rounds_away():
-    model = GradientBoostingRegressor(n_estimators=5, warm_start=True).fit(X, Y)
+    model = GradientBoostingRegressor(n_estimators=5, learning_rate=0.1, warm_start=True).fit(X, Y)
     with pytest.raises(ValueError, match="at least the 5 rounds"):
         model.set_params(n_estimators=4).fit(X, Y)
     assert model.n_estimators_ == 5

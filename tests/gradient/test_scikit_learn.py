@@ -79,9 +79,9 @@ def test_the_expected_failure_is_scikit_learns_too():
 
 @parametrize_with_checks(
     [
-        kind(n_estimators=n_estimators)
+        kind(**settings)
         for kind in (GradientBoostingRegressor, GradientBoostingClassifier)
-        for n_estimators in ("auto", 30)
+        for settings in ({}, {"n_estimators": 30, "learning_rate": 0.1, "min_samples_leaf": 20})
     ],
     expected_failed_checks=expected_failures,
 )

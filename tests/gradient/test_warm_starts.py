@@ -28,7 +28,9 @@ from stagewise.runtime.share import Share
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(600, 3))
 Y = np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2] + X[:, 1]
-regressor = partial(GradientBoostingRegressor, n_estimators=5, warm_start=True, random_state=0)
+regressor = partial(
+    GradientBoostingRegressor, n_estimators=5, learning_rate=0.1, warm_start=True, random_state=0
+)
 
 
 @pytest.fixture(params=["in memory", "file", "pickle"])

@@ -48,9 +48,16 @@ class Subject:
         return np.mean((model.predict(X) > 0) == (np.asarray(y) > 0))
 
 
+def configured(estimator, setting):
+    """With a learning rate too, fixed rounds of gradient boosting are the plain algorithm."""
+    is_plain = setting == "fixed" and estimator.learning_rate == "auto"
+    rate = {"learning_rate": 0.1} if is_plain else {}
+    return clone(estimator).set_params(random_state=0, **SETTINGS[setting], **rate)
+
+
 def subjects(accepts=lambda estimator: True, settings=tuple(SETTINGS)):
     chosen = {
-        f"{name}-{setting}": clone(estimator).set_params(random_state=0, **SETTINGS[setting])
+        f"{name}-{setting}": configured(estimator, setting)
         for name, estimator in ESTIMATORS.items()
         for setting in settings
         if accepts(estimator)

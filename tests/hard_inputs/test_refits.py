@@ -129,7 +129,9 @@ def test_a_calibration_does_not_undo_a_fit_that_ends_meanwhile():
 
 def test_a_copy_of_a_model_with_an_offset_is_its_own():
     X = np.arange(100.0)[:, None]
-    model = GradientBoostingRegressor(n_estimators=2).fit(X, np.ones(100), offset=np.zeros(100))
+    model = GradientBoostingRegressor(n_estimators=2, learning_rate=0.1).fit(
+        X, np.ones(100), offset=np.zeros(100)
+    )
     twin = copy.copy(model)
     model.fit(X, np.zeros(100))
     assert twin.predict(X[:1], offset=[2.0]) == pytest.approx(3)

@@ -104,7 +104,7 @@ def adopting(estimator, **changes):
 
 def deriving_regressor(frame, target):
     """A model of `messy_frame` that splits on derived features of every kind."""
-    estimator = GradientBoostingRegressor(n_estimators=1).fit(frame, target)
+    estimator = GradientBoostingRegressor(n_estimators=1, learning_rate=0.1).fit(frame, target)
     rng = np.random.default_rng(1)
     pairs = [first << 32 | second for first in range(5) for second in (0, 1, 3)]
     derived = Derived(

@@ -73,7 +73,7 @@ def test_dots_have_the_areas_of_the_weights(ax):
 
 
 def test_each_round_adds_its_curve_to_the_fit():
-    model = GradientBoostingRegressor(n_estimators=5).fit(LINE, NUMBERS)
+    model = GradientBoostingRegressor(n_estimators=5, learning_rate=0.1).fit(LINE, NUMBERS)
     first, second, fit = plot.panels(3, figure=Figure())
     added = [
         plot.residuals(model, LINE, NUMBERS, number, ax=ax).lines[-1].get_ydata()
@@ -86,7 +86,9 @@ def test_each_round_adds_its_curve_to_the_fit():
 
 def test_a_log_link_is_named_and_undone():
     counts = np.round(NUMBERS).clip(0)
-    model = GradientBoostingRegressor("poisson", n_estimators=2).fit(LINE, counts)
+    model = GradientBoostingRegressor("poisson", n_estimators=2, learning_rate=0.1).fit(
+        LINE, counts
+    )
     left, right = plot.panels(2, figure=Figure())
     assert plot.partial_dependence(model, LINE, 0, ax=left).get_ylabel() == "mean log prediction"
     dots = plot.residuals(model, LINE, counts, 1, ax=right).collections[0].get_offsets()
@@ -94,7 +96,7 @@ def test_a_log_link_is_named_and_undone():
 
 
 def test_several_targets_are_told_apart():
-    model = GradientBoostingRegressor(n_estimators=2).fit(X, X)
+    model = GradientBoostingRegressor(n_estimators=2, learning_rate=0.1).fit(X, X)
     effect, steps, tree = plot.panels(3, figure=Figure())
     names = plot.partial_dependence(model, X, 0, ax=effect).get_legend().get_texts()
     assert [name.get_text() for name in names] == ["output 0", "output 1"]
@@ -112,7 +114,9 @@ def test_losses():
 
 
 def test_shape_functions_add_up_to_the_model():
-    model = GradientBoostingRegressor(n_estimators=30, max_depth=1).fit(X, NUMBERS + X[:, 1])
+    model = GradientBoostingRegressor(n_estimators=30, learning_rate=0.1, max_depth=1).fit(
+        X, NUMBERS + X[:, 1]
+    )
     axes = plot.shape_functions(model, X, [0, "x1"])
     total = sum(np.interp(x, *ax.lines[0].get_data()) for x, ax in zip(X.T, axes, strict=True))
     plt.close("all")
@@ -122,7 +126,7 @@ def test_shape_functions_add_up_to_the_model():
 @pytest.mark.parametrize("of_class", [None, 0])
 def test_contributions_end_at_the_score(ax, of_class):
     wide = np.hstack([X, X**2])
-    model = GradientBoostingClassifier(n_estimators=10).fit(wide, THREE)
+    model = GradientBoostingClassifier(n_estimators=10, learning_rate=0.1).fit(wide, THREE)
     plot.contributions(model, wide[3:4], of_class, top=1, ax=ax)
     scores, last = model.decision_function(wide[3:4])[0], ax.patches[-1]
     expected = scores.max() if of_class is None else scores[0]
@@ -147,7 +151,9 @@ def test_a_threshold_between_whole_numbers_is_not_rounded_onto_one(threshold):
 
 def test_equal_predictions_share_a_calibration_group(ax):
     flat, y = np.zeros((100, 1)), np.arange(100) < 30
-    plot.calibration(GradientBoostingClassifier(n_estimators=2).fit(flat, y), flat, y, ax=ax)
+    plot.calibration(
+        GradientBoostingClassifier(n_estimators=2, learning_rate=0.1).fit(flat, y), flat, y, ax=ax
+    )
     np.testing.assert_allclose(ax.lines[1].get_xydata(), [[0.3, 0.3]], atol=1e-6)
 
 
@@ -155,7 +161,7 @@ def test_equal_predictions_share_a_calibration_group(ax):
 def test_names_and_values_stay_text(name):
     frame, labels = pd.DataFrame({name: np.where(THREE == 0, name, "b")}), ["a", name, "c"]
     y = np.array(labels, object)[THREE]
-    model = GradientBoostingClassifier(n_estimators=3, max_depth=1).fit(frame, y)
+    model = GradientBoostingClassifier(n_estimators=3, learning_rate=0.1, max_depth=1).fit(frame, y)
     written = name.replace("\x00", r"\x00")
     for draw, arguments, times in [
         (plot.importances, [], 1),
@@ -172,7 +178,9 @@ def test_names_and_values_stay_text(name):
 def test_japanese_is_drawn_with_an_installed_font(ax):
     if not text._families_with(frozenset(map(ord, "年齢"))):
         pytest.skip("no Japanese font is installed")
-    model = GradientBoostingRegressor(n_estimators=2).fit({"年齢": X[:, 0]}, NUMBERS)
+    model = GradientBoostingRegressor(n_estimators=2, learning_rate=0.1).fit(
+        {"年齢": X[:, 0]}, NUMBERS
+    )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         plot.importances(model, ax=ax).figure.savefig(io.BytesIO())
@@ -190,7 +198,9 @@ def test_japanese_is_drawn_with_an_installed_font(ax):
 )
 def test_columns_are_shown_in_their_own_units(cells, cell, tick):
     frame = pd.DataFrame({"c": cells})
-    model = GradientBoostingRegressor(n_estimators=3, max_depth=1).fit(frame, np.arange(200.0))
+    model = GradientBoostingRegressor(n_estimators=3, learning_rate=0.1, max_depth=1).fit(
+        frame, np.arange(200.0)
+    )
     axes = plot.panels(4, figure=Figure())
     assert row_names(plot.contributions(model, frame[:1], ax=axes[0])) == [cell]
     plot.partial_dependence(model, frame, "c", ax=axes[1])
@@ -216,7 +226,7 @@ def test_columns_are_shown_in_their_own_units(cells, cell, tick):
     ],
 )
 def test_a_plot_that_does_not_apply_says_why_and_opens_no_figure(draw, reason):
-    gradient = GradientBoostingRegressor(n_estimators=3).fit(X, NUMBERS)
+    gradient = GradientBoostingRegressor(n_estimators=3, learning_rate=0.1).fit(X, NUMBERS)
     r2, before = AdaBoostRegressor(n_estimators=2).fit(LINE, NUMBERS), plt.get_fignums()
     with pytest.raises(ValueError, match=reason):
         draw(gradient, r2)

@@ -40,7 +40,7 @@ def assert_monotone(predict):
 )
 def test_every_loss_is_monotone(loss, leaf_fit):
     model = GradientBoostingRegressor(
-        loss, quantile=[0.2, 0.9], leaf_fit=leaf_fit, n_estimators=15, min_samples_leaf=3,
+        loss, quantile=[0.2, 0.9], leaf_fit=leaf_fit, n_estimators=15, learning_rate=0.1, min_samples_leaf=3,
         derived_features=EVERY_KIND, monotonic_cst=DIRECTIONS,
     )  # fmt: skip
     assert_monotone(model.fit(X, Y).predict)
@@ -62,7 +62,9 @@ def test_the_defaults_are_monotone(copies_of):
 
 def test_names_positions_and_lists_agree():
     first, *others = (
-        GradientBoostingRegressor(n_estimators=5, monotonic_cst=form).fit(X, Y).predict(X)
+        GradientBoostingRegressor(n_estimators=5, learning_rate=0.1, monotonic_cst=form)
+        .fit(X, Y)
+        .predict(X)
         for form in (
             DIRECTIONS,
             pd.Series(DIRECTIONS)[::-1],
@@ -150,7 +152,9 @@ def test_each_step_minimises_the_l1_penalised_loss(loss):
 
 def test_no_split_gains_less_than_the_minimum():
     def gains(least):
-        model = GradientBoostingRegressor(n_estimators=5, min_split_gain=least).fit(X, Y)
+        model = GradientBoostingRegressor(
+            n_estimators=5, learning_rate=0.1, min_split_gain=least
+        ).fit(X, Y)
         nodes = model._model.forest.nodes
         return nodes["gain"][nodes["feature"] >= 0]
 

@@ -42,7 +42,13 @@ LABELS, GROUPS = np.where(Y > 1, "yes", "no"), RNG.integers(0, 90, len(X))
 )
 def test_stopping_follows_the_scorer(kind, y, scoring):
     watched, weights = (X[600:], y[600:]), RNG.uniform(1, 2, 300)
-    model = kind(n_estimators=200, early_stopping=True, n_iter_no_change=4, scoring=scoring)
+    model = kind(
+        n_estimators=200,
+        learning_rate=0.1,
+        early_stopping=True,
+        n_iter_no_change=4,
+        scoring=scoring,
+    )
     model.fit(X[:600], y[:600], X_val=watched[0], y_val=watched[1], sample_weight_val=weights)
     figures = model.history_["validation_score"]
     assert model.n_estimators_ == figures.argmax() + 1 == len(figures) - 4
@@ -78,14 +84,13 @@ def test_groups_stay_whole_and_time_runs_forward():
 
 
 @pytest.mark.parametrize("argument", ["groups", "time"])
-def test_automatic_validation_is_not_fooled_by_repeated_rows(argument):
+def test_automatic_validation_is_not_fooled_by_a_group_that_recurs(argument):
     """Each group has its own random target, so nothing carries over to a new group."""
-    frame = pd.DataFrame(X[GROUPS]).assign(who=GROUPS.astype(str)).rename(columns=str)
-    y = RNG.normal(size=90)[GROUPS]
+    frame, y = pd.DataFrame({"who": GROUPS.astype(str)}), RNG.normal(size=90)[GROUPS]
     fooled = GradientBoostingRegressor(random_state=0).fit(frame, y)
     honest = GradientBoostingRegressor(random_state=0).fit(frame, y, **{argument: GROUPS})
-    assert fooled.history_["validation_loss"].min() < 0.02
-    assert honest.history_["validation_loss"].min() > 0.1
+    assert fooled.history_["validation_loss"].min() < 0.1
+    assert honest.history_["validation_loss"].min() > 0.3
     assert honest.n_estimators_ < fooled.n_estimators_ / 2
 
 
@@ -136,7 +141,9 @@ def test_a_callback_sees_each_round_and_can_stop(kind):
 def test_metadata_is_routed():
     offset = 5 * RNG.normal(size=len(X))
     with sklearn.config_context(enable_metadata_routing=True):
-        model = GradientBoostingRegressor(n_estimators=20, early_stopping=True, random_state=0)
+        model = GradientBoostingRegressor(
+            n_estimators=20, learning_rate=0.1, early_stopping=True, random_state=0
+        )
         model.set_fit_request(offset=True, groups=True).set_predict_request(offset=True)
         model.set_score_request(offset=True)
         params = {"offset": offset, "groups": GROUPS}
@@ -148,7 +155,7 @@ def test_metadata_is_routed():
             model.predict(pipeline[0].transform(X), offset=offset),
         )
         ranker = (
-            GradientBoostingRanker(n_estimators=10)
+            GradientBoostingRanker(n_estimators=10, learning_rate=0.1)
             .set_fit_request(qid=True)
             .set_score_request(qid=True)
         )

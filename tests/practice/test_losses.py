@@ -18,7 +18,9 @@ POWERS = {"poisson": 1, "tweedie": 1.3, "gamma": 2}
 
 
 def regressor(loss="squared_error", **parameters):
-    return GradientBoostingRegressor(loss, **{"n_estimators": 8, "tweedie_power": 1.3} | parameters)
+    return GradientBoostingRegressor(
+        loss, **{"n_estimators": 8, "learning_rate": 0.1, "tweedie_power": 1.3} | parameters
+    )
 
 
 @pytest.mark.parametrize("loss", ["poisson", "gamma"])
@@ -88,13 +90,13 @@ def test_an_additive_offset_is_a_shifted_target(loss):
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_another_models_score_as_offset_continues_it(n_classes):
     y = np.minimum(COUNTS // 3, n_classes - 1)
-    first = GradientBoostingClassifier(n_estimators=5).fit(X, y)
+    first = GradientBoostingClassifier(n_estimators=5, learning_rate=0.1).fit(X, y)
     offset = first.decision_function(X)
     still = GradientBoostingClassifier(n_estimators=1, learning_rate=1e-12).fit(
         X, y, offset=offset + 3
     )
     assert_allclose(still.predict_proba(X, offset=offset + 3).mean(axis=0), np.bincount(y) / len(y))
-    model = GradientBoostingClassifier(n_estimators=5).fit(X, y, offset=offset)
+    model = GradientBoostingClassifier(n_estimators=5, learning_rate=0.1).fit(X, y, offset=offset)
     probabilities = model.predict_proba(X, offset=offset)
     loss = -np.log(probabilities[np.arange(len(y)), y]).mean()
     assert loss == pytest.approx(model.history_["train_loss"][-1])

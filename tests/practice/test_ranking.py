@@ -53,7 +53,7 @@ def test_the_kernel_matches_a_loop_over_pairs():
 
 def test_the_score_and_the_history_are_ndcg():
     model = GradientBoostingRanker(
-        n_estimators=40, ndcg_at=5, min_samples_leaf=5, early_stopping=True
+        n_estimators=40, learning_rate=0.1, ndcg_at=5, min_samples_leaf=5, early_stopping=True
     )
     jitter = np.random.default_rng(0).normal(0, 1e-6, len(NEW_Y))
     watched = {"X_val": NEW_X, "y_val": NEW_Y, "qid_val": NEW_QID, "offset_val": jitter}
@@ -68,7 +68,7 @@ def test_the_score_and_the_history_are_ndcg():
 def test_the_defaults_rank_well_and_ignore_what_a_query_shares(copies_of):
     model = GradientBoostingRanker(random_state=0).fit(X, Y, qid=[f"query {q}" for q in QID])
     assert model.score(NEW_X, NEW_Y, qid=NEW_QID) > 0.95
-    pointwise = GradientBoostingRegressor(n_estimators=30).fit(X, Y)
+    pointwise = GradientBoostingRegressor(n_estimators=30, learning_rate=0.1).fit(X, Y)
     assert model.feature_importances_[3] < pointwise.feature_importances_[3] / 2
     for same in copies_of(model):
         assert type(same) is GradientBoostingRanker
@@ -77,8 +77,10 @@ def test_the_defaults_rank_well_and_ignore_what_a_query_shares(copies_of):
 
 def test_queries_need_not_be_contiguous_and_threads_do_not_matter():
     order = np.argsort(QID, kind="stable")
-    scattered = GradientBoostingRanker(n_estimators=5, n_jobs=1).fit(X, Y, qid=QID)
-    gathered = GradientBoostingRanker(n_estimators=5, n_jobs=2).fit(
+    scattered = GradientBoostingRanker(n_estimators=5, learning_rate=0.1, n_jobs=1).fit(
+        X, Y, qid=QID
+    )
+    gathered = GradientBoostingRanker(n_estimators=5, learning_rate=0.1, n_jobs=2).fit(
         X[order], Y[order], qid=QID[order]
     )
     assert_allclose(scattered.predict(NEW_X), gathered.predict(NEW_X), atol=1e-6)
@@ -91,7 +93,7 @@ def test_the_defaults_cope_with_few_queries(n_queries):
 
 
 def test_bad_arguments_are_named():
-    model = GradientBoostingRanker(n_estimators=1)
+    model = GradientBoostingRanker(n_estimators=1, learning_rate=0.1)
     for arguments, message in [
         ({"y": Y}, "needs qid="),
         ({"y": Y, "qid": QID[:9]}, r"qid.shape == \(9,\)"),

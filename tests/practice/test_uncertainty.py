@@ -34,7 +34,10 @@ def test_quantiles_hold_their_shares(copies_of):
 
 
 def test_quantiles_never_cross():
-    levels, settings = [0.45, 0.5, 0.55], {"loss": "quantile", "n_estimators": 20}
+    levels, settings = (
+        [0.45, 0.5, 0.55],
+        {"loss": "quantile", "n_estimators": 20, "learning_rate": 0.1},
+    )
     apart = [
         GradientBoostingRegressor(quantile=q, **settings).fit(*TRAINING).predict(NEW_X)
         for q in levels
@@ -52,9 +55,11 @@ def test_quantiles_never_cross():
 @pytest.mark.parametrize(
     "model",
     [
-        GradientBoostingRegressor(n_estimators=40),
-        GradientBoostingRegressor("gamma", n_estimators=40),
-        GradientBoostingRegressor("quantile", quantile=LEVELS, n_estimators=100, max_depth=2),
+        GradientBoostingRegressor(n_estimators=40, learning_rate=0.1),
+        GradientBoostingRegressor("gamma", n_estimators=40, learning_rate=0.1),
+        GradientBoostingRegressor(
+            "quantile", quantile=LEVELS, n_estimators=100, learning_rate=0.1, max_depth=2
+        ),
         AdaBoostRegressor(n_estimators=10),
     ],
     ids=["squared", "gamma", "quantiles", "adaboost"],
@@ -75,7 +80,7 @@ def test_intervals_for_several_targets_with_offsets_on_sparse_rows():
     def arguments(X, y):
         return scipy.sparse.csr_array(X), np.column_stack([y, 100 * y]) + 50 * X[:, 2:]
 
-    model = GradientBoostingRegressor(n_estimators=30, random_state=0)
+    model = GradientBoostingRegressor(n_estimators=30, learning_rate=0.1, random_state=0)
     model.fit(*arguments(*TRAINING), offset=50 * TRAINING[0][:, 2])
     model.calibrate(*arguments(*CALIBRATION), offset=50 * CALIBRATION[0][:, 2])
     X, y = arguments(NEW_X, NEW_Y)
@@ -84,7 +89,9 @@ def test_intervals_for_several_targets_with_offsets_on_sparse_rows():
 
 
 def test_intervals_need_a_calibration_that_is_current_and_large_enough():
-    model = GradientBoostingRegressor(n_estimators=2, warm_start=True).fit(*TRAINING)
+    model = GradientBoostingRegressor(n_estimators=2, learning_rate=0.1, warm_start=True).fit(
+        *TRAINING
+    )
     X, y = sample(19, 3)
     assert covered(model.calibrate(X, y).predict_interval(X, 0.9), y).sum() >= 17
     with pytest.raises(ValueError, match=r"at most 0\.9000"):
@@ -109,7 +116,9 @@ def test_intervals_need_a_calibration_that_is_current_and_large_enough():
 )
 def test_a_damaged_file_is_refused(name, spoil, tmp_path):
     path = tmp_path / "spoiled.model"
-    GradientBoostingRegressor(n_estimators=2).fit(*TRAINING).calibrate(*sample(200, 1)).save(path)
+    GradientBoostingRegressor(n_estimators=2, learning_rate=0.1).fit(*TRAINING).calibrate(
+        *sample(200, 1)
+    ).save(path)
     header, arrays = read_model(path)
     part = arrays if name in arrays else header
     part[name] = spoil(part[name])
@@ -120,5 +129,5 @@ def test_a_damaged_file_is_refused(name, spoil, tmp_path):
 
 def test_a_perfect_model_has_intervals_of_no_width():
     X, y = TRAINING[0], np.full(len(TRAINING[1]), 3.0)
-    model = GradientBoostingRegressor(n_estimators=2).fit(X, y).calibrate(X, y)
+    model = GradientBoostingRegressor(n_estimators=2, learning_rate=0.1).fit(X, y).calibrate(X, y)
     assert_array_equal(model.predict_interval(NEW_X), 3.0)

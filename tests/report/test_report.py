@@ -46,7 +46,7 @@ class Page(HTMLParser):
 
 def test_scores_and_the_flipped_row():
     y = HALVES ^ (np.arange(120) == 17)
-    model = GradientBoostingClassifier(n_estimators=10).fit(X, y)
+    model = GradientBoostingClassifier(n_estimators=10, learning_rate=0.1).fit(X, y)
     page = Page(html_report(model, X, y))
     assert page.after("accuracy", 2) == ["0.99167", "0.50833"]
     assert page.after("log loss") == [f"{metrics.log_loss(y, model.predict_proba(X)):.5g}"]
@@ -82,8 +82,16 @@ def test_names_labels_and_titles_stay_text():
     ("model", "y", "reason"),
     [
         (AdaBoostRegressor(n_estimators=2), X["x"], "recorded no losses"),
-        (GradientBoostingRegressor("quantile", n_estimators=2), X["x"], "not aim at the mean"),
-        (GradientBoostingRegressor(n_estimators=2), np.ones(120), "has no splits"),
+        (
+            GradientBoostingRegressor("quantile", n_estimators=2, learning_rate=0.1),
+            X["x"],
+            "not aim at the mean",
+        ),
+        (
+            GradientBoostingRegressor(n_estimators=2, learning_rate=0.1),
+            np.ones(120),
+            "has no splits",
+        ),
     ],
 )
 def test_sections_that_do_not_apply_say_why(model, y, reason):
@@ -93,9 +101,23 @@ def test_sections_that_do_not_apply_say_why(model, y, reason):
 @pytest.mark.parametrize(
     ("model", "arguments", "reason"),
     [
-        (GradientBoostingRanker(n_estimators=2), {"qid": np.arange(120) % 6}, "a ranker"),
-        (GradientBoostingRegressor(n_estimators=2), {"offset": np.ones(120)}, "an offset"),
-        (GradientBoostingRegressor("quantile", quantile=[0.1, 0.9], n_estimators=2), {}, "several"),
+        (
+            GradientBoostingRanker(n_estimators=2, learning_rate=0.1),
+            {"qid": np.arange(120) % 6},
+            "a ranker",
+        ),
+        (
+            GradientBoostingRegressor(n_estimators=2, learning_rate=0.1),
+            {"offset": np.ones(120)},
+            "an offset",
+        ),
+        (
+            GradientBoostingRegressor(
+                "quantile", quantile=[0.1, 0.9], n_estimators=2, learning_rate=0.1
+            ),
+            {},
+            "several",
+        ),
     ],
 )
 def test_models_without_one_prediction_for_each_target_are_refused(model, arguments, reason):
@@ -118,7 +140,7 @@ def report(tmp_path):
 @pytest.mark.parametrize("labels", [[False, True], [3, 7], ["01", "はい"]])
 def test_the_command_reads_labels_as_the_model_knows_them(report, tmp_path, labels):
     y = np.array(labels)[HALVES.astype(int)]
-    model = GradientBoostingClassifier(n_estimators=5).fit(X, y)
+    model = GradientBoostingClassifier(n_estimators=5, learning_rate=0.1).fit(X, y)
     model.metadata_["target"] = "y"
     y[17] = labels[1]
     assert report(model, y) == 0
@@ -138,6 +160,6 @@ def test_the_command_reads_labels_as_the_model_knows_them(report, tmp_path, labe
 )
 def test_a_failed_command_leaves_the_old_page(report, tmp_path, capsys, flags, message):
     (tmp_path / "r.html").write_text("old")
-    model = GradientBoostingClassifier(n_estimators=2).fit(X, HALVES * 1)
+    model = GradientBoostingClassifier(n_estimators=2, learning_rate=0.1).fit(X, HALVES * 1)
     assert report(model, HALVES * 5, *flags) == 1
     assert message in capsys.readouterr().err and (tmp_path / "r.html").read_text() == "old"

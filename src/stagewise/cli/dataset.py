@@ -28,6 +28,9 @@ class Dataset:
         row_metadata = {name: values[chosen] for name, values in self.row_metadata.items()}
         return replace(self, X=self.X.filter(chosen), y=self.y[chosen], row_metadata=row_metadata)
 
+    def with_metadata(self, **values: np.ndarray) -> "Dataset":
+        return replace(self, row_metadata={**self.row_metadata, **values})
+
     def counted(self) -> "Dataset":
         """Without the rows of weight zero."""
         weights = self.row_metadata.get("sample_weight")

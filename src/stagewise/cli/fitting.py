@@ -117,7 +117,10 @@ def _check_roles(estimator: Any, roles: Roles) -> None:
     if roles.has_offset and not has_fit_parameter(estimator, "offset"):
         raise ValueError("--offset needs --algorithm gradient")
     is_split = roles.columns.keys() & {"group", "time"}
-    if is_split and estimator.early_stopping is True and not has_fit_parameter(estimator, "time"):
+    stops_early = estimator.early_stopping is True or (
+        estimator.early_stopping and estimator.n_iter_no_change != "auto"
+    )
+    if is_split and stops_early and not has_fit_parameter(estimator, "time"):
         raise ValueError("early stopping by --group or --time needs --algorithm gradient")
 
 

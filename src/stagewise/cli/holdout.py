@@ -8,10 +8,13 @@ import pyarrow as pa
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
+from stagewise.boosting.copies import Copies, find_copies, may_have_copies
 from stagewise.cli.dataset import NO_CLASS, Dataset
 from stagewise.cli.printing import say, say_figures
 from stagewise.cli.splits import Split, fold_splits, holdout_split
+from stagewise.data.training import read_training_set
 from stagewise.report.scores import Scores
+from stagewise.runtime.team import team_of
 
 MIN_HELD_ROWS = 2
 
@@ -38,23 +41,42 @@ def fitted_on(estimator: Any, rows: Dataset) -> Any:
 
 def report_validation(estimator: Any, rows: Dataset, validation: Validation) -> None:
     classify, rows = is_classifier(estimator), rows.counted()
+    if not (validation.n_folds or validation.share):
+        return
+    copies = _find_copies(estimator, rows)
+    grouped = rows if copies.groups is None else rows.with_metadata(groups=copies.groups)
     if validation.n_folds:
-        splits = fold_splits(rows, classify, validation.n_folds, validation.seed)
-        _report_folds([_scores(estimator, rows, split) for split in splits])
-    elif validation.share:
-        split = holdout_split(rows, classify, validation.share, validation.seed)
+        splits = fold_splits(grouped, classify, validation.n_folds, validation.seed)
+        _report_folds([_scores(estimator, rows, split, copies) for split in splits])
+    else:
+        split = holdout_split(grouped, classify, validation.share, validation.seed)
         n_held = split.scored.sum()
-        if n_held >= MIN_HELD_ROWS and (scores := _scores(estimator, rows, split)):
+        if n_held >= MIN_HELD_ROWS and (scores := _scores(estimator, rows, split, copies)):
             say_figures(f"On {n_held:,} held-out rows", ["model", "constant"], scores)
         else:
             say("Too few rows or groups to hold any out for a score.")
 
 
-def _scores(estimator: Any, rows: Dataset, split: Split) -> Scores:
+def _find_copies(estimator: Any, rows: Dataset) -> Copies:
+    if rows.row_metadata.keys() & {"groups", "time", "qid"} or not may_have_copies(len(rows.y)):
+        return Copies()
+    training = read_training_set(
+        rows.X.for_fit(), rows.targets(), classify=is_classifier(estimator), multi_output=True
+    )
+    copies = find_copies(training, team_of(estimator.n_jobs))
+    if copies.groups is not None:
+        say("Some rows are copies or near-copies of others; validation keeps them together.")
+    return copies
+
+
+def _scores(estimator: Any, rows: Dataset, split: Split, copies: Copies) -> Scores:
     """Empty if the scored rows hold nothing to judge by."""
-    known = rows.filter(split.fitted)
-    model = fitted_on(estimator, known)
-    scored = rows.filter(split.scored)
+    model = fitted_on(estimator, rows.filter(split.fitted))
+    is_undone = getattr(model, "chosen_parameters_", {}).get("undo_oversampling")
+    if is_undone and copies.oversampling is not None:
+        weights = rows.row_metadata.get("sample_weight", 1.0) / copies.oversampling
+        rows = rows.with_metadata(sample_weight=weights)
+    known, scored = rows.filter(split.fitted), rows.filter(split.scored)
     if is_classifier(model):  # `class_weight` can keep a class of the known rows out of the model
         known, n_held = _of_model_classes(known, model), len(scored.y)
         scored = _of_model_classes(scored, model)

@@ -38,7 +38,7 @@ CONSTRAINTS: list[dict[str, Any]] = [
     {"monotonic_cst": [1, 0, -1], "interaction_cst": [[0, 1]], "l1_regularization": 0.1},
     {"interaction_cst": "pairwise"},
 ]
-QUICK = {"n_estimators": 2, "random_state": 0}
+QUICK = {"n_estimators": 2, "learning_rate": 0.1, "random_state": 0}
 HASTY = {
     "derived_features": ["components", "category_statistics", "pairs"],
     "learning_rate": 1.0,
@@ -83,13 +83,18 @@ def _suitable(recipe: Recipe, targets: Targets) -> Iterator[tuple[Task, np.ndarr
 
 
 def _warm_large_tables(random: np.random.Generator) -> None:
-    huge = {"n_estimators": 1, "max_leaf_nodes": HUGE_TREE, "max_bins": 4096, "min_samples_leaf": 1}
+    huge = QUICK | {
+        "n_estimators": 1,
+        "max_leaf_nodes": HUGE_TREE,
+        "max_bins": 4096,
+        "min_samples_leaf": 1,
+    }
     X = random.normal(size=(HUGE_TREE, 3))
     _exercise(_gradient(Task.REGRESSION, **huge), X, X.sum(axis=1))
     flags = np.arange(SAMPLED_ROWS) % 2
     columns = np.column_stack([flags, random.normal(size=SAMPLED_ROWS)])
     for dtype in np.float64, np.float32:
-        _gradient(Task.REGRESSION, n_estimators=1).fit(columns.astype(dtype), flags)
+        _gradient(Task.REGRESSION, **QUICK).fit(columns.astype(dtype), flags)
 
 
 def _warm_automatic_fits(numbers: np.ndarray, signal: np.ndarray, targets: Targets) -> None:
@@ -97,6 +102,11 @@ def _warm_automatic_fits(numbers: np.ndarray, signal: np.ndarray, targets: Targe
     X = pa.table({"a": numbers[:, 0], "b": numbers[:, 1], "c": (20 * signal).round().astype(str)})
     for task, y in _suitable(Recipe(Algorithm.GRADIENT, {}), targets):
         _exercise(_gradient(task, **HASTY), X, y)
+    snapshots = np.repeat(numbers[:300], 3, axis=0) + numbers[:900] / 4
+    for y in signal[:300].repeat(3), signal[:300].repeat(3) > 0:  # the search for near-copies
+        _gradient(Task.CLASSIFICATION if y.dtype == bool else Task.REGRESSION, **HASTY).fit(
+            snapshots, y
+        )
     for splitter in "groups", "time":
         model = _gradient(Task.REGRESSION, **HASTY)
         model.fit(X, signal, **{splitter: QUERIES})

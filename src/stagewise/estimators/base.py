@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -9,14 +10,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.callback import CallbackSupportMixin, with_callbacks
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
 from stagewise.backends.cpu.deriving import derive, extended
 from stagewise.boosting.fitting import Observer, Schedule, ScheduleFor, moved_to_rows
-from stagewise.boosting.holdout import hold_out
 from stagewise.boosting.links import linked_predictor
-from stagewise.boosting.problem import Problem, pose_problem
 from stagewise.data.companions import check_offset_width
 from stagewise.data.lazy import is_dask
 from stagewise.data.tables import read_row, read_table
@@ -122,21 +121,8 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     ) -> Model:
         raise NotImplementedError
 
-    def _pose(
-        self,
-        start: Model,
-        training: TrainingSet,
-        validation: TrainingSet | None,
-        stops: bool,
-        max_bins: int,
-    ) -> tuple[Problem, int | None]:
-        """The rows of this fit, and the patience of early stopping if it has rows to watch."""
-        held_out = None
-        if stops and validation is None:
-            held_out = hold_out(training, self.validation_fraction, start.seed)
-        problem = pose_problem(training, validation, held_out, max_bins, self._team)
-        can_stop = stops and problem.n_watched > 0
-        return problem, self.n_iter_no_change if can_stop else None
+    def _warn(self, message: str, category: type[Warning] = ConvergenceWarning) -> None:
+        warnings.warn(message, category, stacklevel=8)
 
     def _schedule(
         self, observer: Observer, start: Model, n_rounds: int, patience: int | None

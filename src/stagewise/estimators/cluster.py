@@ -77,7 +77,9 @@ class _ShareFit:
             return follower.follow(self.kind._schedule(estimator, observer, start, *limits), start)
 
         # Warnings are handed over, since catching them would take those of other threads too.
-        estimator._warn = lambda message: follower.warnings.append(ConvergenceWarning(message))
+        estimator._warn = lambda message, category=ConvergenceWarning: follower.warnings.append(
+            category(message)
+        )
         estimator._schedule = schedule
         try:
             return estimator._fit(*(_rows(arguments | self.scalars, s) for s in _SUFFIXES))._model

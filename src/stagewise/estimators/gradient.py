@@ -79,7 +79,8 @@ class GradientBoostingRegressor(BoostedRegressor, _LossBooster):
     tweedie_power : number between 1 and 2
         The Tweedie loss takes the variance to grow as this power of the mean.
     clip_targets : bool or "auto"
-        Whether to pull in the few targets that are a thousand ranges away from all the others.
+        Whether to pull in the few targets that are a thousand ranges away from all the others,
+        unless the columns explain them.
     {LOSS_PARAMETERS}
     {SHARED_PARAMETERS}
     """
@@ -151,6 +152,8 @@ class GradientBoostingClassifier(BoostedClassifier, _LossBooster):
         What the weights of each class's rows are multiplied by.
     vector_leaves : bool or "auto"
         With more than two classes: one tree a round for all of them, and not one for each.
+    undo_oversampling : bool or "auto" [False]
+        Whether rows that were copied to enlarge a small class count only once.
     {LOSS_PARAMETERS}
     {SHARED_PARAMETERS}
     """
@@ -163,6 +166,7 @@ class GradientBoostingClassifier(BoostedClassifier, _LossBooster):
         *,
         class_weight: Any = None,
         vector_leaves: bool | str = "auto",
+        undo_oversampling: bool | str = "auto",
         n_estimators: int | str = "auto",
         learning_rate: float | str = "auto",
         max_leaf_nodes: int | str | None = "auto",

@@ -34,6 +34,7 @@ _RECIPE_RULES = {
     "early_stopping": allowed.FLAG,
     "vector_leaves": allowed.FLAG,
     "clip_targets": allowed.FLAG,
+    "undo_oversampling": allowed.FLAG,
 }
 _LOSS_SETTINGS = {"huber": "alpha", "quantile": "quantile", "tweedie": "tweedie_power"}
 _LIST_OF_GROUPS = allowed.Allowed(
@@ -68,12 +69,13 @@ LOSS_PARAMETERS = """scoring : "loss", the name of a scikit-learn scorer, or a s
         One Newton step in each leaf, or a line search."""
 
 SHARED_PARAMETERS = """n_estimators : whole number or "auto"
-        The rounds. "auto" finds them by validation, and tunes the other "auto" parameters too.
-        With a whole number, those take the values in brackets.
-    learning_rate : positive number or "auto" [0.1]
+        The rounds. "auto" parameters are chosen by validation, unless both this and
+        `learning_rate` are set: that gives the plain algorithm, with the values in brackets.
+    learning_rate : positive number or "auto"
     max_leaf_nodes : whole number, None or "auto" [31]
+        With a `max_depth`, "auto" sets no limit.
     max_depth : whole number or None
-    min_samples_leaf : whole number or "auto" [20]
+    min_samples_leaf : whole number or "auto" [20, or a twentieth of the rows if that is less]
     l2_regularization : number or "auto" [0]
     l1_regularization : number
         Penalties on each leaf's step: on half its square, and on its size.
@@ -97,7 +99,8 @@ SHARED_PARAMETERS = """n_estimators : whole number or "auto"
         How many ranges a numeric column is divided into.
     categorical_features : names, positions, a mask, None or "from_dtype"
         Columns of numbers that stand for categories. Text always does.
-    early_stopping : True, False or "auto" [False]
+    early_stopping : True, False or "auto"
+        With `n_estimators` set, "auto" stops early only given `X_val` or `n_iter_no_change`.
     validation_fraction : number below 1 or "auto" [0.1]
         The share of the rows that early stopping watches, unless `fit` has `X_val`.
     n_iter_no_change : whole number or "auto" [20]
@@ -135,7 +138,15 @@ class GradientBooster(Booster):
         staging = Staging(
             training, validation, loss.make, start.seed, self._team, constraints, judge
         )
-        return train(staging, start, loss, self._given(), schedule_for, self.verbose)
+        model = train(staging, start, loss, self._given(), schedule_for, self.verbose)
+        if model.chosen["undo_oversampling"] and self.undo_oversampling == "auto":
+            self._warn(
+                "Rows of the smaller classes have been copied. Each was counted once, to keep the "
+                "probabilities true. To favour a class, set class_weight or "
+                "undo_oversampling=False.",
+                UserWarning,
+            )
+        return model
 
     def _loss_choice(self) -> LossChoice:
         names = [part.name for part in fields(LossChoice) if hasattr(self, part.name)]
@@ -171,4 +182,4 @@ class GradientBooster(Booster):
         """What the parameters came to, "auto" ones included. Passing them back skips the search."""
         own = self.get_params(deep=False)
         chosen = {name: value for name, value in self._model.chosen.items() if name in own}
-        return {"n_estimators": self.n_estimators_} | chosen
+        return {"n_estimators": self.n_estimators_, "early_stopping": False} | chosen

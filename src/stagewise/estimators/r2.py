@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.boosting.holdout import hold_out
 from stagewise.boosting.learners import WeakLearner
 from stagewise.boosting.problem import Problem, pose_problem
 from stagewise.boosting.r2 import DRAWS, LARGEST_MISS, LOSSES, AdaBoostR2, Reweighting
@@ -57,9 +56,9 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         min_weight_fraction_leaf: float = 0.0,
         max_bins: int | str = "auto",
         categorical_features: Any = "from_dtype",
-        early_stopping: bool = False,
+        early_stopping: bool | str = "auto",
         validation_fraction: float = 0.1,
-        n_iter_no_change: int = 20,
+        n_iter_no_change: int | str = "auto",
         warm_start: bool = False,
         checkpoint: Any = None,
         checkpoint_seconds: float = 60.0,
@@ -114,7 +113,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
     ) -> tuple[Reweighting, np.ndarray]:
         """The rows before the first round, and which of the given rows they are."""
         given = self._read_labelled(X, y, sample_weight)
-        held_out = hold_out(given, held_out_fraction, self._model.seed)
+        held_out = self._held_out(given, held_out_fraction, self._model.seed)
         places = np.arange(len(given.y)) if given.kept is None else given.kept
         problem = pose_problem(given, None, held_out, 0, self._team)
         return Reweighting(problem, self.loss), places[~held_out]

@@ -1,21 +1,21 @@
 """What the estimators that boost any weak learner share: choosing it, and showing its fits."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from stagewise.backends.draft import Criterion, TreeSettings
+from stagewise.boosting.copies import with_copies_grouped
 from stagewise.boosting.ensembles import predictor_for
 from stagewise.boosting.fitting import ScheduleFor, fit_model
 from stagewise.boosting.foreign import ForeignLearner, Presentation
+from stagewise.boosting.holdout import hold_out
 from stagewise.boosting.learners import TreeLearner, WeakLearner
-from stagewise.boosting.problem import Problem
+from stagewise.boosting.problem import Problem, pose_problem
 from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.base import Booster
@@ -37,6 +37,7 @@ RULES = allowed.COMMON | {
     ),
     "max_depth": allowed.COMMON["max_depth"] | allowed.AUTO,
     "max_bins": allowed.COMMON["max_bins"] | allowed.AUTO,
+    "n_iter_no_change": allowed.COMMON["n_iter_no_change"] | allowed.AUTO,
 }
 
 _UNSET_SIZE = {
@@ -45,6 +46,7 @@ _UNSET_SIZE = {
     "min_samples_leaf": 1,
     "min_weight_fraction_leaf": 0.0,
 }
+_PATIENCE = 20
 _MOST_EXACT_ROWS, _MOST_EXACT_SUMS, _COARSE_BINS = 5000, 2**23, 255
 
 
@@ -95,8 +97,7 @@ class WeakLearnerBooster(Booster):
             raise ValueError("warm_start cannot mix Stagewise's trees with other weak learners.")
         if size is None and self.checkpoint is not None:
             raise ValueError("A checkpoint is a model file, which holds only Stagewise's trees.")
-        stops = self.early_stopping != "auto" and bool(self.early_stopping)
-        problem, patience = self._pose(start, training, validation, stops, max_bins)
+        problem, patience = self._pose(start, training, validation, max_bins)
         learner: WeakLearner
         if size is None:
             present = Presentation(problem.category_counts, *self._input_form)
@@ -110,6 +111,24 @@ class WeakLearnerBooster(Booster):
         model = fit_model(algorithm, start, schedule_for(start, self.n_estimators, patience))
         self._check_ending(algorithm, model)
         return model
+
+    def _pose(
+        self, start: Model, training: TrainingSet, validation: TrainingSet | None, max_bins: int
+    ) -> tuple[Problem, int | None]:
+        """The rows of this fit, and the patience of early stopping if it has rows to watch."""
+        stops, held_out = self.early_stopping, None
+        if stops == "auto":
+            stops = validation is not None or self.n_iter_no_change != "auto"
+        if stops and validation is None:
+            held_out = self._held_out(training, self.validation_fraction, start.seed)
+        problem = pose_problem(training, validation, held_out, max_bins, self._team)
+        patience = _PATIENCE if self.n_iter_no_change == "auto" else self.n_iter_no_change
+        return problem, patience if stops and problem.n_watched else None
+
+    def _held_out(self, training: TrainingSet, fraction: float, seed: int) -> np.ndarray:
+        if not fraction:
+            return np.zeros(len(training.y), bool)
+        return hold_out(with_copies_grouped(training, self._team), fraction, seed)
 
     def _tree_size(self) -> dict[str, Any] | None:
         """The limits of our own trees, or None if the learner is foreign."""
@@ -137,9 +156,6 @@ class WeakLearnerBooster(Booster):
         n_sums = n_rows * training.schema.n_features * max(self._tree_criterion(n_classes)[1], 2)
         is_cheap = n_rows <= _MOST_EXACT_ROWS and n_sums <= _MOST_EXACT_SUMS
         return max(n_rows, _COARSE_BINS) if is_cheap else _COARSE_BINS
-
-    def _warn(self, message: str) -> None:
-        warnings.warn(message, ConvergenceWarning, stacklevel=8)
 
     def _has_deep_rows(self, X: Any) -> bool:
         """A foreign learner may take rows that are arrays themselves, such as images."""

@@ -55,9 +55,14 @@ def _place_rows(
 
 def random_order(numbers: np.ndarray, key: int) -> np.ndarray:
     """Shuffled positions in `numbers`. Two numbers keep their order in any company."""
+    return draw_lots(numbers, key).argsort()
+
+
+def draw_lots(numbers: np.ndarray, key: int) -> np.ndarray:
+    """A random integer for each number."""
     lots = np.empty(len(numbers), np.int64)
     _draw_lots(numbers, key, lots)
-    return lots.argsort()
+    return lots
 
 
 @kernel

@@ -8,12 +8,19 @@ from typing import Any
 import numpy as np
 
 from stagewise.boosting.automatic.category_statistics import columns_to_encode
-from stagewise.boosting.automatic.recipe import CALENDAR, COMPONENTS, PAIRS, SMALL_TABLE, Recipe
+from stagewise.boosting.automatic.recipe import (
+    CALENDAR,
+    COMPONENTS,
+    PAIRS,
+    SMALL_TABLE,
+    USUAL_DISTANCE,
+    Recipe,
+    rate_for,
+)
 from stagewise.boosting.automatic.staging import Staging
 from stagewise.boosting.fitting import Schedule, fit_model
 
 _RATE, _PATIENCE, _MOST_ROUNDS, _TOLERANCE = 0.3, 8, 400, 2e-3
-_AUDITIONED = {"learning_rate", "max_leaf_nodes", "rows_per_threshold", "derived_features"}
 _ENOUGH_VALIDATION_ROWS = 3_000
 _HANDICAP, _AVERAGING_GAIN = 0.3, 1.0  # shares of the loss, times the root of the validation rows
 _COARSE_BINS = 127
@@ -74,12 +81,11 @@ def _rows_to_judge_by(staging: Staging, recipe: Recipe) -> tuple[list[np.ndarray
 
 def choose_recipe(
     staging: Staging, recipe: Recipe, is_open: Collection[str], verbose: int | None
-) -> Recipe:
-    if _AUDITIONED.isdisjoint(is_open):
-        return recipe
+) -> tuple[Recipe, float]:
+    """The best recipe, and its best learning rate times rounds."""
     held_out, n_judged = _rows_to_judge_by(staging, recipe)
     if not n_judged:
-        return recipe
+        return recipe, USUAL_DISTANCE
     auditions = Auditions(staging, recipe, is_open, (held_out, n_judged), verbose)
     n_rows = staging.training.share.n_rows
     counts = staging.training.schema.category_counts
@@ -104,7 +110,18 @@ def choose_recipe(
         kinds = *auditions.best.derived_features, COMPONENTS if n_rows < SMALL_TABLE else PAIRS
         auditions.challenge(_HANDICAP - 2 * tilt, derived_features=kinds)
 
-    if "learning_rate" not in is_open:
-        return auditions.best
-    rate = min(max(_RATE * auditions.n_rounds / _ROUNDS_TO_AIM_FOR, _LOWEST_RATE), _HIGHEST_RATE)
-    return replace(auditions.best, learning_rate=round(rate, 3))
+    return auditions.best, _RATE * auditions.n_rounds
+
+
+def with_schedule(
+    recipe: Recipe, is_open: Collection[str], distance: float, n_rounds: int | None, stops: bool
+) -> Recipe:
+    """With a learning rate that covers `distance`, within `n_rounds` if those are given."""
+    if "learning_rate" in is_open:
+        rate = round(min(max(distance / _ROUNDS_TO_AIM_FOR, _LOWEST_RATE), _HIGHEST_RATE), 3)
+        if n_rounds:
+            rate = max(rate_for(distance, n_rounds), rate if stops else 0)
+        recipe = replace(recipe, learning_rate=rate)
+    if "n_iter_no_change" not in is_open:
+        return recipe
+    return replace(recipe, n_iter_no_change=min(max(round(2 / recipe.learning_rate), 20), 200))

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.backends.cpu.deriving import add_running_means, group_keys
-from stagewise.backends.cpu.sampling import random_order
+from stagewise.backends.cpu.sampling import draw_lots, random_order
 from stagewise.backends.cpu.sums import add_up_runs
 from stagewise.formulas.draws import derive_key
 from stagewise.model.batched import FitTable, joined, share_of
@@ -31,7 +31,7 @@ _MOST_FEATURES = 90  # beyond which no pairs are added
 _N_ORDERS = 4
 _LEAST_Z_SCORE = 2.0
 _PRIOR_WEIGHT = 2.0
-MOST_OUTPUTS = 8
+_MOST_CLASSES = 32
 
 
 def columns_to_encode(category_counts: np.ndarray) -> np.ndarray:
@@ -43,6 +43,16 @@ def columns_to_hide(n_rows: int, category_counts: np.ndarray) -> np.ndarray:
     return np.flatnonzero(category_counts > max(_MANY_CATEGORIES, n_rows / _ROWS_TO_SPLIT_ON))
 
 
+def output_mixtures(baseline: np.ndarray, n_classes: int, seed: int) -> np.ndarray:
+    """What each output's residual counts for in each statistic: by default, one to one.
+
+    Many classes are mixed with random signs, which still gives each its own pattern of means.
+    """
+    if n_classes > _MOST_CLASSES:
+        return np.random.default_rng(seed).choice([-1.0, 1.0], (n_classes, _MOST_CLASSES))
+    return np.eye(len(baseline))[:, np.argsort(-baseline, kind="stable")]
+
+
 @dataclass(frozen=True, eq=False)
 class _Home:
     """The rows whose categories this member looks after."""
@@ -50,6 +60,7 @@ class _Home:
     route: Route
     numbers: np.ndarray
     statistics: np.ndarray
+    units: np.ndarray | None
 
 
 class _Grouping(NamedTuple):
@@ -127,7 +138,8 @@ class CategoryStatistics:
             if home is None or crew.size > 1:  # alone, one home serves, and is shuffled once
                 route = Route((keys + (keys >> 32)) % crew.size, crew)
                 statistics = route.send(self._statistics.swapaxes(0, 1)).swapaxes(0, 1)
-                home = _Home(route, route.send(numbers), np.ascontiguousarray(statistics))
+                units = None if self.units is None else route.send(self.units)
+                home = _Home(route, route.send(numbers), np.ascontiguousarray(statistics), units)
             keys, groups = np.unique(home.route.send(keys), return_inverse=True)
             yield _Grouping(pair, home, keys, groups.astype(np.int32))
 
@@ -139,17 +151,14 @@ class CategoryStatistics:
         return keys[order], values[order]
 
     def _shuffled(self, home: _Home, key: int) -> np.ndarray:
-        if (units := self.units) is None:
+        if (units := home.units) is None:
             return random_order(home.numbers, key)
-        places = (
-            units if self.units_are_times else random_order(np.arange(units.max() + 1), key)[units]
-        )
-        return np.argsort(places, kind="stable")
+        return np.lexsort([home.numbers, units if self.units_are_times else draw_lots(units, key)])
 
-    def _blind_to_own_unit(self, means: np.ndarray, order: np.ndarray, groups: np.ndarray) -> None:
+    def _blind_to_own_unit(self, means: np.ndarray, order: np.ndarray, grouping: _Grouping) -> None:
         """Rows of one category and one unit all see what the first of them saw."""
-        if (units := self.units) is not None:
-            keys = units[order] << 32 | groups[order]
+        if (units := grouping.home.units) is not None:
+            keys = units[order] << 32 | grouping.groups[order]
             _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
             means[:, order] = means[:, order[firsts[places]]]
 
@@ -174,7 +183,7 @@ class CategoryStatistics:
                 totals = np.zeros((len(values), 2))
                 add_running_means(order, groups, statistics, _PRIOR_WEIGHT, totals, means[output])
                 values[:, output] = totals[:, 0] / (totals[:, 1] + _PRIOR_WEIGHT)
-            self._blind_to_own_unit(means, order, groups)
+            self._blind_to_own_unit(means, order, grouping)
             ordered += means
         values[:, -1] = np.bincount(groups[orders[0]], minlength=len(values))
         return values, ordered / len(orders)

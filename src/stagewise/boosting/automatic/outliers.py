@@ -7,16 +7,74 @@ import numpy as np
 
 from stagewise.backends.cpu.quantiles import ranked
 from stagewise.backends.cpu.sums import average
+from stagewise.backends.draft import TreeSettings
 from stagewise.boosting.automatic.recipe import FEWEST_ROWS_TO_VALIDATE
+from stagewise.boosting.fitting import Schedule, fit_model
+from stagewise.boosting.gradient import GradientBoosting, GradientSettings
+from stagewise.boosting.holdout import deal_folds
 from stagewise.boosting.losses import LOG_LINKED
+from stagewise.boosting.losses.regression import SquaredError
+from stagewise.boosting.problem import pose_problem
 from stagewise.data.training import TrainingSet
+from stagewise.model.fitted import Model
 from stagewise.runtime.share import Share
+from stagewise.runtime.team import Team
 
 _FAR_OUT = 1_000  # times the range of the other targets
 _FAR_HEAVIER = 30  # times the heaviest of the other rows
+_PROBE = GradientSettings(TreeSettings(max_leaf_nodes=8, l2_regularization=1.0), 0.5)
+_PROBE_FOLDS, _PROBE_ROUNDS = 5, 6
+_LEAST_CHANCE = 0.1  # of being far out; at most one row in 1,000 is
 
 
-def with_near_targets(rows: TrainingSet, loss: Any) -> TrainingSet:
+def with_near_targets(rows: TrainingSet, loss: Any, team: Team) -> tuple[TrainingSet, int]:
+    """The rows with their stray targets pulled in, and how many far ones the columns explain."""
+    y, near, crew = rows.target_columns, _near_targets(rows, loss), rows.share.crew
+    n_explained = 0
+    for targets, nears in zip(y.T, near.T, strict=True):
+        for excesses in targets - nears, nears - targets:
+            is_explained = _are_explained(rows, excesses, team)
+            nears[is_explained] = targets[is_explained]
+            if count := crew.count(int(is_explained.sum())):
+                n_explained = min(n_explained or count, count)
+    return _with_targets(rows, near), n_explained
+
+
+def with_targets_near(validation: TrainingSet, training: TrainingSet, loss: Any) -> TrainingSet:
+    """A validation target is no stray if the training targets go about as far."""
+    y, crew = validation.target_columns, training.share.crew
+    low, high = np.transpose([crew.bounds(column) for column in training.target_columns.T])
+    is_familiar = (y >= low - (high - low)) & (y <= high + (high - low))
+    return _with_targets(validation, np.where(is_familiar, y, _near_targets(validation, loss)))
+
+
+def _with_targets(rows: TrainingSet, targets: np.ndarray) -> TrainingSet:
+    is_same = np.array_equal(targets, rows.target_columns)
+    return rows if is_same else replace(rows, y=targets.reshape(rows.y.shape))
+
+
+def _are_explained(rows: TrainingSet, excesses: np.ndarray, team: Team) -> np.ndarray:
+    """Flag the rows of positive excess that a classifier foresees from the other such rows."""
+    is_far, share = excesses > 0, rows.share
+    far_excesses = np.concatenate(share.crew.gather(excesses[is_far]))
+    is_explained = np.zeros(len(is_far), bool)
+    if len(far_excesses) < 2:
+        return is_explained
+    flags = TrainingSet(rows.schema, rows.table, is_far.astype(np.int32), None, np.arange(2))
+    n_folds = min(len(far_excesses), _PROBE_FOLDS)
+    folds = deal_folds(flags, n_folds, 0)
+    for fold in range(n_folds):
+        problem = pose_problem(flags, None, folds == fold, 255, team)
+        booster = GradientBoosting(problem, SquaredError(problem), _PROBE)
+        fit_model(booster, Model(rows.schema, None, 0), Schedule(_PROBE_ROUNDS, None))
+        chances = booster.scores[0, problem.n_train :]
+        is_explained[folds == fold] = chances > _LEAST_CHANCE
+    # A typo can fall among them too.
+    typical = np.sort(far_excesses)[(len(far_excesses) - 1) // 2]
+    return is_far & is_explained & (excesses / _FAR_OUT <= typical)
+
+
+def _near_targets(rows: TrainingSet, loss: Any) -> np.ndarray:
     y, share = rows.target_columns, rows.share
     offsets = np.zeros(1) if rows.offsets is None else rows.offsets
     if offsets.shape[-1] > y.shape[1]:  # one for each quantile
@@ -26,13 +84,11 @@ def with_near_targets(rows: TrainingSet, loss: Any) -> TrainingSet:
         exposures = np.exp(offsets - average(offsets, None, share.crew))
         rates = y / exposures
         near_rates = _clip_columns(rates, share)
-        near = np.where(
+        return np.where(
             near_rates < rates, np.maximum(near_rates * exposures, _clip_columns(y, share)), y
         )
-    else:
-        excesses = _clip_columns(y - offsets, share)
-        near = np.where(excesses == y - offsets, y, excesses + offsets)
-    return rows if np.array_equal(near, y) else replace(rows, y=near.reshape(rows.y.shape))
+    excesses = _clip_columns(y - offsets, share)
+    return np.where(excesses == y - offsets, y, excesses + offsets)
 
 
 def with_near_weights(rows: TrainingSet) -> TrainingSet:

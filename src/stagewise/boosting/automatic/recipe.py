@@ -19,13 +19,14 @@ CALENDAR, STATISTICS, COMPONENTS, PAIRS = DERIVED_KINDS = (
     "pairs",
 )
 FEWEST_ROWS_TO_VALIDATE, SMALL_TABLE = 20, 10_000
-_N_FOLDS = 5
+USUAL_DISTANCE = 10.0  # learning rate times rounds, where no validation has found it
+_N_FOLDS, _HIGHEST_RATE = 5, 0.5
 _MOST_ROWS_FOR_FOLDS, _MOST_CELLS_FOR_FOLDS, _MOST_CLASSES_FOR_FOLDS = 100_000, 2e7, 50
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Named as the estimators' parameters. The defaults go with a whole number of rounds."""
+    """Named as the estimators' parameters. The defaults are those of the plain algorithm."""
 
     learning_rate: float = 0.1
     max_leaf_nodes: int | None = 31
@@ -44,6 +45,7 @@ class Recipe:
     n_models: int = 1
     derived_features: tuple[str, ...] = ()
     clip_targets: bool = False
+    undo_oversampling: bool = False
     validation_fraction: float = 0.1
     n_iter_no_change: int = 20
 
@@ -68,14 +70,28 @@ def can_hold_out(training: TrainingSet) -> bool:
     return training.share.n_rows >= FEWEST_ROWS_TO_VALIDATE and count_separable(training) > 0
 
 
+def plain_settings(training: TrainingSet) -> dict[str, Any]:
+    """Leaves of 20 rows would leave a tiny table unsplit."""
+    return {"min_samples_leaf": min(max(training.share.n_rows // 20, 1), Recipe.min_samples_leaf)}
+
+
+def rate_for(distance: float, n_rounds: int) -> float:
+    return float(f"{min(distance / n_rounds, _HIGHEST_RATE):.2g}")
+
+
 def first_guess(
-    training: TrainingSet, choice: LossChoice, given: dict[str, Any], has_validation: bool
+    training: TrainingSet,
+    choice: LossChoice,
+    given: dict[str, Any],
+    has_validation: bool,
+    n_rounds: int | None,
 ) -> dict[str, Any]:
     """Where the search for a recipe starts, from the table's shape alone."""
     table, n_classes = training.table, 0 if training.classes is None else len(training.classes)
     n_rows, loss = training.share.n_rows, choice.loss
     if not (has_validation or can_hold_out(training)):
-        return {"min_samples_leaf": 1, "max_leaf_nodes": 8}
+        rate = rate_for(USUAL_DISTANCE, n_rounds) if n_rounds else Recipe.learning_rate
+        return {"min_samples_leaf": 1, "max_leaf_nodes": 8, "learning_rate": rate}
     n_cells = (
         table.matrix.nnz if isinstance(table, SparseTable) else n_rows * training.schema.n_features
     )

@@ -9,10 +9,10 @@ import numpy as np
 from stagewise.backends.cpu.deriving import derive, extended
 from stagewise.boosting.automatic import projections
 from stagewise.boosting.automatic.category_statistics import (
-    MOST_OUTPUTS,
     CategoryStatistics,
     columns_to_encode,
     columns_to_hide,
+    output_mixtures,
 )
 from stagewise.boosting.automatic.outliers import with_near_weights
 from stagewise.boosting.automatic.recipe import CALENDAR, COMPONENTS, PAIRS, STATISTICS, Recipe
@@ -181,21 +181,19 @@ class Staging:
         if not len(columns_to_encode(counts)):
             return None
         problem = pose_problem(with_near_weights(self.training), None, None, 2, self.team)
-        loss, pairs, statistics = (
-            self.make_loss(problem),
-            np.empty((table.n_rows, 2), np.float32),
-            [],
-        )
+        loss, pairs = self.make_loss(problem), np.empty((table.n_rows, 2), np.float32)
         baseline = loss.baseline()
         loss.attach(problem.constant_scores(baseline), pairs, use_hessian=False)
         loss.evaluate()
-        for output in np.argsort(-baseline, kind="stable")[:MOST_OUTPUTS].tolist():
+        mixtures = output_mixtures(baseline, problem.n_classes, self.seed)
+        statistics = np.zeros((mixtures.shape[1], table.n_rows, 2), np.float32)
+        for output, shares in enumerate(mixtures):
             loss.write_pseudo_residuals(output)
-            statistics.append(pairs.copy())
+            for number in np.flatnonzero(shares):
+                statistics[number, :, 0] += shares[number] * pairs[:, 0]
+        statistics[..., 1] = pairs[:, 1]
         units = self.training.groups, self.training.groups_are_times
-        return CategoryStatistics(
-            table, counts, np.array(statistics), self.constraints.may_combine, *units
-        )
+        return CategoryStatistics(table, counts, statistics, self.constraints.may_combine, *units)
 
     @_found_once
     def _lookup_values(self) -> np.ndarray:

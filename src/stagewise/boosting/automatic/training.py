@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.boosting.automatic.auditions import choose_recipe
-from stagewise.boosting.automatic.outliers import with_near_targets
+from stagewise.boosting.automatic.auditions import choose_recipe, with_schedule
+from stagewise.boosting.automatic.outliers import with_near_targets, with_targets_near
 from stagewise.boosting.automatic.recipe import (
+    STATISTICS,
     Recipe,
     can_hold_out,
     first_guess,
+    plain_settings,
 )
 from stagewise.boosting.automatic.staging import Staging
+from stagewise.boosting.copies import Copies, find_copies
 from stagewise.boosting.fitting import REFIT_ROUNDS, ScheduleFor, fit_model, inherited_part
 from stagewise.boosting.losses import LossChoice
 from stagewise.model.fitted import Model
@@ -31,31 +34,66 @@ def train(
     verbose: int | None,
 ) -> Model:
     """`given` has the parameters that are not "auto". `previous` has trees on a warm start."""
-    given = dict(given)
+    given, has_validation = dict(given), staging.validation is not None
     n_rounds, stops = given.pop("n_estimators", None), given.pop("early_stopping", None)
-    is_automatic, has_validation = (
-        n_rounds is None and stops is not False,
-        staging.validation is not None,
-    )
-    validates = is_automatic and (has_validation or can_hold_out(staging.training))
+    if stops is None:
+        stops = n_rounds is None or has_validation or "n_iter_no_change" in given
+    is_automatic = n_rounds is None or "learning_rate" not in given
     if (is_automatic or stops) and choice.loss in ("squared_error", "huber"):
         _check_squares_fit(*staging.training.share.crew.bounds(staging.training.y))
 
-    guess = first_guess(staging.training, choice, given, has_validation) if is_automatic else {}
-    recipe = Recipe(**guess | _earlier_choices(previous, given) | given)
+    earlier, copies = _earlier_choices(previous, given), Copies()
+    if is_automatic or (stops and not has_validation) or _minds_copies(Recipe(**earlier | given)):
+        copies = find_copies(staging.training, staging.team)
+    if copies.groups is not None:
+        staging = replace(staging, training=replace(staging.training, groups=copies.groups))
+
+    validates = is_automatic and (has_validation or can_hold_out(staging.training))
+    guess = plain_settings(staging.training)
+    if is_automatic:
+        guess |= first_guess(staging.training, choice, given, has_validation, n_rounds)
+        guess["undo_oversampling"] = (
+            copies.oversampling is not None and staging.training.weights is None
+        )
+    implied: dict[str, Any] = {"max_leaf_nodes": None} if given.get("max_depth") else {}
+    recipe = Recipe(**guess | implied | earlier | given)
+    if recipe.undo_oversampling and copies.oversampling is not None:
+        weights = 1.0 if staging.training.weights is None else staging.training.weights
+        training = replace(staging.training, weights=weights / copies.oversampling)
+        staging = replace(staging, training=training)
     if recipe.clip_targets:
-        watched = staging.validation and with_near_targets(staging.validation, choice.loss)
-        training = with_near_targets(staging.training, choice.loss)
-        staging = replace(staging, training=training, validation=watched)
+        staging, recipe = _with_near_targets(staging, recipe, choice, given)
+    enough_rounds = previous.chosen.get(REFIT_ROUNDS)
     if validates and not previous.n_rounds:
-        recipe = _searched(staging, recipe, given, verbose)
+        is_open = asdict(recipe).keys() - given.keys() - implied.keys()
+        recipe, distance = choose_recipe(staging, recipe, is_open, None if verbose else verbose)
+        recipe = with_schedule(recipe, is_open, distance, n_rounds, stops)
+        enough_rounds = min(max(round(distance / recipe.learning_rate), 1), _MOST_ROUNDS)
 
     fits = _Fits(staging, recipe, schedule_for, _TOLERANCE if is_automatic else 0.0)
     start = previous if previous.n_rounds else fits.blank_like(previous)
-    if validates and fits.can_watch(staging.held_out(recipe, True)):
-        return fits.find_rounds(start)
+    if validates and stops and fits.can_watch(staging.held_out(recipe, True)):
+        return fits.find_rounds(start, n_rounds)
+    if n_rounds is None and enough_rounds and not stops:
+        return fits.run(start, enough_rounds, False, refit_rounds=enough_rounds)
     n_rounds = n_rounds or max(start.n_inherited + _PLAIN_ROUNDS, start.n_rounds)
-    return fits.run(start, n_rounds, bool(stops))
+    return fits.run(start, n_rounds, stops and not is_automatic)
+
+
+def _minds_copies(recipe: Recipe) -> bool:
+    return recipe.n_models > 1 or recipe.undo_oversampling or STATISTICS in recipe.derived_features
+
+
+def _with_near_targets(
+    staging: Staging, recipe: Recipe, choice: LossChoice, given: dict[str, Any]
+) -> tuple[Staging, Recipe]:
+    training, n_explained = with_near_targets(staging.training, choice.loss, staging.team)
+    watched = staging.validation and with_targets_near(staging.validation, training, choice.loss)
+    if n_explained:  # they must fill a leaf in any fold, and every tree must see their column
+        smallest = max(min(recipe.min_samples_leaf, n_explained // 4), 1)
+        changes: dict[str, Any] = {"min_samples_leaf": smallest, "max_features": 1.0}
+        recipe = replace(recipe, **{name: given.get(name, changes[name]) for name in changes})
+    return replace(staging, training=training, validation=watched), recipe
 
 
 @dataclass(frozen=True)
@@ -77,15 +115,18 @@ class _Fits:
         held_out = self.staging.held_out(self.recipe, stops)
         patience = self.recipe.n_iter_no_change if stops and self.can_watch(held_out) else None
         schedule = replace(self.schedule_for(start, n_rounds, patience), tolerance=self.tolerance)
+        # To repeat the model, the same rows must be left out, or none.
+        leaves_rows_out = patience is not None and not self.staging.has_folds(self.recipe)
+        chosen["early_stopping"] = leaves_rows_out and self.staging.validation is None
         start = replace(start, chosen=asdict(self.recipe) | chosen)
         algorithm = self.staging.algorithm(self.recipe, start, held_out, is_judged=True)
         return fit_model(algorithm, start, schedule)
 
-    def find_rounds(self, start: Model) -> Model:
+    def find_rounds(self, start: Model, most: int | None) -> Model:
         """Stop early; then, if that left some rows out of the whole model, fit again with all."""
         if refit_rounds := start.chosen.get(REFIT_ROUNDS):  # a warm start that had got that far
             return self.run(start, refit_rounds, False, refit_rounds=refit_rounds)
-        most = max(start.n_inherited + _most_rounds(self.recipe, start), start.n_rounds)
+        most = most or max(start.n_inherited + _most_rounds(self.recipe, start), start.n_rounds)
         model = self.run(start, most, True)
         if self.staging.validation is not None or self.staging.has_folds(self.recipe):
             return model
@@ -102,23 +143,13 @@ def _earlier_choices(previous: Model, given: dict[str, Any]) -> dict[str, Any]:
     return earlier
 
 
-def _searched(
-    staging: Staging, recipe: Recipe, given: dict[str, Any], verbose: int | None
-) -> Recipe:
-    is_open = asdict(recipe).keys() - given.keys()
-    recipe = choose_recipe(staging, recipe, is_open, None if verbose else verbose)
-    if "n_iter_no_change" not in is_open:
-        return recipe
-    return replace(recipe, n_iter_no_change=min(max(round(2 / recipe.learning_rate), 20), 200))
-
-
 def _check_squares_fit(lowest: float, highest: float) -> None:
     """A validation loss that underflows or overflows would end the fit at a meaningless round."""
     half_range = highest / 2 - lowest / 2
     if half_range and not 1e-140 < half_range < 1e140:
         raise ValueError(
             f"y spans about {2 * half_range:.0e}, so its squared errors do not fit in float64. "
-            "Rescale y, or pass a whole n_estimators without early stopping."
+            "Rescale y, or set n_estimators and learning_rate, without early stopping."
         )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stagewise.backends.cpu.sorting import merge_sort
-from stagewise.backends.cpu.splitting.cuts import scan_ordered
+from stagewise.backends.cpu.splitting.cuts import FREE_CATEGORIES, scan_ordered
 from stagewise.backends.cpu.splitting.scan import Scan
 from stagewise.runtime.compiling import subroutine
 from stagewise.runtime.instructions import reinterpret
@@ -16,28 +16,37 @@ def scan_categories(
     scan: Scan, thread: int, seat: int, feature: int, histogram: np.ndarray, first: int
 ) -> None:
     """Sort the categories by mean residual, or by each class's share in turn, and cut there."""
-    n_bins, rearranged = scan.bins.n_bins[feature], scan.rearranged[thread]
-    keys = scan.sort_keys[thread, 0]
+    n_bins, keys = scan.bins.n_bins[feature], scan.sort_keys[thread, 0]
     for ordering in range(scan.channels.weight + 1, len(histogram)):
         size = _sort_categories(scan, thread, histogram, first, n_bins, ordering)
-        for channel in range(len(histogram)):
-            rest = 0
-            for code in range(n_bins + 1):
-                rest += histogram[channel, np.uint64(first + code)]
-            for position in range(size):
-                rearranged[channel, position] = histogram[
-                    channel, first + (keys[position] & 0xFFFF)
-                ]
-                rest -= rearranged[channel, position]
-            rearranged[channel, size] = rest
-        last_left = scan_ordered(scan, thread, seat, feature, rearranged, 0, size, scan.every_bin)
-        if last_left >= 0:
-            words, missing_left = scan.best_sets[thread, seat], scan.best[thread, seat].missing_left
-            for word in range(len(words)):
-                words[word] = 255 * missing_left
-            for position in range(size):
-                if (position <= last_left) != missing_left:
-                    words[(keys[position] & 0xFFFF) >> 3] ^= 1 << (keys[position] & 7)
+        _cut_order(scan, thread, seat, feature, histogram, first, size)
+        if size > FREE_CATEGORIES:  # one category against the rest has no price for sorting
+            keys[1] = keys[size - 1]
+            _cut_order(scan, thread, seat, feature, histogram, first, 2)
+
+
+@subroutine
+def _cut_order(
+    scan: Scan, thread: int, seat: int, feature: int, histogram: np.ndarray, first: int, size: int
+) -> None:
+    """Cut the first `size` sorted categories. The others go with the missing values."""
+    rearranged, keys = scan.rearranged[thread], scan.sort_keys[thread, 0]
+    for channel in range(len(histogram)):
+        rest = 0
+        for code in range(scan.bins.n_bins[feature] + 1):
+            rest += histogram[channel, np.uint64(first + code)]
+        for position in range(size):
+            rearranged[channel, position] = histogram[channel, first + (keys[position] & 0xFFFF)]
+            rest -= rearranged[channel, position]
+        rearranged[channel, size] = rest
+    last_left = scan_ordered(scan, thread, seat, feature, rearranged, 0, size, scan.every_bin)
+    if last_left >= 0:
+        words, missing_left = scan.best_sets[thread, seat], scan.best[thread, seat].missing_left
+        for word in range(len(words)):
+            words[word] = 255 * missing_left
+        for position in range(size):
+            if (position <= last_left) != missing_left:
+                words[(keys[position] & 0xFFFF) >> 3] ^= 1 << (keys[position] & 7)
 
 
 @subroutine

@@ -13,7 +13,7 @@ from stagewise.runtime.simd import Lanes
 
 _LEAST_THRESHOLDS = 1.5  # that a node draws for a feature, on average
 _ROUNDING_NOISE = 1e-13  # of the gain, relative to the node's own score
-_FREE_CATEGORIES = 10
+FREE_CATEGORIES = 10
 _PRICE_PER_CATEGORY = 0.55  # in dispersions; halving sorted normal noise gains 2/π for each
 _LEAST_SCORE = 1e-20
 
@@ -68,9 +68,9 @@ def scan_ordered(
 @inlined
 def _price_of_choice(scan: Scan, feature: int, running: np.ndarray, size: int) -> float:
     """Sorting many categories finds a gain in pure noise too, in proportion to their number."""
-    if size <= _FREE_CATEGORIES or not scan.bins.is_category[feature]:
+    if size <= FREE_CATEGORIES or not scan.bins.is_category[feature]:
         return 0.0
-    gain = _PRICE_PER_CATEGORY * (size - _FREE_CATEGORIES) * scan.channels.dispersion
+    gain = _PRICE_PER_CATEGORY * (size - FREE_CATEGORIES) * scan.channels.dispersion
     return gain * (running[scan.channels.weight, size] + 2 * scan.l2)
 
 

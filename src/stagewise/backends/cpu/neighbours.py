@@ -1,0 +1,208 @@
+"""Nearest neighbours by mass-based dissimilarity (Aryal, Ting, Washio and Haffari 2017).
+
+In each column, two rows are as far apart as the share of all rows that lie between them, their
+own values included. The dissimilarity is the product of those shares: the chance that a row with
+independent columns would be as close. It needs no scaling, and a rare match counts for much.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stagewise.runtime.compiling import inlined, kernel, subroutine
+from stagewise.runtime.scalars import float32
+from stagewise.runtime.team import Team, parallel
+
+SCALE = 1e37  # products start here, to use float32's whole range
+_BLOCK = 256
+_N_PASSES, _KEY_BITS = 8, 40
+
+
+@dataclass(frozen=True)
+class RankedRows:
+    codes: np.ndarray  # column, row; see `rank_codes`
+    spans: np.ndarray  # column, code; the shares of the rows below the value, and up to it
+    is_category: np.ndarray
+
+    def subset(self, columns: np.ndarray | slice, rows: np.ndarray | slice) -> "RankedRows":
+        codes = np.ascontiguousarray(self.codes[columns][:, rows])
+        return RankedRows(codes, self.spans[columns], self.is_category[columns])
+
+
+def rank_codes(values: np.ndarray, known: np.ndarray, team: Team) -> np.ndarray:
+    """Twice the number of sorted `known` values below each value, plus 1 if it is one of them."""
+    codes = np.empty(len(values), np.uint16)
+    _code_block(team, -(-len(values) // (16 * _BLOCK)), values, known, codes)
+    return codes
+
+
+@parallel
+def _code_block(
+    block: int, thread: int, values: np.ndarray, known: np.ndarray, codes: np.ndarray
+) -> None:
+    for row in range(16 * _BLOCK * block, min(16 * _BLOCK * (block + 1), len(values))):
+        value, at, size = values[row], np.uint64(0), np.uint64(len(known))
+        while size > 1:
+            half = size >> np.uint64(1)
+            at, size = at + half * np.uint64(known[at + half] <= value), size - half
+        codes[row] = 2 * at + (known[at] <= value) + (known[at] < value)
+
+
+def nearest_to(
+    rows: RankedRows, anchors: np.ndarray, count: int, team: Team
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each anchor's nearest other rows, and their dissimilarities times SCALE.
+
+    A pair's best match of categories is ignored: sharing one id does not make two rows alike.
+    """
+    neighbours, masses = _empty_lists(len(anchors), count)
+    order, n_tasks = np.arange(rows.codes.shape[1]), min(team.size, len(anchors))
+    arrays = rows.codes, rows.spans, rows.is_category, _scratch(rows, team)
+    _search_all(team, n_tasks, arrays, order, anchors, n_tasks, neighbours, masses)
+    return neighbours, masses
+
+
+def likely_nearest(rows: RankedRows, count: int, team: Team) -> tuple[np.ndarray, np.ndarray]:
+    """The same for every row, approximately: it meets only rows that random cuts put beside it."""
+    (n_columns, n_rows), random = rows.codes.shape, np.random.default_rng(0)
+    neighbours, masses = _empty_lists(n_rows, count)
+    arrays = rows.codes, rows.spans, rows.is_category, _scratch(rows, team)
+    for _ in range(_N_PASSES if n_rows > _BLOCK else 1):
+        keys = np.zeros(n_rows, np.int64)
+        for column in random.integers(n_columns, size=_KEY_BITS):
+            keys <<= 1
+            keys |= rows.codes[column] > rows.codes[column, random.integers(n_rows)]
+        order = keys.argsort(kind="stable")
+        _search_block(team, -(-n_rows // _BLOCK), arrays, order, neighbours, masses)
+    return neighbours, masses
+
+
+def _empty_lists(n_rows: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.full((n_rows, count), -1, np.int32), np.full((n_rows, count), np.inf, np.float32)
+
+
+def _scratch(rows: RankedRows, team: Team) -> np.ndarray:
+    """For each thread: a block's spans, column by column, then two rows of products."""
+    return np.ones((team.size, len(rows.codes) + 1, 2, _BLOCK), np.float32)
+
+
+Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+@parallel
+def _search_all(
+    task: int,
+    thread: int,
+    arrays: Arrays,
+    order: np.ndarray,
+    anchors: np.ndarray,
+    n_parts: int,
+    neighbours: np.ndarray,
+    masses: np.ndarray,
+) -> None:
+    for start in range(0, len(order), _BLOCK):
+        block = order[start : start + _BLOCK]
+        _load(arrays, thread, block)
+        for at in range(task * len(anchors) // n_parts, (task + 1) * len(anchors) // n_parts):
+            _compare(arrays, thread, block, anchors[at], True, neighbours[at], masses[at])
+
+
+@parallel
+def _search_block(
+    number: int,
+    thread: int,
+    arrays: Arrays,
+    order: np.ndarray,
+    neighbours: np.ndarray,
+    masses: np.ndarray,
+) -> None:
+    block = order[number * _BLOCK : number * _BLOCK + _BLOCK]
+    _load(arrays, thread, block)
+    for row in block:
+        _compare(arrays, thread, block, row, False, neighbours[row], masses[row])
+
+
+@subroutine
+def _load(arrays: Arrays, thread: int, block: np.ndarray) -> None:
+    codes, spans, _, scratch = arrays
+    for column in range(len(codes)):
+        for at in range(len(block)):
+            code = codes[column, block[at]]
+            scratch[thread, column, 0, at] = spans[column, code, 0]
+            scratch[thread, column, 1, at] = spans[column, code, 1]
+
+
+@subroutine
+def _compare(
+    arrays: Arrays,
+    thread: int,
+    block: np.ndarray,
+    row: int,
+    ignores_best_category: bool,
+    neighbours: np.ndarray,
+    masses: np.ndarray,
+) -> None:
+    """Update one row's sorted list of neighbours from a loaded block."""
+    codes, spans, is_category, scratch = arrays
+    products, best, one = scratch[thread, len(codes), 0], scratch[thread, len(codes), 1], float32(1)
+    for at in range(_BLOCK):
+        products[at], best[at] = SCALE, one
+    for column in range(len(codes)):
+        low, high = spans[column, codes[column, row], 0], spans[column, codes[column, row], 1]
+        lows, highs = scratch[thread, column, 0], scratch[thread, column, 1]
+        if is_category[column]:
+            for at in range(_BLOCK):
+                mass = high - low if (lows[at] == low) & (highs[at] == high) else one
+                products[at] *= mass if mass > best[at] else best[at]
+                best[at] = mass if mass < best[at] else best[at]
+        else:
+            for at in range(_BLOCK):
+                top = high if high > highs[at] else highs[at]
+                products[at] *= top - (low if low < lows[at] else lows[at])
+    for at in range(len(block)):
+        product = products[at] if ignores_best_category else products[at] * best[at]
+        if product < masses[len(masses) - 1] and block[at] != row:
+            _insert(neighbours, masses, block[at], product)
+
+
+@inlined
+def _insert(neighbours: np.ndarray, masses: np.ndarray, row: int, mass: float) -> None:
+    place = len(masses) - 1
+    while place and masses[place - 1] > mass:
+        place -= 1
+    for tied in range(place - 1, -1, -1):  # an earlier pass may have found it
+        if masses[tied] < mass:
+            break
+        if neighbours[tied] == row:
+            return
+    for later in range(len(masses) - 1, place, -1):
+        neighbours[later], masses[later] = neighbours[later - 1], masses[later - 1]
+    neighbours[place], masses[place] = row, mass
+
+
+def clusters(neighbours: np.ndarray, masses: np.ndarray, largest: int) -> np.ndarray:
+    """Join neighbours, the closest first, into clusters of limited size. Label each by a row."""
+    parents, links = np.arange(len(neighbours)), masses.ravel().argsort(kind="stable")
+    _join(neighbours, links, largest, parents, np.ones(len(parents), np.int64))
+    return parents
+
+
+@kernel
+def _join(
+    neighbours: np.ndarray, links: np.ndarray, largest: int, parents: np.ndarray, sizes: np.ndarray
+) -> None:
+    for link in links:
+        row, rank = divmod(link, neighbours.shape[1])
+        first, second = _root(parents, row), _root(parents, max(neighbours[row, rank], 0))
+        is_link = neighbours[row, rank] >= 0 and first != second
+        if is_link and sizes[first] + sizes[second] <= largest:
+            parents[second], sizes[first] = first, sizes[first] + sizes[second]
+    for row in range(len(parents)):
+        parents[row] = _root(parents, row)
+
+
+@inlined
+def _root(parents: np.ndarray, row: int) -> int:
+    while parents[row] != row:
+        row = parents[row]
+    return row
