@@ -40,8 +40,8 @@ def assert_monotone(predict):
 )
 def test_every_loss_is_monotone(loss, leaf_fit):
     model = GradientBoostingRegressor(
-        loss, quantile=[0.2, 0.9], leaf_fit=leaf_fit, n_estimators=15, learning_rate=0.1, min_samples_leaf=3,
-        derived_features=EVERY_KIND, monotonic_cst=DIRECTIONS,
+        loss, quantile=[0.2, 0.9], leaf_fit=leaf_fit, n_estimators=15, learning_rate=0.1,
+        min_samples_leaf=3, derived_features=EVERY_KIND, monotonic_cst=DIRECTIONS,
     )  # fmt: skip
     assert_monotone(model.fit(X, Y).predict)
     assert (

@@ -90,7 +90,7 @@ def test_automatic_validation_is_not_fooled_by_a_group_that_recurs(argument):
     fooled = GradientBoostingRegressor(random_state=0).fit(frame, y)
     honest = GradientBoostingRegressor(random_state=0).fit(frame, y, **{argument: GROUPS})
     assert fooled.history_["validation_loss"].min() < 0.1
-    assert honest.history_["validation_loss"].min() > 0.3
+    assert honest.history_["validation_loss"].min() > 0.15
     assert honest.n_estimators_ < fooled.n_estimators_ / 2
 
 

@@ -32,7 +32,7 @@ from stagewise.runtime.team import Team
 
 _FEWEST_ROWS, _MOST_ROWS = 40, 2**21
 _MOST_BY_CHANCE = 0.1  # how many equally close rows a table of independent columns may have
-_LEAST_COPIED_SHARE = 0.05  # of some class's rows
+_LEAST_COPIED_SHARE = 0.1  # of the rows of an average class; fewer do little harm
 _N_NEIGHBOURS, _MOST_LINKS, _FEWEST_SHARED_COLUMNS = 128, 6, 4
 _LEAST_GAP, _LEAST_Z_SCORE = 0.35, 3.5  # a share of the disagreement, and standard errors
 _UNSTABLE_RANKS = 0.06  # a column whose ranks differ more between near-copies is no guide to them
@@ -118,9 +118,8 @@ def _originals(hashes: np.ndarray, rows: RankedRows, targets: _Targets) -> np.nd
         best = np.minimum(best, masses) if is_category else best
     copies = copies[chances / best < _MOST_BY_CHANCE]
     sizes, originals = np.bincount(targets.strata), firsts[places[copies]]
-    if not (
-        np.bincount(targets.strata[copies], minlength=len(sizes)) > _LEAST_COPIED_SHARE * sizes
-    ).any():
+    shares = np.bincount(targets.strata[copies], minlength=len(sizes)) / sizes
+    if shares.mean() < _LEAST_COPIED_SHARE:
         return numbers
     strangers = np.random.default_rng(0).integers(len(hashes), size=len(copies))
     n_differing, n_by_chance = (
@@ -145,7 +144,8 @@ def _oversampling(
     )
     largest = n_distinct.argmax()
     is_enlarged = (n_repeated > 0.2 * n_distinct) & (sizes <= 1.1 * sizes[largest])
-    if n_repeated[largest] > 0.05 * n_distinct[largest] or not is_enlarged.any():
+    are_others_plain = (n_repeated <= 0.05 * n_distinct)[~is_enlarged].all()
+    if is_enlarged[largest] or not (is_enlarged.any() and are_others_plain):
         return None
     return np.where(is_enlarged[labels], repeats, 1)
 
@@ -166,9 +166,8 @@ def _near_copies(rows: RankedRows, targets: _Targets, team: Team) -> np.ndarray 
     largest = min(8 * (n_twins + 1), n_rows // 10)
     groups = np.unique(clusters(*links, largest), return_inverse=True)[1]
     # In few dimensions every row has close neighbours, and so will new rows.
-    is_proven = _stand_apart(masses) > 0.5 or (
-        len(stable) >= _FEWEST_SHARED_COLUMNS and _do_harm(rows, targets, groups, team)
-    )
+    can_try = len(stable) >= _FEWEST_SHARED_COLUMNS and groups.max() >= _FEWEST_ROWS
+    is_proven = _stand_apart(masses) > 0.5 or (can_try and _do_harm(rows, targets, groups, team))
     return groups if is_proven else None
 
 

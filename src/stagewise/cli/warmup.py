@@ -102,7 +102,7 @@ def _warm_automatic_fits(numbers: np.ndarray, signal: np.ndarray, targets: Targe
     X = pa.table({"a": numbers[:, 0], "b": numbers[:, 1], "c": (20 * signal).round().astype(str)})
     for task, y in _suitable(Recipe(Algorithm.GRADIENT, {}), targets):
         _exercise(_gradient(task, **HASTY), X, y)
-    snapshots = np.repeat(numbers[:300], 3, axis=0) + numbers[:900] / 4
+    snapshots = np.repeat(numbers[:300], 3, axis=0) + numbers[:900] / 100
     for y in signal[:300].repeat(3), signal[:300].repeat(3) > 0:  # the search for near-copies
         _gradient(Task.CLASSIFICATION if y.dtype == bool else Task.REGRESSION, **HASTY).fit(
             snapshots, y
