@@ -3,7 +3,7 @@
     python benchmarks/conditions.py first_run serial_tall
 
 The serial share is measured in two ways. A watcher looks every millisecond at whether the thread
-team has a job of several tasks in hand; all other time is serial, in Python or in compiled code.
+pool has a job of several tasks in hand; all other time is serial, in Python or in compiled code.
 Amdahl's law gives it from the times on one thread and on two. That figure is the higher one,
 since it also counts threads that wait for memory or for the last task of a job.
 """
@@ -23,7 +23,7 @@ from harness import duration, ratio, run_python, seconds
 from libraries import LIBRARIES
 from shapes import WORKLOADS, warmed_up
 
-from stagewise.runtime import team
+from stagewise.runtime import threads as pool
 
 STAGEWISE = LIBRARIES["stagewise"]
 TABLE = "import numpy; X = numpy.random.default_rng(0).normal(size=(2000, 20))\n"
@@ -98,7 +98,7 @@ def share_outside_jobs(call):
             usleep(1000)
             looks[int(has_job[0] != 0)] += 1
 
-    has_job = team._board[team._JOB, team._TAKEN :]
+    has_job = pool._board[pool._JOB, pool._TAKEN :]
     looks, finished = np.zeros(2, np.int64), np.zeros(1, bool)
     watcher = threading.Thread(target=watch, args=(has_job, looks, finished), daemon=True)
     watcher.start()

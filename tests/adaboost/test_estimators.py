@@ -253,9 +253,9 @@ def test_warm_start_refuses_another_algorithm():
 
 
 @pytest.mark.parametrize("says", [[], [1.0, -1.0], [1.0, np.nan]])
-def test_a_file_whose_median_has_no_sound_weights_is_refused(says, tmp_path):
+def test_a_file_whose_median_has_no_sound_weights_is_refused(estimator_weights, tmp_path):
     model = AdaBoostRegressor(n_estimators=2).fit(X, TARGET)
-    history = {"estimator_weight": np.array(says)} if says else {}
+    history = {"estimator_weight": np.array(estimator_weights)} if estimator_weights else {}
     model._fitted = replace(model._fitted, model=replace(model._model, history=history))
     model.save(tmp_path / "model")
     with pytest.raises(ModelFileError, match="no weights for their median"):

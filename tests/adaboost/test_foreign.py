@@ -67,11 +67,11 @@ STUMPS = [
 def test_a_foreign_stump_gives_the_model_that_ours_does(kind, tree, y):
     make = partial(kind, n_estimators=8, early_stopping=True, random_state=0)
     weights = weights_around_one(len(X)) * (np.arange(len(X)) > 10)
-    foreign, ours = make(tree(max_depth=1)).fit(X, y, weights), make().fit(X, y, weights)
-    assert isinstance(np.ravel(foreign.estimators_)[0], tree)
-    assert_allclose(foreign.history_["train_loss"], ours.history_["train_loss"], rtol=1e-5)
+    external, ours = make(tree(max_depth=1)).fit(X, y, weights), make().fit(X, y, weights)
+    assert isinstance(np.ravel(external.estimators_)[0], tree)
+    assert_allclose(external.history_["train_loss"], ours.history_["train_loss"], rtol=1e-5)
     # A held-out row may fall between their thresholds, so they need not stop at the same round.
-    stages = list(zip(foreign.staged_predict_proba(X), ours.staged_predict_proba(X), strict=False))
+    stages = list(zip(external.staged_predict_proba(X), ours.staged_predict_proba(X), strict=False))
     assert np.isclose(*stages[-1], atol=1e-5).mean() > 0.95
 
 

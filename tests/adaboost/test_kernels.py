@@ -8,10 +8,10 @@ from scipy.stats import chisquare
 
 from stagewise.backends.cpu import least_squares, resampling, votes
 from stagewise.backends.cpu.reweighting import count_blocks
-from stagewise.boosting.row_weights import RowWeights
-from stagewise.runtime.team import team_of
+from stagewise.backends.cpu.row_weights import RowWeights
+from stagewise.runtime.threads import thread_pool
 
-TEAM = team_of(2)
+TEAM = thread_pool(2)
 each_size = pytest.mark.parametrize("n", [1, 17, 4096, 9001])
 
 

@@ -202,8 +202,13 @@ def test_r2_against_a_plain_version(loss):
         assert model.estimator_weights_[number] == pytest.approx(0.7 * np.log(1 / beta))
         w = w * beta ** (0.7 * (1 - e))
         w /= w.sum()
-    predictions, says = np.array([h.predict(X) for h in model]), model.estimator_weights_
-    medians = np.quantile(predictions, 0.5, axis=0, weights=says, method="inverted_cdf")
+    predictions, estimator_weights = (
+        np.array([h.predict(X) for h in model]),
+        model.estimator_weights_,
+    )
+    medians = np.quantile(
+        predictions, 0.5, axis=0, weights=estimator_weights, method="inverted_cdf"
+    )
     assert_array_equal(model.predict(X), medians)
     assert_array_equal(list(model.staged_predict(X))[-1], medians)
 
@@ -245,12 +250,12 @@ def test_r2_says_when_and_why_it_ended():
 def test_a_perfect_learner_ends_the_fit_and_decides_the_vote():
     y = as_classes(TARGET)
     model = AdaBoostClassifier(max_depth=9, n_estimators=200, warm_start=True).fit(X, y)
-    says = model.estimator_weights_
-    assert 1 < len(says) < 200
+    estimator_weights = model.estimator_weights_
+    assert 1 < len(estimator_weights) < 200
     assert model.estimator_errors_[-1] == 0
-    assert says[:-1].sum() < says[-1] < np.inf
+    assert estimator_weights[:-1].sum() < estimator_weights[-1] < np.inf
     assert_array_equal(model.predict(-X), model[-1].predict(-X))
-    assert model.set_params(n_estimators=300).fit(X, y).n_estimators_ == len(says)
+    assert model.set_params(n_estimators=300).fit(X, y).n_estimators_ == len(estimator_weights)
 
 
 def test_a_perfect_regressor_ends_the_fit():

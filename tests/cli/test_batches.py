@@ -174,7 +174,7 @@ def test_a_folder_that_is_not_one_table_is_refused(fail, frame):
 
 IN_BATCHES = """
 import gc, os, resource, sys
-from stagewise.boosting import gradient
+from stagewise.algorithms import gradient
 from stagewise.cli import main, predicting
 from stagewise.io import files, store
 from stagewise.data.batches import SpillFile

@@ -75,7 +75,7 @@ def plant_in(client, position, *fault):
     [
         (PLAIN, Y, 0, (Piece, "__init__", 2), []),
         (PLAIN, Y, 1, (Link, "join", 1), [0]),
-        (AUTOMATIC, Y, 0, (Link, "trade", 300), [0]),
+        (AUTOMATIC, Y, 0, (Link, "exchange", 300), [0]),
         (PLAIN, Y, 0, (Follower, "before_round", 8), [7]),
         (GradientBoostingClassifier(), NOISY_LABELS, 1, (Follower, "before_round", 8), [7]),
         (AdaBoostClassifier(n_estimators=12), Y > 4, 1, (Follower, "before_round", 8), [7]),

@@ -45,7 +45,7 @@ def run_pair(work, before_joining=lambda address: None):
 )
 def test_both_send_at_once_and_get_arrays_of_their_own(array):
     def work(link):
-        return [link.trade({1 - link.rank: m}, [1 - link.rank])[0] for m in (array, {0: array})]
+        return [link.exchange({1 - link.rank: m}, [1 - link.rank])[0] for m in (array, {0: array})]
 
     for bare, wrapped in run_pair(work):
         for received in bare, wrapped[0]:
@@ -56,9 +56,9 @@ def test_both_send_at_once_and_get_arrays_of_their_own(array):
 def test_a_message_has_left_before_its_sender_goes_on():
     def work(link):
         if link.rank:
-            return link.trade({}, [0])[0].min()
+            return link.exchange({}, [0])[0].min()
         message = np.ones(4_000_000)
-        link.trade({1: message}, [])
+        link.exchange({1: message}, [])
         message[:] = 0
 
     assert run_pair(work)[1] == 1
@@ -81,7 +81,7 @@ def test_a_broken_connection_leaves_no_rows_in_memory():
         if link.rank:
             return time.sleep(0.2)  # then it hangs up on a message that it has not read
         with pytest.raises(Disbanded, match="connection between workers failed"):
-            link.trade({1: rows}, [1])
+            link.exchange({1: rows}, [1])
         return weakref.ref(rows)
 
     rows = run_pair(work)[0]

@@ -17,7 +17,7 @@ from stagewise.data.tables import read_row, read_table
 from stagewise.data.training import read_training_set
 from stagewise.model.schema import Schema
 from stagewise.model.zone import SECOND, zone_of
-from stagewise.runtime.share import Share
+from stagewise.runtime.shard import Shard
 
 FORMS = {
     "pandas": lambda frame: frame,
@@ -37,7 +37,7 @@ def learn(X, n_rows, **options):
 
 
 def in_batches(*frames):
-    return Batches([frame.copy for frame in frames], Share.whole(*map(len, frames)))
+    return Batches([frame.copy for frame in frames], Shard.whole(*map(len, frames)))
 
 
 def encode(X, schema):

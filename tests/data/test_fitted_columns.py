@@ -17,7 +17,7 @@ from sklearn.base import clone
 import stagewise as sw
 from stagewise.data.batches import Batches
 from stagewise.data.free_text import is_free_text
-from stagewise.runtime.share import Share
+from stagewise.runtime.shard import Shard
 
 each_library = pytest.mark.parametrize(
     "form", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas], ids=["pandas", "polars", "arrow"]
@@ -31,7 +31,7 @@ def regressor(**parameters):
 
 def in_batches(frame):
     parts = frame[:100], frame[100:]
-    return Batches([part.copy for part in parts], Share.whole(*map(len, parts)))
+    return Batches([part.copy for part in parts], Shard.whole(*map(len, parts)))
 
 
 def test_calendar_features_follow_the_columns_clock_through_daylight_saving():

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from inference.forests import random_rows, slow_leaves, slow_stages
 from oracles.explaining import (
     LEAF_KINDS,
     adopting,
@@ -12,7 +13,6 @@ from oracles.explaining import (
     slow_shapley,
     weighed_forest,
 )
-from prediction.forests import random_rows, slow_leaves, slow_stages
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 
@@ -23,16 +23,16 @@ from stagewise import (
     GradientBoostingRegressor,
     LogitBoostClassifier,
 )
-from stagewise.backends.cpu.explaining import masks
-from stagewise.backends.cpu.explaining.shapley import Explainer
+from stagewise.explain import masks
+from stagewise.explain.shapley import Explainer
 from stagewise.model.derived import Derived
 from stagewise.model.table import DenseTable
-from stagewise.runtime.team import team_of
+from stagewise.runtime.threads import thread_pool
 
 
 def explain(forest, X, n_jobs=2):
     credits = scipy.sparse.eye_array(X.shape[1], format="csr")
-    return Explainer(forest, credits).explain(DenseTable(X.T, len(X)), team_of(n_jobs))
+    return Explainer(forest, credits).explain(DenseTable(X.T, len(X)), thread_pool(n_jobs))
 
 
 @pytest.mark.parametrize("weightless", [0.0, 0.4])
@@ -172,8 +172,8 @@ def test_models_that_are_no_sum_of_trees_say_so():
     X = np.random.default_rng(0).normal(size=(80, 2))
     with pytest.raises(ValueError, match=r"weighted median.*not a sum"):
         AdaBoostRegressor(n_estimators=2).fit(X, X[:, 0]).predict_contributions(X)
-    foreign = AdaBoostClassifier(LogisticRegression(), n_estimators=2).fit(X, X[:, 0] > 0)
+    external = AdaBoostClassifier(LogisticRegression(), n_estimators=2).fit(X, X[:, 0] > 0)
     with pytest.raises(ValueError, match="learners are LogisticRegression"):
-        foreign.predict_contributions(X)
+        external.predict_contributions(X)
     with pytest.raises(NotFittedError):
         GradientBoostingRegressor().predict_contributions(X)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+from inference.forests import random_rows, slow_leaves, slow_stages
 from oracles.explaining import LEAF_KINDS, messy_frame, weighed_forest
-from prediction.forests import random_rows, slow_leaves, slow_stages
 
 from stagewise import (
     AdaBoostClassifier,

@@ -18,7 +18,7 @@ from stagewise.export.shap import to_shap
 from stagewise.export.treelite import to_treelite
 from stagewise.model.fitted import Model
 from stagewise.model.table import DenseTable
-from stagewise.runtime.team import team_of
+from stagewise.runtime.threads import thread_pool
 
 UNSEEN = messy_frame(100, seed=1)[0].replace({"town": {"Lima": "Rome"}})
 NUMBERS = np.random.default_rng(0).normal(size=(100, 3))
@@ -54,7 +54,7 @@ def test_treelite_gives_the_probabilities(classifier):
 def test_shap_agrees_on_random_trees(random_model, n_trees):
     model, X, _ = random_model([0, 2, 0, 9], n_trees=n_trees, n_leaves=10)
     found = shap_values(to_shap(model), X)
-    expected = contributions(model, DenseTable(X.T, len(X)), team_of(1))
+    expected = contributions(model, DenseTable(X.T, len(X)), thread_pool(1))
     np.testing.assert_allclose(found, expected.reshape(found.shape), atol=1e-12)
 
 
@@ -92,11 +92,11 @@ def test_medians_and_foreign_learners_are_refused():
     for export in (median.to_treelite, median.to_shap):
         with pytest.raises(ValueError, match="weighted median"):
             export()
-    foreign = AdaBoostClassifier(LogisticRegression(), n_estimators=1)
-    foreign.fit(NUMBERS, NUMBERS[:, 0] > 0)
+    external = AdaBoostClassifier(LogisticRegression(), n_estimators=1)
+    external.fit(NUMBERS, NUMBERS[:, 0] > 0)
     for name in ("to_treelite", "to_shap", "to_onnx", "to_json", "trees_to_frame"):
         with pytest.raises(ValueError, match=f"{name} reads the built-in trees"):
-            getattr(foreign, name)()
+            getattr(external, name)()
 
 
 @pytest.mark.parametrize("export", [to_onnx, to_shap, to_treelite])

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 import shap
 import treelite
+from inference.forests import random_rows, slow_leaves, slow_stages
 from oracles.explaining import LEAF_KINDS, messy_frame, messy_inputs, run_onnx, weighed_forest
-from prediction.forests import random_rows, slow_leaves, slow_stages
 
 from stagewise import (
     AdaBoostClassifier,

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import losses
 
+from stagewise.algorithms.line_search import line_search
 from stagewise.backends.cpu.quantiles import group_quantiles
 from stagewise.backends.cpu.sampling import draw_bag
-from stagewise.boosting.holdout import hold_out
-from stagewise.boosting.line_search import line_search
 from stagewise.data.training import read_training_set
-from stagewise.runtime.share import Share
-from stagewise.runtime.team import team_of
+from stagewise.runtime.shard import Shard
+from stagewise.runtime.threads import thread_pool
+from stagewise.training.splits import hold_out
 
 GROUPS = st.lists(st.lists(st.tuples(st.integers(-5, 5), st.integers(1, 4))), min_size=1)
 
@@ -24,14 +24,14 @@ def test_quantiles_minimise_the_pinball_loss(groups, level):
     expected = [losses.weighted_quantile(*group.T, level) if len(group) else 0 for group in groups]
     values, weights = np.concatenate(groups).T.copy()
     starts = np.cumsum([0, *map(len, groups)])
-    assert_array_equal(group_quantiles(values, weights, starts, level, team_of(2)), expected)
+    assert_array_equal(group_quantiles(values, weights, starts, level, thread_pool(2)), expected)
 
 
 @pytest.mark.parametrize("arrange", [np.copy, np.sort, np.sign])
 def test_the_median_of_many_values(arrange):
     values = arrange(np.random.default_rng(0).normal(size=100_000))
     found = group_quantiles(
-        values.copy(), np.ones(100_000), np.array([0, 100_000]), 0.5, team_of(1)
+        values.copy(), np.ones(100_000), np.array([0, 100_000]), 0.5, thread_pool(1)
     )
     assert found == np.median(values)
 
@@ -39,7 +39,7 @@ def test_the_median_of_many_values(arrange):
 def test_bags_depend_on_the_key_alone_and_are_independent():
     def bag(key, n_threads):
         flags = np.empty(100_000, bool)
-        draw_bag(flags, 0.3, key, team_of(n_threads), Share.whole(len(flags)))
+        draw_bag(flags, 0.3, key, thread_pool(n_threads), Shard.whole(len(flags)))
         return flags
 
     first = bag(1, 1)

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor, load
-from stagewise.boosting import progress
+from stagewise.training import progress
 
 X, Y = regression_sample(500, noise=1.0)
 X_NEW, Y_NEW = regression_sample(300, seed=1, noise=1.0)

@@ -23,7 +23,7 @@ from stagewise.backends.cpu.checksums import table_checksum
 from stagewise.data.batches import Batches
 from stagewise.data.training import read_training_set
 from stagewise.estimators.arguments import checksums_of
-from stagewise.runtime.share import Share
+from stagewise.runtime.shard import Shard
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(600, 3))
@@ -118,7 +118,7 @@ def test_the_other_estimators_keep_their_objectives_too():
 
 def batches(table, bounds):
     loaders = [partial(table.__getitem__, slice(*ends)) for ends in pairwise(bounds)]
-    return Batches(loaders, Share.whole(*np.diff(bounds)))
+    return Batches(loaders, Shard.whole(*np.diff(bounds)))
 
 
 LABELS = np.arange(400) % 2

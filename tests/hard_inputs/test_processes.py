@@ -14,7 +14,7 @@ from oracles.samples import regression_sample, scores_of
 from sklearn.model_selection import GridSearchCV
 
 from stagewise import load
-from stagewise.runtime.team import team_of
+from stagewise.runtime.threads import thread_pool
 
 X, Y = regression_sample(9_000)  # enough rows for threads to share
 BRIEF = {"n_estimators": 5, "n_jobs": 2}
@@ -69,7 +69,7 @@ def test_a_parallel_grid_search_equals_a_serial_one(fixed):
 
 def test_workers_share_the_cores(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    size = joblib.delayed(lambda: team_of(None).size)
+    size = joblib.delayed(lambda: thread_pool(None).size)
     assert joblib.Parallel(-1)([size(), size()]) == [1, 1]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
-from prediction.forests import _goes_left, random_forest
+from inference.forests import _goes_left, random_forest
 
 from stagewise import GradientBoostingRegressor
 from stagewise.model.derived import NO_COLUMN, Derived

@@ -52,8 +52,11 @@ def test_learning_curves_mark_the_round_that_was_kept(ax):
 
 def test_errors_and_says(ax):
     plot.errors_and_says(AdaBoostClassifier(n_estimators=10).fit(X, TWO), ax=ax)
-    errors, says = ax.lines[0].get_ydata(), [b.get_height() for b in ax.figure.axes[1].patches]
-    np.testing.assert_allclose(says, np.log((1 - errors) / errors))
+    errors, estimator_weights = (
+        ax.lines[0].get_ydata(),
+        [b.get_height() for b in ax.figure.axes[1].patches],
+    )
+    np.testing.assert_allclose(estimator_weights, np.log((1 - errors) / errors))
 
 
 @pytest.mark.parametrize("algorithm", ["discrete", "real"])

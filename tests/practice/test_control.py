@@ -19,11 +19,11 @@ from stagewise import (
     GradientBoostingRanker,
     GradientBoostingRegressor,
 )
-from stagewise.boosting.automatic.category_statistics import CategoryStatistics
-from stagewise.boosting.holdout import deal_folds, hold_out
-from stagewise.data.companions import Companions
+from stagewise.data.row_metadata import RowMetadata
 from stagewise.data.training import read_training_set
 from stagewise.estimators.peer_names import OUR_NAMES
+from stagewise.features.category_statistics import CategoryStatistics
+from stagewise.training.splits import deal_folds, hold_out
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(900, 4))
@@ -63,8 +63,8 @@ def test_a_committee_stops_on_the_scorer_too():
     assert model.n_estimators_ == model.history_["validation_score"].argmax() + 1
 
 
-def rows_with(**companions):
-    return Companions(**companions).added_to(read_training_set(X, LABELS, classify=True))
+def rows_with(**row_metadata):
+    return RowMetadata(**row_metadata).added_to(read_training_set(X, LABELS, classify=True))
 
 
 def test_groups_stay_whole_and_time_runs_forward():
@@ -98,7 +98,7 @@ def test_automatic_validation_is_not_fooled_by_a_group_that_recurs(argument):
 def test_category_statistics_hide_a_rows_group_and_its_future(argument):
     towns = RNG.integers(0, 70, len(X))
     rows = read_training_set(pd.DataFrame({"town": towns.astype(str)}), Y, classify=False)
-    rows = Companions(**{argument: GROUPS // 15}).added_to(rows)
+    rows = RowMetadata(**{argument: GROUPS // 15}).added_to(rows)
 
     def encoded(residuals):
         statistics = np.column_stack([residuals, np.ones(len(X))]).astype(np.float32)[None]

@@ -9,7 +9,7 @@ from sklearn.metrics import ndcg_score
 
 from stagewise import GradientBoostingRanker, GradientBoostingRegressor
 from stagewise.backends.cpu.ranking import PLACES_PAST_CUTOFF, new_queries, sweep_queries
-from stagewise.runtime.team import team_of
+from stagewise.runtime.threads import thread_pool
 
 
 def sample(n_queries, seed):
@@ -41,11 +41,11 @@ def plain_statistics(grades, scores, cutoff):
 
 
 def test_the_kernel_matches_a_loop_over_pairs():
-    rng, team = np.random.default_rng(0), team_of(2)
+    rng, pool = np.random.default_rng(0), thread_pool(2)
     groups = rng.permutation(np.repeat(np.arange(5), [1, 2, 17, 33, 150]))
     grades, scores = rng.integers(0, 4, len(groups)) * 1.0, rng.normal(size=len(groups))
     weights, found = rng.uniform(1, 2, len(groups)), np.empty((len(groups), 2), np.float32)
-    sweep_queries(new_queries(groups, grades, weights, 5, team), scores, True, found.ravel(), team)
+    sweep_queries(new_queries(groups, grades, weights, 5, pool), scores, True, found.ravel(), pool)
     for rows in groups == np.arange(5)[:, None]:
         expected = plain_statistics(grades[rows], scores[rows], 5) * weights[rows, None]
         assert_allclose(found[rows], expected, rtol=1e-3, atol=1e-6)

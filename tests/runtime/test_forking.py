@@ -73,10 +73,10 @@ def work():
     assert Lazy().value == 1
 """,
     "hiring threads": """
-from stagewise.runtime import team
+from stagewise.runtime import threads as pool
 
 def work():
-    with team._hiring:
+    with pool._hiring:
         linger()
 """,
 }

@@ -8,13 +8,13 @@ import pyarrow as pa
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
-from stagewise.boosting.copies import Copies, find_copies, may_have_copies
 from stagewise.cli.dataset import NO_CLASS, Dataset
 from stagewise.cli.printing import say, say_figures
 from stagewise.cli.splits import Split, fold_splits, holdout_split
 from stagewise.data.training import read_training_set
 from stagewise.report.scores import Scores
-from stagewise.runtime.team import team_of
+from stagewise.runtime.threads import thread_pool
+from stagewise.training.duplicates import Copies, find_copies, may_have_copies
 
 MIN_HELD_ROWS = 2
 
@@ -63,7 +63,7 @@ def _find_copies(estimator: Any, rows: Dataset) -> Copies:
     training = read_training_set(
         rows.X.for_fit(), rows.targets(), classify=is_classifier(estimator), multi_output=True
     )
-    copies = find_copies(training, team_of(estimator.n_jobs))
+    copies = find_copies(training, thread_pool(estimator.n_jobs))
     if copies.groups is not None:
         say("Some rows are copies or near-copies of others; validation keeps them together.")
     return copies

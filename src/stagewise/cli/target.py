@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stagewise.boosting.losses import LOG_LINKED
-from stagewise.boosting.losses.ranking import HIGHEST_GRADE
+from stagewise.algorithms.losses import LOG_LINKED
+from stagewise.algorithms.losses.ranking import HIGHEST_GRADE
 from stagewise.cli.algorithms import Task
 from stagewise.cli.printing import say
 from stagewise.cli.roles import Roles

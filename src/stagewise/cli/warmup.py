@@ -17,7 +17,7 @@ from stagewise.cli.algorithms import ESTIMATORS, LOSSES, Algorithm, Recipe, Task
 from stagewise.cli.printing import say
 from stagewise.cli.roles import Roles
 from stagewise.data.batches import Batches
-from stagewise.runtime.share import Share
+from stagewise.runtime.shard import Shard
 
 N_ROWS = 1000  # enough for more bins and more leaves than a byte can number
 SAMPLED_ROWS = 300_000  # so many that the bins come from a sample
@@ -116,7 +116,7 @@ def _warm_batches(numbers: np.ndarray, y: np.ndarray) -> None:
     for floats in np.float32, np.float64:
         X = pa.table([*numbers.T.astype(floats), np.rint(y).astype(str)], list("abcd"))
         halves = [partial(X.slice, start, N_ROWS // 2) for start in (0, N_ROWS // 2)]
-        batches = Batches(halves, Share.whole(N_ROWS // 2, N_ROWS // 2))
+        batches = Batches(halves, Shard.whole(N_ROWS // 2, N_ROWS // 2))
         _gradient(Task.REGRESSION, **HASTY).fit(batches, y)
 
 

@@ -7,13 +7,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from stagewise.boosting.progress import progress_bar
 from stagewise.dask.attempt import Attempt
 from stagewise.dask.cluster import current_client
 from stagewise.dask.following import News, Progress, Run
 from stagewise.dask.intake import Intake, open_arguments
 from stagewise.dask.member import FitShare, Orders, Outcome
 from stagewise.model.fitted import Model
+from stagewise.training.progress import progress_bar
 
 _MOST_FRUITLESS_ATTEMPTS = 4  # in a row; an attempt that adds rounds starts the count again
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.boosting.fitting import REFIT_ROUNDS, Observer, Schedule
 from stagewise.dask.link import Link
 from stagewise.model.fitted import Model
+from stagewise.training.rounds import REFIT_ROUNDS, Observer, Schedule
 
 History = dict[str, np.ndarray]
 

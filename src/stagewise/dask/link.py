@@ -13,7 +13,7 @@ from distributed.comm.addressing import unparse_host_port
 from distributed.protocol import Serialized
 from tornado.iostream import IOStream
 
-from stagewise.runtime.crew import Crew, Value
+from stagewise.runtime.communicator import Communicator, Value
 
 _SECONDS_BETWEEN_CHECKS = 0.05
 _SECONDS_AWAKE = 0.002
@@ -29,7 +29,7 @@ class Traffic(NamedTuple):
     n_bytes_sent: int
 
 
-class Link(Crew):
+class Link(Communicator):
     """Runs an event loop of its own in the calling thread, and only while that thread waits."""
 
     def __init__(self, worker: Worker, token: str, is_dismissed: Callable[[], bool]) -> None:
@@ -77,11 +77,11 @@ class Link(Crew):
         if self._is_dismissed():
             raise Disbanded("The fit was called off.")
 
-    def merge(self, value: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    def all_reduce(self, value: Value, combine: Callable[[Value, Value], Value]) -> Value:
         self.check()  # a crew of one never waits
-        return super().merge(value, combine)
+        return super().all_reduce(value, combine)
 
-    def trade(self, outgoing: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
+    def exchange(self, outgoing: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
         self._n_trades += 1
         return self._wait(self._trade(outgoing, sources))
 

@@ -13,8 +13,8 @@ from stagewise.dask.partitions import Span, spans_of
 from stagewise.dask.pieces import Bundle, Outline, scratch_folder
 from stagewise.dask.placing import place
 from stagewise.data.batches import Batches
-from stagewise.runtime.crew import Crew
-from stagewise.runtime.share import Share
+from stagewise.runtime.communicator import Communicator
+from stagewise.runtime.shard import Shard
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Portion:
     spans: dict[str, list[Span]] = field(default_factory=dict)  # of bundles, for each argument
     outlines: dict[int, dict[str, Outline]] = field(default_factory=dict)  # of those bundles
 
-    def opened(self, bundles: Mapping[int, Bundle], crew: Crew) -> dict[str, Any]:
+    def opened(self, bundles: Mapping[int, Bundle], comm: Communicator) -> dict[str, Any]:
         """The arguments of this member's fit."""
         for position, outlines in self.outlines.items():
             if any(bundles[position][name].outline[:2] != outlines[name][:2] for name in outlines):
@@ -34,8 +34,8 @@ class Portion:
         for table, sizes in self.sizes.items():
             loaders = [bundles[position][table].load for position, _ in self.spans.get(table, ())]
             own = np.array(self.own.get(table, ()), np.int64)
-            share = Share(np.array(sizes, np.int64), own, crew)
-            arguments[table] = Batches(loaders, share, scratch_folder())
+            shard = Shard(np.array(sizes, np.int64), own, comm)
+            arguments[table] = Batches(loaders, shard, scratch_folder())
         for name, no_rows in self.no_rows.items():
             # Copies, because each partition that stays loaded keeps a file open.
             runs = [bundles[at][name].load()[rows].copy() for at, rows in self.spans.get(name, ())]

@@ -12,7 +12,7 @@ from stagewise.data.sources import Source, check_shape, open_source
 from stagewise.data.tables import encode_source, match_columns
 from stagewise.model.batched import BatchedTable
 from stagewise.model.schema import Schema
-from stagewise.runtime.share import Share
+from stagewise.runtime.shard import Shard
 
 
 @dataclass(slots=True, kw_only=True)
@@ -20,14 +20,14 @@ class BatchedSource(Source):
     """Its `n_rows` are the member's own, and it has no `columns`."""
 
     batches: Batches
-    share: Share  # of the rows that are kept
+    shard: Shard  # of the rows that are kept
     kept: np.ndarray | None = None
 
     def keeping(self, kept: np.ndarray | None) -> "BatchedSource":
         """With only some of the own rows, or with all of them while other members drop some."""
         is_kept = np.full(self.n_rows, kept is None)
         is_kept[slice(0) if kept is None else kept] = True
-        return replace(self, share=self.share.where(is_kept), kept=kept)
+        return replace(self, shard=self.shard.where(is_kept), kept=kept)
 
     def opened(self) -> Iterator[tuple[Source, Sequence[int], np.ndarray | None]]:
         """Each batch, where it has the table's columns, and which of its rows are kept."""
@@ -45,7 +45,7 @@ class BatchedSource(Source):
             loaders[start] = partial(self._encode, loader, schema, owner, kept)
             if kept is not None or not schema.is_plain:
                 loaders[start] = spill.keep(loaders[start]())
-        return BatchedTable(lambda rows: loaders[rows.start](), self.share, schema.n_features)
+        return BatchedTable(lambda rows: loaders[rows.start](), self.shard, schema.n_features)
 
     def _encode(self, loader: Any, schema: Schema, owner: str, kept: np.ndarray | None) -> Any:
         return encode_source(self._open(loader), schema, owner, kept)
@@ -58,7 +58,7 @@ class BatchedSource(Source):
 
     def _parts(self) -> Iterator[tuple[int, Callable[[], Any], np.ndarray | None]]:
         """Of each batch that keeps rows: its start among the kept, its loader, and those rows."""
-        runs = self.batches.loaders, self.batches.share.runs(), self.share.runs()
+        runs = self.batches.loaders, self.batches.shard.runs(), self.shard.runs()
         for loader, (given, _), (rows, _) in zip(*runs, strict=True):
             if rows.stop == rows.start:
                 continue
@@ -72,19 +72,19 @@ def open_rows(X: Any, argument: str) -> Source:
     """Like `open_source`, but X may come in batches."""
     if not isinstance(X, Batches):
         return open_source(X, argument)
-    share, headers = X.share, {}
-    check_shape((share.n_rows, 1), argument)
-    first = int(np.flatnonzero(share.sizes)[0])
-    if first in share.own:
-        batch = open_source(X.loaders[share.own.tolist().index(first)](), argument)
+    shard, headers = X.shard, {}
+    check_shape((shard.n_rows, 1), argument)
+    first = int(np.flatnonzero(shard.sizes)[0])
+    if first in shard.own:
+        batch = open_source(X.loaders[shard.own.tolist().index(first)](), argument)
         headers[first] = batch.n_columns, batch.names, batch.has_integer_labels
-    n_columns, names, are_integers = share.crew.merge(headers, dict.__or__)[first]
+    n_columns, names, are_integers = shard.comm.all_reduce(headers, dict.__or__)[first]
     return BatchedSource(
         argument,
-        share.n_own,
+        shard.n_own,
         n_columns,
         names,
         has_integer_labels=are_integers,
         batches=X,
-        share=share,
+        shard=shard,
     )

@@ -14,7 +14,7 @@ from typing import IO, Any
 import cloudpickle
 
 from stagewise.runtime.forking import cached_property
-from stagewise.runtime.share import Share
+from stagewise.runtime.shard import Shard
 
 _ALIGNMENT, _PREFIX = 64, "stagewise-"
 
@@ -24,7 +24,7 @@ class Batches:
     """Stands for X in `fit`, whose other arguments then have an entry for each of the own rows."""
 
     loaders: Sequence[Callable[[], Any]]  # one for each own partition; a fit calls them often
-    share: Share
+    shard: Shard
     folder: str | None = None  # for temporary files
 
 

@@ -41,7 +41,7 @@ def extend_schema(
     if source.sparse is not None:  # it has only numbers
         return replace(model, schema=replace(schema, described=described))
     # A user's own learners would not take a new code for a missing value.
-    growing = [at for at, c in described.items() if c.kind == "category" and not model.foreign]
+    growing = [at for at, c in described.items() if c.kind == "category" and not model.external]
     tallies = tally_columns(source, kept, [positions[at] for at in growing])
     for at, tally in zip(growing, tallies, strict=True):
         with blaming(source.subject(positions[at])):

@@ -19,7 +19,7 @@ from stagewise.data.sources import Source
 from stagewise.data.vectors import Coded, Numbers, Vector, as_cells, blaming
 from stagewise.model.integer_scale import EXACT_INTEGERS
 from stagewise.model.schema import MICROSECOND, Column, Schema, column_name
-from stagewise.runtime.crew import ALONE
+from stagewise.runtime.communicator import LOCAL
 
 
 class Treatment(NamedTuple):
@@ -119,9 +119,9 @@ def _digest_columns(
     digests = [_Digest([], Counter()) for _ in details]
     batches: Iterable[tuple[Source, Sequence[int], np.ndarray | None]]
     if isinstance(source, BatchedSource):
-        batches, crew = source.opened(), source.share.crew
+        batches, comm = source.opened(), source.shard.comm
     else:
-        batches, crew = [(replace(source), range(source.n_columns), kept)], ALONE
+        batches, comm = [(replace(source), range(source.n_columns), kept)], LOCAL
     for batch, positions, rows in batches:
         if batch.is_numeric_matrix and not has_chosen:
             batch.columns = as_cells(batch.columns)
@@ -129,7 +129,7 @@ def _digest_columns(
             with blaming(source.subject(position)):
                 vector = batch.vector(positions[position])
                 digests[number] += _digest(vector if rows is None else vector.take(rows), detail)
-    pooled = crew.merge(digests, lambda own, other: list(map(operator.iadd, own, other)))
+    pooled = comm.all_reduce(digests, lambda own, other: list(map(operator.iadd, own, other)))
     return dict(zip(details, pooled, strict=True))
 
 

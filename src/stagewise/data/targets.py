@@ -18,7 +18,7 @@ from stagewise.data.sources import listing, open_source
 from stagewise.data.vectors import Coded, Numbers, Vector, blaming
 from stagewise.model.limits import MAX_CLASSES
 from stagewise.model.schema import TIME_KINDS
-from stagewise.runtime.crew import Crew
+from stagewise.runtime.communicator import Communicator
 
 # Past this many classes, labels that mostly occur once are amounts or ids.
 MANY_CLASSES = 100
@@ -220,12 +220,12 @@ def _sort_labels(labels: list[Any], argument: str) -> tuple[np.ndarray, np.ndarr
 
 
 def pool_labels(
-    classes: np.ndarray, codes: np.ndarray, crew: Crew
+    classes: np.ndarray, codes: np.ndarray, comm: Communicator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The classes that any member of the crew has, and each own row's position among them."""
-    if crew.size == 1:
+    if comm.size == 1:
         return classes, codes
-    found = [theirs for theirs in crew.gather(classes) if len(theirs)]
+    found = [theirs for theirs in comm.all_gather(classes) if len(theirs)]
     if len({np.issubdtype(theirs.dtype, np.number) for theirs in found}) > 1:
         pooled = _sort_labels([label for theirs in found for label in theirs.tolist()], "y")[0]
     else:
@@ -272,11 +272,11 @@ def class_factors(
     classes: np.ndarray,
     codes: np.ndarray,
     weights: np.ndarray | None,
-    crew: Crew,
+    comm: Communicator,
 ) -> np.ndarray:
     """What each class's weights are multiplied by."""
     if isinstance(class_weight, str) and class_weight == "balanced":
-        totals = class_totals(codes, weights, len(classes), crew)
+        totals = class_totals(codes, weights, len(classes), comm)
         shares = totals.sum() / np.count_nonzero(totals)
         return np.divide(shares, totals, out=np.zeros(len(classes)), where=totals > 0)
     if not isinstance(class_weight, Mapping):

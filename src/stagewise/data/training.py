@@ -26,15 +26,15 @@ from stagewise.data.targets import (
     read_weights,
 )
 from stagewise.data.vectors import as_cells, blaming
-from stagewise.model.batched import BatchedTable, FitTable, share_of
+from stagewise.model.batched import BatchedTable, FitTable, shard_of
 from stagewise.model.fitted import Model
 from stagewise.model.integer_scale import is_exact
 from stagewise.model.schema import Column, Schema, column_name
 from stagewise.model.table import DenseTable, SparseTable, Table
-from stagewise.runtime.crew import Crew
-from stagewise.runtime.share import Share
+from stagewise.runtime.communicator import Communicator
+from stagewise.runtime.shard import Shard
 
-_NO_ROWS = Share.whole()
+_NO_ROWS = Shard.whole()
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,15 +47,15 @@ class TrainingSet:
     weights: np.ndarray | None
     classes: np.ndarray | None
     kept: np.ndarray | None = None  # which of the given rows these are, unless they are all
-    given: Share = _NO_ROWS  # of the rows before any were left out
+    given: Shard = _NO_ROWS  # of the rows before any were left out
     offsets: np.ndarray | None = None  # row, score; one column may stand for all the scores
     groups: np.ndarray | None = None  # numbered from 0; validation keeps each group whole
     groups_are_times: bool = False
 
     @property
-    def share(self) -> Share:
+    def shard(self) -> Shard:
         """In a crew, the arrays have only this member's rows."""
-        return share_of(self.table)
+        return shard_of(self.table)
 
     @property
     def whole_table(self) -> Table:
@@ -86,27 +86,27 @@ def read_training_set(
 ) -> TrainingSet:
     """Learn the schema and the classes. `owner` names the estimator in errors."""
     source = open_rows(X, "X")
-    crew, weights = (
-        _share_of(source).crew,
+    comm, weights = (
+        _shard_of(source).comm,
         _read_some_weight(sample_weight, source, "sample_weight"),
     )
     classes = None
     if classify:
         classes, target = read_labels(open_target(y, source.n_rows, "", owner), "y")
-        classes, target = pool_labels(classes, target, crew)
-        weights = _weigh_classes(weights, class_weight, classes, target, crew)
+        classes, target = pool_labels(classes, target, comm)
+        weights = _weigh_classes(weights, class_weight, classes, target, comm)
     else:
         target = _read_amounts(y, source.n_rows, "", multi_output, owner)
     target, weights, kept = _drop_weightless(target, weights)
-    if classes is not None and crew.any(kept is not None):
-        occurs = crew.any(count_codes(target, len(classes)) > 0)
+    if classes is not None and comm.any(kept is not None):
+        occurs = comm.any(count_codes(target, len(classes)) > 0)
         classes, target = classes[occurs], look_up(target, occurs.cumsum(dtype=np.int32) - 1)
     if classes is not None:
-        check_class_count(len(classes), crew.count(len(target)))
+        check_class_count(len(classes), comm.sum(len(target)))
     blank = source.blank_schema()
     treatment = read_treatment(categorical_features, monotonic_cst, blank)
     schema, table = _learn_table(source, blank, treatment, kept)
-    return TrainingSet(schema, table, target, weights, classes, kept, _share_of(source))
+    return TrainingSet(schema, table, target, weights, classes, kept, _shard_of(source))
 
 
 def read_further_set(
@@ -152,7 +152,7 @@ def read_labelled_set(
     Errors name the arguments with `suffix` added.
     """
     source = open_rows(X, f"X{suffix}")
-    crew = _share_of(source).crew
+    comm = _shard_of(source).comm
     weights = _read_some_weight(sample_weight, source, f"sample_weight{suffix}")
     if classes is None:
         target = _read_amounts(y, source.n_rows, suffix, multi_output, owner)
@@ -164,17 +164,17 @@ def read_labelled_set(
             labels = np.array([*classes.tolist(), *found[places < 0].tolist()], object)
             places = np.where(places < 0, len(classes) + (places < 0).cumsum() - 1, places)
             factors = {label: class_weight.get(label, 1) for label in labels.tolist()}
-            weights = _weigh_classes(weights, factors, labels, places[codes], crew)
+            weights = _weigh_classes(weights, factors, labels, places[codes], comm)
         unseen = target < 0 if weights is None else (target < 0) & (weights > 0)
         if unseen.any():
             row = int(unseen.argmax())
-            number = _share_of(source).numbers()[row]
+            number = _shard_of(source).numbers()[row]
             raise ValueError(
                 f"Row {number} of y{suffix} is {found.tolist()[codes[row]]!r}, which is not among "
                 f"the classes of the training rows: {listing(classes.tolist())}."
             )
         if not isinstance(class_weight, Mapping):
-            weights = _weigh_classes(weights, class_weight, classes, np.maximum(target, 0), crew)
+            weights = _weigh_classes(weights, class_weight, classes, np.maximum(target, 0), comm)
     target, weights, kept = _drop_weightless(target, weights)
     rows = source.keeping(kept) if isinstance(source, BatchedSource) else source
     schema = schema if isinstance(schema, Schema) else schema(rows, kept)
@@ -183,16 +183,16 @@ def read_labelled_set(
         table = rows.encoded(schema, owner)
     else:
         table = encode_source(source, schema, owner, kept)
-    return TrainingSet(schema, table, target, weights, classes, kept, _share_of(source))
+    return TrainingSet(schema, table, target, weights, classes, kept, _shard_of(source))
 
 
-def _share_of(source: Source) -> Share:
-    return source.share if isinstance(source, BatchedSource) else Share.whole(source.n_rows)
+def _shard_of(source: Source) -> Shard:
+    return source.shard if isinstance(source, BatchedSource) else Shard.whole(source.n_rows)
 
 
 def _read_some_weight(sample_weight: Any, source: Source, argument: str) -> np.ndarray | None:
     weights = read_weights(sample_weight, source.n_rows, argument)
-    if weights is not None and not _share_of(source).crew.any(weights.any()):
+    if weights is not None and not _shard_of(source).comm.any(weights.any()):
         raise ValueError(f"{argument} is zero in every row; some weight must be non-zero.")
     return weights
 
@@ -208,15 +208,15 @@ def _weigh_classes(
     class_weight: Any,
     classes: np.ndarray,
     codes: np.ndarray,
-    crew: Crew,
+    comm: Communicator,
 ) -> np.ndarray | None:
     if class_weight is None:
         return weights
     with np.errstate(over="ignore", invalid="ignore"):
-        combined = look_up(codes, class_factors(class_weight, classes, codes, weights, crew))
+        combined = look_up(codes, class_factors(class_weight, classes, codes, weights, comm))
         if weights is not None:
             combined *= weights
-    if not 0 < crew.bounds(combined)[1] < np.inf:
+    if not 0 < comm.bounds(combined)[1] < np.inf:
         raise ValueError("With class_weight, the weights must be finite and not all zero.")
     return combined
 

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from stagewise.backends.draft import Criterion
-from stagewise.boosting.adaboost import DiscreteAdaBoost
-from stagewise.boosting.gentle import GentleAdaBoost
-from stagewise.boosting.learners import WeakLearner
-from stagewise.boosting.problem import Problem
-from stagewise.boosting.real import RealAdaBoost
-from stagewise.boosting.voting import class_margins
+from stagewise.algorithms.adaboost import DiscreteAdaBoost
+from stagewise.algorithms.gentle import GentleAdaBoost
+from stagewise.algorithms.real import RealAdaBoost
+from stagewise.algorithms.voting import class_margins
+from stagewise.algorithms.weak_learners import WeakLearner
+from stagewise.backends.cpu.dataset import Problem
 from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.persistence import loadable
@@ -20,7 +19,8 @@ from stagewise.estimators.predicting import BoostedClassifier
 from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak import RULES, WeakLearnerBooster, for_every_row, one_type
 from stagewise.estimators.weak_trees import CLASSIFICATION_TREE, REGRESSION_TREE
-from stagewise.model.fitted import ERROR, SAY, Model
+from stagewise.model.fitted import ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, Model
+from stagewise.tree.growing import Criterion
 
 _ALGORITHMS = {
     "discrete": DiscreteAdaBoost,
@@ -31,18 +31,18 @@ _ALGORITHMS = {
 
 
 class AdaBooster(WeakLearnerBooster):
-    _recorded: tuple[str, ...] = (ERROR, SAY)
+    _recorded: tuple[str, ...] = (ESTIMATOR_ERROR, ESTIMATOR_WEIGHT)
 
     @property
     def estimator_weights_(self) -> np.ndarray:
         """Each round's say. For two classes that is alpha: twice the step in the score."""
-        return self._model.says
+        return self._model.estimator_weights
 
     @property
     @on_one_model
     def estimator_errors_(self) -> np.ndarray:
         """Each round's weighted error."""
-        return self.history_.get(ERROR, np.empty(0))[: self.n_estimators_]
+        return self.history_.get(ESTIMATOR_ERROR, np.empty(0))[: self.n_estimators_]
 
     def _has_its_history(self, model: Model) -> bool:
         return not model.n_rounds or all(name in model.history for name in self._recorded)
@@ -61,7 +61,7 @@ class ReweightingClassifier(BoostedClassifier, WeakLearnerBooster):
         model, rows = self._model, self._read_labelled(X, y, sample_weight)
         log_priors = 0.0 if rows.weights is None else np.log(rows.weights)
         scores = np.tile(model.forest.baseline, (len(rows.y), 1))
-        for next_scores in self._predictor.staged_scores(rows.table, self._team):
+        for next_scores in self._predictor.staged_scores(rows.table, self._pool):
             weights = softmax(log_priors + self._log_weights(scores, rows), axis=1)
             yield for_every_row(weights[0] if len(weights) == 1 else weights.T, rows.kept, len(y))
             scores = next_scores
@@ -132,18 +132,22 @@ class AdaBoostClassifier(ReweightingClassifier, AdaBooster):
         rows = read_labelled_set(
             self._flat(X), one_type(y), None, model.schema, model.classes, "", owner=owner
         )
-        scores = self._predictor.scores(rows.table, self._team)
+        scores = self._predictor.scores(rows.table, self._pool)
         if model.link == "logistic":
             scores = np.hstack([-scores, scores])
         is_true = rows.y[:, None] == np.arange(scores.shape[1])
         leads = scores[is_true] - np.where(is_true, -np.inf, scores).max(axis=1)
-        return np.clip(leads / (np.abs(model.says).sum() or 1.0), -1.0, 1.0)
+        return np.clip(leads / (np.abs(model.estimator_weights).sum() or 1.0), -1.0, 1.0)
 
     def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> Any:
         if self.estimator is not None and self.criterion != "gini":
             raise ValueError("criterion is for the built-in trees. Leave out estimator= to use it.")
-        is_foreign = self._tree_size() is None
-        if self.algorithm == "real" and is_foreign and not hasattr(self.estimator, "predict_proba"):
+        is_external = self._tree_size() is None
+        if (
+            self.algorithm == "real"
+            and is_external
+            and not hasattr(self.estimator, "predict_proba")
+        ):
             raise ValueError(
                 f"algorithm='real' needs probabilities, but {type(self.estimator).__name__} "
                 "has no predict_proba. Use algorithm='discrete' or 'gentle'."

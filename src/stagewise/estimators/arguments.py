@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state, get_tags
 
 from stagewise.backends.cpu.checksums import checksum, table_checksum
-from stagewise.data.companions import Companions
+from stagewise.data.row_metadata import RowMetadata
 from stagewise.data.training import (
     TrainingSet,
     read_further_set,
@@ -24,7 +24,7 @@ class Rows(NamedTuple):
     X: Any
     y: Any
     sample_weight: Any
-    companions: Companions = Companions()
+    row_metadata: RowMetadata = RowMetadata()
 
 
 def draw_seed(random_state: Any) -> int:
@@ -33,7 +33,7 @@ def draw_seed(random_state: Any) -> int:
 
 def read_training(estimator: Any, given: Rows, previous: Model | None) -> tuple[Model, TrainingSet]:
     """`previous` is the model that a warm start continues."""
-    has_offset = given.companions.offset is not None
+    has_offset = given.row_metadata.offset is not None
     options: dict[str, Any] = _options(estimator) | {
         "categorical_features": estimator.categorical_features,
         "monotonic_cst": getattr(estimator, "monotonic_cst", None),
@@ -46,7 +46,7 @@ def read_training(estimator: Any, given: Rows, previous: Model | None) -> tuple[
             previous.chosen.get("max_bins", 255) if max_bins == "auto" else max_bins
         )
         start, training = read_further_set(*given[:3], previous, **options)
-        return replace(start, calibration=None), given.companions.added_to(training)
+        return replace(start, calibration=None), given.row_metadata.added_to(training)
     seed = draw_seed(estimator.random_state)
     training = read_training_set(
         given.X,
@@ -56,14 +56,14 @@ def read_training(estimator: Any, given: Rows, previous: Model | None) -> tuple[
         **options,
     )
     start = Model(training.schema, training.classes, seed, has_offset=has_offset)
-    return start, given.companions.added_to(training)
+    return start, given.row_metadata.added_to(training)
 
 
 def read_validation(
     estimator: Any, given: Rows, start: Model, training: TrainingSet
 ) -> TrainingSet | None:
     if given.X is None:
-        others = given.y, given.sample_weight, given.companions.offset, given.companions.groups
+        others = given.y, given.sample_weight, given.row_metadata.offset, given.row_metadata.groups
         if any(argument is not None for argument in others):
             raise ValueError("y_val and the other arguments that end in _val need X_val.")
         return None
@@ -83,7 +83,7 @@ def checksums_of(estimator: Any, *sets: TrainingSet | None) -> tuple[int, int]:
     for rows in filter(None, sets):
         for values in rows.y, rows.weights, rows.offsets, rows.groups:
             if values is not None:
-                of_targets = checksum(values, rows.share, of_targets)
+                of_targets = checksum(values, rows.shard, of_targets)
     scoring = getattr(estimator, "scoring", None) or "loss"
     total = of_targets + zlib.crc32(scoring.encode() if isinstance(scoring, str) else b"")
     for rows in filter(None, sets):
@@ -97,7 +97,7 @@ def _row_shape(array: Any) -> Any:
 
 def _read_under(estimator: Any, model: Model, given: Rows, suffix: str) -> TrainingSet:
     arguments = given.X, given.y, given.sample_weight, model.schema, model.classes
-    return given.companions.added_to(
+    return given.row_metadata.added_to(
         read_labelled_set(*arguments, suffix, **_options(estimator)), suffix
     )
 

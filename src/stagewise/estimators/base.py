@@ -13,11 +13,8 @@ from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
-from stagewise.backends.cpu.deriving import derive, extended
-from stagewise.boosting.fitting import Observer, Schedule, ScheduleFor, moved_to_rows
-from stagewise.boosting.links import linked_predictor
-from stagewise.data.companions import check_offset_width
 from stagewise.data.lazy import is_dask
+from stagewise.data.row_metadata import check_offset_width
 from stagewise.data.tables import read_row, read_table
 from stagewise.data.targets import read_matrix
 from stagewise.data.training import TrainingSet
@@ -30,10 +27,13 @@ from stagewise.estimators.parameters import Allowed, check_parameters, check_unc
 from stagewise.estimators.peer_names import OUR_NAMES, advice_on
 from stagewise.estimators.scorers import drop_lone_axis
 from stagewise.estimators.state import Fitted, on_one_model, pinned
+from stagewise.inference.derived import derive, extended
+from stagewise.inference.regression_links import linked_predictor
 from stagewise.model.fitted import MEDIAN, Model
 from stagewise.model.schema import Schema
 from stagewise.model.table import DenseTable, Table
-from stagewise.runtime.team import Team, team_of
+from stagewise.runtime.threads import ThreadPool, thread_pool
+from stagewise.training.rounds import Observer, Schedule, ScheduleFor, moved_to_rows
 
 
 class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
@@ -194,8 +194,8 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         return fitted
 
     @property
-    def _team(self) -> Team:
-        return team_of(self.n_jobs)
+    def _pool(self) -> ThreadPool:
+        return thread_pool(self.n_jobs)
 
     def _read(self, X: Any, fitted: Fitted | None = None) -> Table:
         """The features that the trees see."""
@@ -205,7 +205,7 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         return extended(table, self._derive(table, model)) if fitted.has_derived else table
 
     def _derive(self, table: Table, model: Model) -> np.ndarray:
-        return derive(table, model.derived, model.schema, self._team)
+        return derive(table, model.derived, model.schema, self._pool)
 
     def _respond(self, X: Any, offset: Any = None) -> np.ndarray:
         """Predicted values or probabilities, by the quickest road for this input."""
@@ -223,7 +223,7 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
             own = pinned(self)
             model, responses = own._model, own._predictor.apply_link(own._scores(X, offset))
         else:
-            responses = fitted.predictor.responses(self._read(X, fitted), self._team)
+            responses = fitted.predictor.responses(self._read(X, fitted), self._pool)
         return drop_lone_axis(responses) if model.classes is None else responses
 
     def _lazily(self, method: Any, X: Any, axes_of: Any, offset: Any) -> Any:
@@ -233,14 +233,14 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         table = self._read(X)
         offsets, scores = (
             self._read_offset(offset, table),
-            self._predictor.scores(table, self._team),
+            self._predictor.scores(table, self._pool),
         )
         return scores if offsets is None else scores + offsets
 
     def _staged_scores(self, X: Any, offset: Any = None) -> Iterator[np.ndarray]:
         table = self._read(X)
         offsets = self._read_offset(offset, table)
-        for scores in self._predictor.staged_scores(table, self._team):
+        for scores in self._predictor.staged_scores(table, self._pool):
             yield scores if offsets is None else scores + offsets
 
     def _read_offset(self, offset: Any, table: Table) -> np.ndarray | None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from sklearn.callback import CallbackContext, FitCallback
 
-from stagewise.boosting.fitting import Observer
 from stagewise.model.fitted import Model
+from stagewise.training.rounds import Observer
 
 
 class CallbackObserver(Observer):

@@ -9,13 +9,13 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from stagewise.boosting.fitting import Observer, Schedule
 from stagewise.data.cells import NUMBER_TYPES
-from stagewise.data.companions import Companions
 from stagewise.data.lazy import is_dask
+from stagewise.data.row_metadata import RowMetadata
 from stagewise.estimators.arguments import Rows, draw_seed
 from stagewise.estimators.callbacks import has_callbacks
 from stagewise.model.fitted import Model
+from stagewise.training.rounds import Observer, Schedule
 
 if TYPE_CHECKING:
     from stagewise.dask.following import Follower
@@ -24,7 +24,7 @@ _NAMES, _SUFFIXES = ("X", "y", "sample_weight", "offset"), ("", "_val")
 
 
 def has_dask(*sets: Rows) -> bool:
-    return any(is_dask(values) for rows in sets for values in (*rows[:3], *rows.companions))
+    return any(is_dask(values) for rows in sets for values in (*rows[:3], *rows.row_metadata))
 
 
 def fit_on_dask(estimator: Any, given: Rows, watched: Rows, previous: Model | None) -> Model:
@@ -91,14 +91,14 @@ def _by_name(*sets: Rows) -> dict[str, Any]:
     return {
         name + suffix: values
         for rows, suffix in zip(sets, _SUFFIXES, strict=True)
-        for name, values in zip(_NAMES, (*rows[:3], rows.companions.offset), strict=True)
+        for name, values in zip(_NAMES, (*rows[:3], rows.row_metadata.offset), strict=True)
         if values is not None
     }
 
 
 def _rows(arguments: dict[str, Any], suffix: str) -> Rows:
     X, y, sample_weight, offset = (arguments.get(name + suffix) for name in _NAMES)
-    return Rows(X, y, sample_weight, Companions(offset))
+    return Rows(X, y, sample_weight, RowMetadata(offset))
 
 
 def _check_arguments(arguments: dict[str, Any], owner: str) -> None:
@@ -116,14 +116,14 @@ def _check_arguments(arguments: dict[str, Any], owner: str) -> None:
 
 
 def _refuse_what_cannot_be_shared(estimator: Any, given: Rows) -> None:
-    is_foreign = hasattr(estimator, "_tree_size") and estimator._tree_size() is None
+    is_external = hasattr(estimator, "_tree_size") and estimator._tree_size() is None
     is_scored = getattr(estimator, "scoring", None) not in (None, "loss")
     is_ranker = not (is_classifier(estimator) or is_regressor(estimator))
     for is_asked, subject, advice in (
         (is_ranker, type(estimator).__name__, "Fit it in memory"),
-        (given.companions.groups is not None, "groups=", "Pass whole groups as X_val"),
-        (given.companions.time is not None, "time=", "Pass the latest rows as X_val"),
-        (is_foreign, "A learner given as estimator=", "Use the built-in trees"),
+        (given.row_metadata.groups is not None, "groups=", "Pass whole groups as X_val"),
+        (given.row_metadata.time is not None, "time=", "Pass the latest rows as X_val"),
+        (is_external, "A learner given as estimator=", "Use the built-in trees"),
         (is_scored, "scoring= other than 'loss'", "Let early stopping watch the loss"),
         (has_callbacks(estimator), "set_callbacks", "Use verbose= and checkpoint="),
     ):

@@ -29,7 +29,7 @@ class Explaining:
         @property
         def _model(self) -> Model: ...
         @property
-        def _team(self) -> Any: ...
+        def _pool(self) -> Any: ...
         def _read(self, X: Any) -> Any: ...
         def _read_offset(self, offset: Any, table: Any) -> np.ndarray | None: ...
 
@@ -45,7 +45,7 @@ class Explaining:
         model = self._sum_of_trees("predict_contributions")
         if is_dask(X):
             return lazy.mapped(self, Explaining.predict_contributions, X, lazy.contributions)
-        return self._as_scored(contributions(model, self._read(X), self._team), axis=1)
+        return self._as_scored(contributions(model, self._read(X), self._pool), axis=1)
 
     @on_one_model
     def partial_dependence(
@@ -155,7 +155,7 @@ class Explaining:
     def _scorer(self) -> "Scorer":
         from stagewise.explain.scoring import Scorer
 
-        return Scorer(self._model, self._predictor, self._team)
+        return Scorer(self._model, self._predictor, self._pool)
 
     def _is_centred(self) -> bool:
         return self._centres_scores and len(self._model.forest.baseline) > 1
@@ -167,8 +167,8 @@ class Explaining:
         return replace(model, forest=centred(model.forest)) if self._is_centred() else model
 
     def _of_trees(self, method: str) -> Model:
-        if self._model.foreign:
-            learner = type(self._model.foreign[0].learner).__name__
+        if self._model.external:
+            learner = type(self._model.external[0].learner).__name__
             raise ValueError(
                 f"{method} reads the built-in trees, but this model's learners are {learner} "
                 "objects. Leave out estimator= to use it."

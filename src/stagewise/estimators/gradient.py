@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags
 
-from stagewise.boosting.losses import LOG_LINKED
-from stagewise.data.companions import Companions
+from stagewise.algorithms.losses import LOG_LINKED
+from stagewise.data.row_metadata import RowMetadata
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.arguments import Rows
 from stagewise.estimators.base import Booster
@@ -47,8 +47,8 @@ class _LossBooster(GradientBooster):
         offset_val: Any = None,
     ) -> Self:
         return self._fit(
-            Rows(X, y, sample_weight, Companions(offset, groups, time)),
-            Rows(X_val, y_val, sample_weight_val, Companions(offset_val)),
+            Rows(X, y, sample_weight, RowMetadata(offset, groups, time)),
+            Rows(X_val, y_val, sample_weight_val, RowMetadata(offset_val)),
         )
 
     fit.__doc__ = (

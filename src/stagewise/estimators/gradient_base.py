@@ -3,22 +3,24 @@
 from dataclasses import fields
 from typing import Any
 
-from stagewise.boosting.automatic.recipe import DERIVED_KINDS, Recipe
-from stagewise.boosting.automatic.staging import Staging
-from stagewise.boosting.automatic.training import train
-from stagewise.boosting.compliance import check_compliance
-from stagewise.boosting.constraints import PATH_LIMITS, read_constraints
-from stagewise.boosting.fitting import REFIT_ROUNDS, ScheduleFor
-from stagewise.boosting.losses import LossChoice
+from stagewise.algorithms.losses import LossChoice
 from stagewise.data.training import TrainingSet
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.base import Booster
 from stagewise.estimators.scorers import judge_by
 from stagewise.estimators.state import on_one_model
+from stagewise.features.constraints import PATH_LIMITS, read_constraints
 from stagewise.model.fitted import Model
+from stagewise.training.automatic import train
+from stagewise.training.configuration import DERIVED_KINDS, Configuration
+from stagewise.training.constraint_checks import check_compliance
+from stagewise.training.preparation import Staging
+from stagewise.training.rounds import REFIT_ROUNDS, ScheduleFor
 
-_RECIPE_RULES = {
-    name: allowed.COMMON[name] for name in Recipe.__dataclass_fields__ if name in allowed.COMMON
+_CONFIGURATION_RULES = {
+    name: allowed.COMMON[name]
+    for name in Configuration.__dataclass_fields__
+    if name in allowed.COMMON
 } | {
     "l2_regularization": allowed.NOT_NEGATIVE,
     "l1_regularization": allowed.NOT_NEGATIVE,
@@ -49,7 +51,7 @@ RULES = (
     allowed.COMMON
     | {
         name: rule if rule.accepts("auto") else rule | allowed.AUTO
-        for name, rule in _RECIPE_RULES.items()
+        for name, rule in _CONFIGURATION_RULES.items()
     }
     | {
         "monotonic_cst": _DIRECTIONS | allowed.NONE,
@@ -136,7 +138,7 @@ class GradientBooster(Booster):
         check_compliance(start, constraints)
         judge = judge_by(getattr(self, "scoring", None), start.classes)
         staging = Staging(
-            training, validation, loss.make, start.seed, self._team, constraints, judge
+            training, validation, loss.make, start.seed, self._pool, constraints, judge
         )
         model = train(staging, start, loss, self._given(), schedule_for, self.verbose)
         if model.chosen["undo_oversampling"] and self.undo_oversampling == "auto":
@@ -159,7 +161,7 @@ class GradientBooster(Booster):
 
     def _given(self) -> dict[str, Any]:
         """The parts of the recipe that the user has settled."""
-        given = {name: getattr(self, name, "auto") for name in _RECIPE_RULES}
+        given = {name: getattr(self, name, "auto") for name in _CONFIGURATION_RULES}
         given = {name: value for name, value in given.items() if not allowed.AUTO.accepts(value)}
         if "derived_features" in given:
             given["derived_features"] = tuple(given["derived_features"] or ())
@@ -170,7 +172,7 @@ class GradientBooster(Booster):
         return given
 
     def _suits(self, model: Model) -> bool:
-        rules = _RECIPE_RULES | {REFIT_ROUNDS: allowed.whole(1)}
+        rules = _CONFIGURATION_RULES | {REFIT_ROUNDS: allowed.whole(1)}
         is_sound = all(
             name in rules and rules[name].accepts(value) for name, value in model.chosen.items()
         )

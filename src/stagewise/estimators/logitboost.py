@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.boosting.learners import WeakLearner
-from stagewise.boosting.logitboost import LogitBoost
-from stagewise.boosting.problem import Problem
+from stagewise.algorithms.logitboost import LogitBoost
+from stagewise.algorithms.weak_learners import WeakLearner
+from stagewise.backends.cpu.dataset import Problem
 from stagewise.data.lazy import is_dask
 from stagewise.data.training import TrainingSet
 from stagewise.estimators import lazy

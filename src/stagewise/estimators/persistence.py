@@ -19,10 +19,10 @@ _PICKLED_BINDING = "_binding_parameters"
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
-    if foreign := estimator._model.foreign:
+    if external := estimator._model.external:
         raise TypeError(
             f"A model file holds no code, so it cannot hold this model's "
-            f"{type(foreign[0].learner).__name__} learners. Use pickle instead."
+            f"{type(external[0].learner).__name__} learners. Use pickle instead."
         )
     header, arrays = estimator._model.to_state()
     parameters = estimator._parameters_to_save()
@@ -59,7 +59,7 @@ def pickled_state(estimator: Any) -> dict[str, Any]:
     state = vars(estimator).copy()
     if fitted := state.pop("_fitted", None):
         state[_PICKLED_MODEL] = dumps(*fitted.model.to_state())
-        state[_PICKLED_LEARNERS], state[_PICKLED_BINDING] = fitted.model.foreign, fitted.binding
+        state[_PICKLED_LEARNERS], state[_PICKLED_BINDING] = fitted.model.external, fitted.binding
     return state
 
 
@@ -72,8 +72,8 @@ def restore_pickled(estimator: Any, state: dict[str, Any]) -> None:
         {n: v for n, v in defaults.items() if v is not inspect.Parameter.empty} | state
     )
     if data := vars(estimator).pop(_PICKLED_MODEL, None):
-        foreign = vars(estimator).pop(_PICKLED_LEARNERS)
-        model = replace(Model.from_state(*loads(data)), foreign=foreign)
+        external = vars(estimator).pop(_PICKLED_LEARNERS)
+        model = replace(Model.from_state(*loads(data)), external=external)
         estimator._adopt(model, estimator.metadata_, vars(estimator).pop(_PICKLED_BINDING, None))
 
 

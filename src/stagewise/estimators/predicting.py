@@ -12,7 +12,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from stagewise.boosting import conformal
 from stagewise.data.lazy import is_dask
 from stagewise.data.targets import accuracy, read_matrix
 from stagewise.estimators import lazy
@@ -21,6 +20,7 @@ from stagewise.estimators.parameters import PROPER_SHARE
 from stagewise.estimators.scorers import drop_lone_axis
 from stagewise.estimators.state import on_one_model, pinned
 from stagewise.model.fitted import SORTED
+from stagewise.training import conformal
 
 _ndarray = np.ndarray
 
@@ -70,7 +70,7 @@ class BoostedRegressor(RegressorMixin, ValuePredictor):
                 f"y has {targets.shape[1]} columns, but the model has {model.n_targets} targets."
             )
         predicted = own._predicted_columns(X, offset)
-        calibration = conformal.calibrate(model, table, predicted, targets, self._team)
+        calibration = conformal.calibrate(model, table, predicted, targets, self._pool)
         calibrated = replace(fitted, model=replace(model, calibration=calibration))
         if self._fitted is fitted:  # a fit that has ended meanwhile must not be undone
             self._fitted = calibrated
@@ -91,7 +91,7 @@ class BoostedRegressor(RegressorMixin, ValuePredictor):
             return self._lazily(method, X, lazy.intervals, offset)
         predicted = self._predicted_columns(X, offset)
         return drop_lone_axis(
-            conformal.intervals(self._model, self._read(X), predicted, coverage, self._team)
+            conformal.intervals(self._model, self._read(X), predicted, coverage, self._pool)
         )
 
     def _predicted_columns(self, X: Any, offset: Any) -> np.ndarray:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.boosting.learners import WeakLearner
-from stagewise.boosting.problem import Problem, pose_problem
-from stagewise.boosting.r2 import DRAWS, LARGEST_MISS, LOSSES, AdaBoostR2, Reweighting
+from stagewise.algorithms.r2 import DRAWS, LARGEST_MISS, LOSSES, AdaBoostR2, Reweighting
+from stagewise.algorithms.weak_learners import WeakLearner
+from stagewise.backends.cpu.dataset import Problem, pose_problem
 from stagewise.data.lazy import is_dask
 from stagewise.estimators import lazy
 from stagewise.estimators import parameters as allowed
@@ -17,7 +17,7 @@ from stagewise.estimators.predicting import BoostedRegressor
 from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak import HELD_OUT, RULES, for_every_row
 from stagewise.formulas.draws import derive_key
-from stagewise.model.fitted import ERROR, MEDIAN, SAY, Model
+from stagewise.model.fitted import ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, MEDIAN, Model
 
 
 @loadable
@@ -40,7 +40,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
 
     _rules = RULES | {"loss": allowed.one_of(*LOSSES), "max_draws": allowed.whole(1)}
     _default_depth = 3
-    _recorded = (ERROR, SAY, LARGEST_MISS, DRAWS)
+    _recorded = (ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, LARGEST_MISS, DRAWS)
 
     def __init__(
         self,
@@ -76,14 +76,14 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         if is_dask(X):
             return lazy.mapped(self, AdaBoostRegressor.predict, X, lazy.scores)
         table = self._read(X)
-        return self._predictor.medians(table, self._team)
+        return self._predictor.medians(table, self._pool)
 
     @on_one_model
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `predict(X)` as it stood after each round."""
         self._offset_option(offset)
         table = self._read(X)
-        yield from self._predictor.staged_medians(table, self._team)
+        yield from self._predictor.staged_medians(table, self._pool)
 
     @on_one_model
     def staged_sample_weights(
@@ -115,7 +115,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         given = self._read_labelled(X, y, sample_weight)
         held_out = self._held_out(given, held_out_fraction, self._model.seed)
         places = np.arange(len(given.y)) if given.kept is None else given.kept
-        problem = pose_problem(given, None, held_out, 0, self._team)
+        problem = pose_problem(given, None, held_out, 0, self._pool)
         return Reweighting(problem, self.loss), places[~held_out]
 
     def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> AdaBoostR2:
@@ -134,7 +134,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
     def _check_ending(self, algorithm: AdaBoostR2, model: Model) -> None:
         if algorithm.last_error >= 0.5:
             self._warn(
-                f"AdaBoost.R2 ended after {len(algorithm.says)} of {self.n_estimators} rounds: "
+                f"AdaBoost.R2 ended after {len(algorithm.estimator_weights)} of {self.n_estimators} rounds: "
                 f"all max_draws={self.max_draws} resamples had a weighted loss of 0.5 or more "
                 f"(the last {algorithm.last_error:.3f}). Deeper trees, a lower learning_rate or "
                 "more draws may go further."

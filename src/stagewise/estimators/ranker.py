@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags
 
-from stagewise.boosting.losses.ranking import mean_ndcg
-from stagewise.data.companions import Companions
+from stagewise.algorithms.losses.ranking import mean_ndcg
+from stagewise.data.row_metadata import RowMetadata
 from stagewise.data.training import read_labelled_set
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.arguments import Rows
@@ -88,7 +88,7 @@ class GradientBoostingRanker(ValuePredictor, GradientBooster):
         """
         queries = _queries(qid, offset, "qid")
         watched = (
-            Companions(offset_val, qid_val)
+            RowMetadata(offset_val, qid_val)
             if X_val is None
             else _queries(qid_val, offset_val, "qid_val")
         )
@@ -108,7 +108,7 @@ class GradientBoostingRanker(ValuePredictor, GradientBooster):
         scores = self._respond(X, offset)[slice(None) if rows.kept is None else rows.kept]
         weights = np.ones(len(scores)) if rows.weights is None else rows.weights.copy()
         assert rows.groups is not None
-        return mean_ndcg(rows.groups, rows.y, weights, scores, self.ndcg_at, self._team)
+        return mean_ndcg(rows.groups, rows.y, weights, scores, self.ndcg_at, self._pool)
 
     def _suits(self, model: Model) -> bool:
         return super()._suits(model) and (model.link, model.n_targets) == ("identity", 1)
@@ -119,7 +119,7 @@ class GradientBoostingRanker(ValuePredictor, GradientBooster):
         return tags
 
 
-def _queries(qid: Any, offset: Any, argument: str) -> Companions:
+def _queries(qid: Any, offset: Any, argument: str) -> RowMetadata:
     if qid is None:
         raise ValueError(f"Ranking needs {argument}=, which says what query each row belongs to.")
-    return Companions(offset, qid, groups_argument="qid")
+    return RowMetadata(offset, qid, groups_argument="qid")

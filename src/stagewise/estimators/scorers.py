@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from stagewise.boosting.links import linked_predictor
-from stagewise.boosting.scoring import Judge
-from stagewise.growing.freezing import assemble
+from stagewise.inference.regression_links import linked_predictor
+from stagewise.model.trees import assemble
+from stagewise.training.scoring import Judge
 
 
 def judge_by(scoring: Any, classes: np.ndarray | None) -> Judge | None:

@@ -8,21 +8,21 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import Tags
 
-from stagewise.backends.draft import Criterion, TreeSettings
-from stagewise.boosting.copies import with_copies_grouped
-from stagewise.boosting.ensembles import predictor_for
-from stagewise.boosting.fitting import ScheduleFor, fit_model
-from stagewise.boosting.foreign import ForeignLearner, Presentation
-from stagewise.boosting.holdout import hold_out
-from stagewise.boosting.learners import TreeLearner, WeakLearner
-from stagewise.boosting.problem import Problem, pose_problem
+from stagewise.algorithms.external import ExternalLearner, Presentation
+from stagewise.algorithms.weak_learners import TreeLearner, WeakLearner
+from stagewise.backends.cpu.dataset import Problem, pose_problem
 from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.base import Booster
 from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak_trees import REGRESSION_TREE, TREE_SIZE, WeakTree, honoured_size
-from stagewise.growing.freezing import take_apart
+from stagewise.inference.ensembles import predictor_for
 from stagewise.model.fitted import Model
+from stagewise.model.trees import take_apart
+from stagewise.training.duplicates import with_copies_grouped
+from stagewise.training.rounds import ScheduleFor, fit_model
+from stagewise.training.splits import hold_out
+from stagewise.tree.growing import Criterion, TreeSettings
 
 HELD_OUT = "held_out_fraction"  # among the model's chosen values
 
@@ -93,7 +93,7 @@ class WeakLearnerBooster(Booster):
         schedule_for: ScheduleFor,
     ) -> Model:
         size, max_bins = self._tree_size(), self._bin_count(training)
-        if start.n_rounds and bool(start.foreign) != (size is None):
+        if start.n_rounds and bool(start.external) != (size is None):
             raise ValueError("warm_start cannot mix Stagewise's trees with other weak learners.")
         if size is None and self.checkpoint is not None:
             raise ValueError("A checkpoint is a model file, which holds only Stagewise's trees.")
@@ -101,7 +101,7 @@ class WeakLearnerBooster(Booster):
         learner: WeakLearner
         if size is None:
             present = Presentation(problem.category_counts, *self._input_form)
-            learner = ForeignLearner(problem, self.estimator, start.classes, present)
+            learner = ExternalLearner(problem, self.estimator, start.classes, present)
         else:
             settings = TreeSettings(*self._tree_criterion(problem.n_classes), **size)
             learner = TreeLearner(problem, settings)
@@ -121,14 +121,14 @@ class WeakLearnerBooster(Booster):
             stops = validation is not None or self.n_iter_no_change != "auto"
         if stops and validation is None:
             held_out = self._held_out(training, self.validation_fraction, start.seed)
-        problem = pose_problem(training, validation, held_out, max_bins, self._team)
+        problem = pose_problem(training, validation, held_out, max_bins, self._pool)
         patience = _PATIENCE if self.n_iter_no_change == "auto" else self.n_iter_no_change
-        return problem, patience if stops and problem.n_watched else None
+        return problem, patience if stops and problem.n_validation else None
 
     def _held_out(self, training: TrainingSet, fraction: float, seed: int) -> np.ndarray:
         if not fraction:
             return np.zeros(len(training.y), bool)
-        return hold_out(with_copies_grouped(training, self._team), fraction, seed)
+        return hold_out(with_copies_grouped(training, self._pool), fraction, seed)
 
     def _tree_size(self) -> dict[str, Any] | None:
         """The limits of our own trees, or None if the learner is foreign."""
@@ -150,7 +150,7 @@ class WeakLearnerBooster(Booster):
         if self.max_bins != "auto":
             return int(self.max_bins)
         n_rows, n_classes = (
-            training.share.n_rows,
+            training.shard.n_rows,
             0 if training.classes is None else len(training.classes),
         )
         n_sums = n_rows * training.schema.n_features * max(self._tree_criterion(n_classes)[1], 2)
@@ -190,7 +190,7 @@ class WeakLearnerBooster(Booster):
         model, cache = fitted.model, fitted.cache
         if "learners" not in cache:
             votes, per_round = self._has_voting_trees(), model.forest.trees_per_round
-            learners = [term.learner for term in model.foreign] or [
+            learners = [term.learner for term in model.external] or [
                 WeakTree(tree, model, number, votes)
                 for number, tree in enumerate(take_apart(model.forest))
             ]
@@ -212,11 +212,15 @@ class WeakLearnerBooster(Booster):
     def feature_importances_(self) -> np.ndarray:
         """The learners' own importances, averaged in proportion to their say."""
         model, per_round = self._model, self._model.forest.trees_per_round
-        if not (model.foreign or len(model.says)):
+        if not (model.external or len(model.estimator_weights)):
             return model.feature_importances()
-        says = np.abs(model.says) if len(model.says) else np.ones(model.n_rounds)
+        estimator_weights = (
+            np.abs(model.estimator_weights)
+            if len(model.estimator_weights)
+            else np.ones(model.n_rounds)
+        )
         total = np.zeros(model.schema.n_features)
-        for say, fitted in zip(says, self.estimators_, strict=True):
+        for say, fitted in zip(estimator_weights, self.estimators_, strict=True):
             for learner in fitted if per_round > 1 else [fitted]:
                 total += say * learner.feature_importances_
         return total / (total.sum() or 1.0)

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.boosting.ensembles import tree_predictor
-from stagewise.boosting.foreign import seed_from
+from stagewise.algorithms.external import seed_from
 from stagewise.data.tables import read_table
 from stagewise.data.targets import accuracy
 from stagewise.formulas.draws import derive_key
-from stagewise.growing.freezing import Tree
+from stagewise.inference.ensembles import tree_predictor
 from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF
-from stagewise.runtime.team import team_of
+from stagewise.model.trees import Tree
+from stagewise.runtime.threads import thread_pool
 
 TREE_SIZE = ("max_depth", "max_leaf_nodes", "min_samples_leaf", "min_weight_fraction_leaf")
 CLASSIFICATION_TREE, REGRESSION_TREE = "DecisionTreeClassifier", "DecisionTreeRegressor"
@@ -47,11 +47,11 @@ class WeakTree:
         """The label it votes for. If it does not vote: its prediction, or its part of the score."""
         model = self._model
         table = read_table(X, model.schema, owner=type(self).__name__)
-        leaves = tree_predictor(self._tree, model).leaves(table, team_of(1))[:, 0]
+        leaves = tree_predictor(self._tree, model).leaves(table, thread_pool(1))[:, 0]
         if not self._votes:
             return self._tree.values[leaves]
         if len(self.classes_) == 2:
-            is_positive = self._tree.values * np.sign(model.says[self._number]) > 0
+            is_positive = self._tree.values * np.sign(model.estimator_weights[self._number]) > 0
             return self.classes_[is_positive.astype(int)][leaves]
         return self.classes_[self._tree.nodes["output"]][leaves]
 

@@ -5,24 +5,24 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import scipy.sparse
 
-from stagewise.backends.cpu.explaining.shapley import Explainer
 from stagewise.explain.mixtures import Mixture, mixtures_of, probe_rows
+from stagewise.explain.shapley import Explainer
 from stagewise.model.fitted import Model
 from stagewise.model.table import Table
-from stagewise.runtime.team import Team
+from stagewise.runtime.threads import ThreadPool
 
 
 class _ColumnExplainer:
-    def __init__(self, model: Model, team: Team) -> None:
+    def __init__(self, model: Model, pool: ThreadPool) -> None:
         self._mixtures = mixtures = mixtures_of(model)
         self._trees, self._knots = Explainer(model.forest, _credits(model, mixtures)), []
         if mixtures:
             probes = probe_rows(model, mixtures)
-            values = self._trees.explain(probes, team)
+            values = self._trees.explain(probes, pool)
             self._knots = [each.knots(probes, values[..., at]) for at, each in enumerate(mixtures)]
 
-    def explain(self, features: Table, team: Team) -> np.ndarray:
-        values = self._trees.explain(features, team)
+    def explain(self, features: Table, pool: ThreadPool) -> np.ndarray:
+        values = self._trees.explain(features, pool)
         columns = np.ascontiguousarray(values[..., len(self._mixtures) :])
         for at, (mixture, knots) in enumerate(zip(self._mixtures, self._knots, strict=True)):
             for column, amounts in mixture.transfers(features, values[..., at], knots).items():
@@ -33,11 +33,11 @@ class _ColumnExplainer:
 _explainers: WeakKeyDictionary[Model, _ColumnExplainer] = WeakKeyDictionary()
 
 
-def contributions(model: Model, features: Table, team: Team) -> np.ndarray:
+def contributions(model: Model, features: Table, pool: ThreadPool) -> np.ndarray:
     """Rows by columns and then the base value, with an axis between if there are several scores."""
     if model not in _explainers:
-        _explainers[model] = _ColumnExplainer(model, team)
-    values = _explainers[model].explain(features, team)
+        _explainers[model] = _ColumnExplainer(model, pool)
+    values = _explainers[model].explain(features, pool)
     return values[:, 0] if values.shape[1] == 1 else values
 
 

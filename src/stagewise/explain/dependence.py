@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from stagewise.backends.cpu.explaining.dependence import mean_scores
 from stagewise.data.cells import is_missing
 from stagewise.data.decoding import decode
 from stagewise.data.encoding import encode_cell
@@ -14,6 +13,7 @@ from stagewise.data.sources import listing
 from stagewise.data.vectors import blaming
 from stagewise.explain.columns import column_position, column_values, readable_column
 from stagewise.explain.scoring import Scorer
+from stagewise.explain.tree_dependence import mean_scores
 from stagewise.model.schema import CODED_KINDS, Column
 from stagewise.model.table import DenseTable, SparseTable, Table
 
@@ -114,7 +114,7 @@ def _means(scorer: Scorer, table: Table, points: dict[int, np.ndarray]) -> np.nd
     if scorer.sums_trees and not np.isin(mixed, model.forest.nodes["feature"]).any():
         grid = scorer.features(_take(table, np.zeros(n_points, np.intp), points))
         replaced = [*points, *touched]
-        return mean_scores(model.forest, scorer.features(table), grid, replaced, scorer.team)
+        return mean_scores(model.forest, scorer.features(table), grid, replaced, scorer.pool)
     # A feature that mixes a replaced column with a row's own has to be worked out for each pair.
     step, means = max(1, _CELLS_AT_ONCE // (table.n_rows * model.schema.n_features)), []
     for start in range(0, n_points, step):

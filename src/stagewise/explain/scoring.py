@@ -5,31 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.backends.cpu.deriving import derive, extended
+from stagewise.inference.derived import derive, extended
 from stagewise.model.fitted import MEDIAN, Model
 from stagewise.model.table import Table
-from stagewise.runtime.team import Team
+from stagewise.runtime.threads import ThreadPool
 
 
 @dataclass(frozen=True)
 class Scorer:
     model: Model
     predictor: Any
-    team: Team
+    pool: ThreadPool
 
     @property
     def sums_trees(self) -> bool:
-        return self.model.link != MEDIAN and not self.model.foreign
+        return self.model.link != MEDIAN and not self.model.external
 
     def features(self, table: Table) -> Table:
         """The user's columns, then the derived ones."""
         derived, schema = self.model.derived, self.model.schema
         if not derived.n_features:
             return table
-        return extended(table, derive(table, derived, schema, self.team))
+        return extended(table, derive(table, derived, schema, self.pool))
 
     def scores(self, table: Table) -> np.ndarray:
         """Rows by outputs."""
         if self.model.link == MEDIAN:
-            return self.predictor.medians(self.features(table), self.team)[:, None]
-        return self.predictor.scores(self.features(table), self.team)
+            return self.predictor.medians(self.features(table), self.pool)[:, None]
+        return self.predictor.scores(self.features(table), self.pool)

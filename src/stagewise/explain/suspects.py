@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from stagewise.backends.cpu.prediction import Predictor
 from stagewise.explain.scoring import Scorer
+from stagewise.inference.trees import Predictor
 from stagewise.model.fitted import LOG, MEDIAN, SORTED
 from stagewise.model.table import Table
 
@@ -54,10 +54,10 @@ def _mean_over_rounds(scorer: Scorer, table: Table) -> np.ndarray:
     if not scorer.sums_trees:
         predictor = scorer.predictor
         stages = predictor.staged_medians if model.link == MEDIAN else predictor.staged_scores
-        total = functools.reduce(np.add, stages(table, scorer.team))
+        total = functools.reduce(np.add, stages(table, scorer.pool))
         return total.reshape(table.n_rows, -1) / model.n_rounds
     # A tree counts in its own round and in all that follow.
     presence = 1 - np.arange(forest.n_trees) // forest.trees_per_round / forest.n_rounds
     values = forest.values * presence.repeat(np.diff(forest.tree_starts))[:, None]
     predictor = Predictor(replace(forest, values=values), model.category_counts)
-    return predictor.scores(scorer.features(table), scorer.team)
+    return predictor.scores(scorer.features(table), scorer.pool)

@@ -90,7 +90,7 @@ def to_json(model: Model) -> str:
         "has_offset": model.has_offset,
         "baseline": forest.baseline.tolist(),
         "trees_per_round": forest.trees_per_round,
-        **({"tree_weights": model.says.tolist()} if model.link == MEDIAN else {}),
+        **({"tree_weights": model.estimator_weights.tolist()} if model.link == MEDIAN else {}),
         "trees": _tree_entries(model),
     }
     return json.dumps(document, allow_nan=False)

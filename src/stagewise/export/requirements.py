@@ -10,7 +10,7 @@ from stagewise.model.fitted import Model
 # A part of `Model` that is not listed here may change its predictions, so it stops every export.
 _UNDERSTOOD = {
     *("schema", "classes", "forest", "link", "link_scale", "derived", "has_offset"),
-    *("seed", "history", "chosen", "foreign", "calibration", "rows_checksum", "n_inherited"),
+    *("seed", "history", "chosen", "external", "calibration", "rows_checksum", "n_inherited"),
 }
 
 

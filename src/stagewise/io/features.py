@@ -10,7 +10,7 @@ import pyarrow as pa
 from stagewise.data.batches import Batches
 from stagewise.io import store
 from stagewise.io.chunked import ChunkedColumn
-from stagewise.runtime.share import Share
+from stagewise.runtime.shard import Shard
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Features:
                 loaders.append(partial(self._load, at, chosen if n_chosen < size else None))
                 sizes.append(int(n_chosen))
             start += size
-        return Batches(loaders, Share.whole(*sizes))
+        return Batches(loaders, Shard.whole(*sizes))
 
     def _load(self, at: int, chosen: np.ndarray | None) -> pa.Table:
         batch = pa.table({name: values.chunks[at].load() for name, values in self.columns.items()})

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.model.table import DenseTable, Table
-from stagewise.runtime.share import Share
+from stagewise.runtime.shard import Shard
 
 
 @dataclass(frozen=True)
@@ -15,19 +15,19 @@ class BatchedTable:
     """One member's partitions of a dense table."""
 
     load: Callable[[slice], DenseTable]  # the partition that has these of the member's rows
-    share: Share
+    shard: Shard
     n_columns: int
 
     @property
     def n_rows(self) -> int:
-        return self.share.n_own
+        return self.shard.n_own
 
 
 FitTable = Table | BatchedTable
 
 
-def share_of(table: FitTable) -> Share:
-    return table.share if isinstance(table, BatchedTable) else Share.whole(table.n_rows)
+def shard_of(table: FitTable) -> Shard:
+    return table.shard if isinstance(table, BatchedTable) else Shard.whole(table.n_rows)
 
 
 def batches_of(table: FitTable) -> Iterator[tuple[slice, Any]]:
@@ -35,7 +35,7 @@ def batches_of(table: FitTable) -> Iterator[tuple[slice, Any]]:
     if not isinstance(table, BatchedTable):
         yield slice(0, table.n_rows), table
         return
-    for rows, _ in table.share.runs():
+    for rows, _ in table.shard.runs():
         if rows.stop > rows.start:
             yield rows, table.load(rows)
 
@@ -82,9 +82,9 @@ def sample_columns(
     if not isinstance(table, BatchedTable):
         return list(table.matrix[:, columns][numbers].toarray().T)
     pieces = {}
-    for rows, first in table.share.runs():
+    for rows, first in table.shard.runs():
         start, stop = numbers.searchsorted([first, first + rows.stop - rows.start])
         if start < stop:
             pieces[first] = sample_columns(table.load(rows), columns, numbers[start:stop] - first)
-    pieces = table.share.crew.merge(pieces, dict.__or__)
+    pieces = table.shard.comm.all_reduce(pieces, dict.__or__)
     return list(map(np.concatenate, zip(*(pieces[first] for first in sorted(pieces)), strict=True)))

@@ -18,7 +18,10 @@ from stagewise.runtime.forking import cached_property
 MEDIAN = "median"  # the link of a model that is the weighted median of its learners, not their sum
 LOG = "log"  # the prediction is exp(score)
 SORTED = "sorted"  # the scores are quantiles, which are put in order
-SAY, ERROR = "estimator_weight", "estimator_error"  # AdaBoost's entries in the history
+ESTIMATOR_WEIGHT, ESTIMATOR_ERROR = (
+    "estimator_weight",
+    "estimator_error",
+)  # AdaBoost's entries in the history
 
 _HISTORY = "history."
 NO_TREES = Forest(
@@ -42,7 +45,7 @@ class Model:
     history: dict[str, np.ndarray] = field(default_factory=dict)  # an entry for each round tried
     chosen: dict[str, Any] = field(default_factory=dict)  # what each "auto" came to
     derived: Derived = field(default_factory=Derived)
-    foreign: tuple[Any, ...] = ()  # a user's weak learners; the forest then has no trees
+    external: tuple[Any, ...] = ()  # a user's weak learners; the forest then has no trees
     has_offset: bool = False  # so that its scores mean nothing until one is added
     calibration: Calibration | None = None
     rows_checksum: int = -1  # of the latest fit's targets, if known; tells a warm start's apart
@@ -55,7 +58,7 @@ class Model:
 
     @property
     def n_rounds(self) -> int:
-        return self.forest.n_rounds + len(self.foreign) // self.forest.trees_per_round
+        return self.forest.n_rounds + len(self.external) // self.forest.trees_per_round
 
     @property
     def category_counts(self) -> np.ndarray:
@@ -63,16 +66,16 @@ class Model:
         return _with_derived(self.schema, self.derived)
 
     @property
-    def says(self) -> np.ndarray:
+    def estimator_weights(self) -> np.ndarray:
         """How much each of AdaBoost's rounds counts."""
-        return self.history.get(SAY, np.empty(0))[: self.n_rounds]
+        return self.history.get(ESTIMATOR_WEIGHT, np.empty(0))[: self.n_rounds]
 
     @cached_property
     def used_columns(self) -> frozenset[int]:
         """The user's columns that a prediction may depend on."""
         count, sources = self.schema.n_features, self.derived.sources()
         features = (
-            range(count) if self.foreign else np.unique(self.forest.nodes["feature"]).tolist()
+            range(count) if self.external else np.unique(self.forest.nodes["feature"]).tolist()
         )
         groups = ([at] if at < count else sources[at - count] for at in features if at != LEAF)
         return frozenset().union(*groups)
@@ -150,8 +153,8 @@ class Model:
             if values.dtype != np.float64 or values.ndim != 1 or len(values) < self.forest.n_rounds:
                 raise damaged("its history does not cover its rounds")
         if self.link == MEDIAN and not (
-            len(self.says) == self.forest.n_trees
-            and ((self.says > 0) & (self.says < math.inf)).all()
+            len(self.estimator_weights) == self.forest.n_trees
+            and ((self.estimator_weights > 0) & (self.estimator_weights < math.inf)).all()
         ):
             raise damaged("its trees have no weights for their median")
 

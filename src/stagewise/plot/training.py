@@ -34,13 +34,19 @@ def learning_curves(model: Any, *, ax: Axes | None = None) -> Axes:
 def errors_and_says(model: Any, *, ax: Axes | None = None) -> Axes:
     """The weighted error of each AdaBoost round, and on a second axis the say that it earned."""
     require(model, "estimator_errors_", "errors and says: they belong to AdaBoost")
-    errors, says = model.estimator_errors_, model.estimator_weights_
+    errors, estimator_weights = model.estimator_errors_, model.estimator_weights_
     ax = or_new(ax)
     twin = ax.twinx()
     twin.spines[["top", "left", "bottom"]].set_visible(False)
     twin.spines["right"].set_color(GREY)
     twin.tick_params(labelsize=9, color=GREY)
-    twin.bar(_rounds(says), says, width=0.8 if len(says) <= 60 else 1.0, color=BLUE, alpha=0.3)
+    twin.bar(
+        _rounds(estimator_weights),
+        estimator_weights,
+        width=0.8 if len(estimator_weights) <= 60 else 1.0,
+        color=BLUE,
+        alpha=0.3,
+    )
     twin.set_ylabel("say (bars)", color=BLUE)
     ax.plot(_rounds(errors), errors, color=RED, marker="." if len(errors) <= 60 else "")
     ax.set_ylim(0, 1.1 * errors.max(initial=0.5))
@@ -63,17 +69,22 @@ def margins(
     if rounds is None:
         rounds = [max(last // part, 1) for part in (20, 5, 1)]
     wanted = {checked_round(model, number) for number in rounds}
-    labels, says = labelled_rows(model, X, y).y, getattr(model, "estimator_weights_", None)
+    labels, estimator_weights = (
+        labelled_rows(model, X, y).y,
+        getattr(model, "estimator_weights_", None),
+    )
     ax, lines = or_new(ax), []
     for number, scores in enumerate(model.staged_decision_function(X), 1):
         if number in wanted:
             values = _margins(scores, labels)
-            if says is not None:  # with two classes, a round moves the score by half its say
-                values /= np.abs(says[:number]).sum() * scores.ndim / 2 or 1.0
+            if (
+                estimator_weights is not None
+            ):  # with two classes, a round moves the score by half its say
+                values /= np.abs(estimator_weights[:number]).sum() * scores.ndim / 2 or 1.0
             lines.append(ax.ecdf(values, label=f"round {number:,}"))
     ax.axvline(0, color=INK, lw=0.8)
     legend(ax, lines, [line.get_label() for line in lines], loc="lower right")
-    name = "margin" if says is None else "normalised margin"
+    name = "margin" if estimator_weights is None else "normalised margin"
     return label(ax, "Margins", name, "share of rows at or below")
 
 

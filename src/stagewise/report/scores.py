@@ -9,9 +9,9 @@ import numpy as np
 from sklearn import metrics
 from sklearn.base import is_classifier, is_regressor
 
-from stagewise.boosting.losses import LOG_LINKED
-from stagewise.boosting.losses.ranking import mean_ndcg
-from stagewise.runtime.team import team_of
+from stagewise.algorithms.losses import LOG_LINKED
+from stagewise.algorithms.losses.ranking import mean_ndcg
+from stagewise.runtime.threads import thread_pool
 
 Scores = dict[str, tuple[float, float]]  # for each measure, the model's and the constant's
 
@@ -110,10 +110,10 @@ def _ranking_scores(model: Any, predicted: np.ndarray, truth: Truth) -> Scores:
     assert truth.queries is not None
     if not truth.y.any():
         raise ValueError("NDCG needs a relevant row, but every grade to score on is 0.")
-    queries, team = np.unique(truth.queries, return_inverse=True)[1], team_of(model.n_jobs)
+    queries, pool = np.unique(truth.queries, return_inverse=True)[1], thread_pool(model.n_jobs)
 
     def ndcg(scores: np.ndarray) -> float:
-        return mean_ndcg(queries, truth.y.copy(), truth.weights.copy(), scores, model.ndcg_at, team)
+        return mean_ndcg(queries, truth.y.copy(), truth.weights.copy(), scores, model.ndcg_at, pool)
 
     random = np.random.default_rng(0)
     by_chance = np.mean([ndcg(random.random(len(predicted))) for _ in range(_N_SHUFFLES)])

@@ -85,13 +85,13 @@ def _read(entry: Path) -> memoryview | None:
 
 def _write(entry: Path, content: bytes) -> None:
     """A draft that a killed process leaves is named so that it goes with its release."""
-    draft = entry.with_suffix(f".{uuid.uuid4().hex[:8]}.kernel")
+    growing = entry.with_suffix(f".{uuid.uuid4().hex[:8]}.kernel")
     entry.parent.mkdir(parents=True, exist_ok=True)
     try:
-        draft.write_bytes(_checksum(entry, content) + content)
-        draft.replace(entry)
+        growing.write_bytes(_checksum(entry, content) + content)
+        growing.replace(entry)
     finally:
-        draft.unlink(missing_ok=True)
+        growing.unlink(missing_ok=True)
 
 
 def _checksum(entry: Path, content: bytes | memoryview) -> bytes:

@@ -1,4 +1,4 @@
-"""The machine-level half of the team: handing a task to another thread, sleeping and waking."""
+"""The machine-level half of the pool: handing a task to another thread, sleeping and waking."""
 
 import platform
 from collections.abc import Callable
@@ -19,19 +19,19 @@ HELPER_PAUSES, LEADER_PAUSES = 50 * _PAUSES_PER_MICROSECOND, 200 * _PAUSES_PER_M
 
 
 def task_launcher(task: Callable[..., None], lead: Callable[..., None]) -> Any:
-    """An intrinsic `(team, n_tasks, arguments)` that calls `lead(team, n_tasks, task, arguments)`.
+    """An intrinsic `(pool, n_tasks, arguments)` that calls `lead(pool, n_tasks, task, arguments)`.
 
     `lead` gets the last two as addresses, which any thread can give to `call_task`.
     """
 
     @intrinsic
-    def launch(typing: Any, team: Any, n_tasks: Any, arguments: Any) -> Any:
+    def launch(typing: Any, pool: Any, n_tasks: Any, arguments: Any) -> Any:
         def resolve(function: Any, *given: types.Type) -> tuple[Any, Any]:
             function_type = typing.resolve_value_type(function)
             return function_type, typing.resolve_function_type(function_type, given, {})
 
         task_call = resolve(task, types.int64, types.int64, *arguments)
-        lead_call = resolve(lead, team, types.int64, types.int64, types.int64)
+        lead_call = resolve(lead, pool, types.int64, types.int64, types.int64)
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
             stored = cgutils.alloca_once_value(builder, values[2])
@@ -39,7 +39,7 @@ def task_launcher(task: Callable[..., None], lead: Callable[..., None]) -> Any:
             addresses = [builder.ptrtoint(pointer, _INT64) for pointer in (entry, stored)]
             context.get_function(*lead_call)(builder, [*values[:2], *addresses])
 
-        return types.none(team, types.int64, arguments), generate
+        return types.none(pool, types.int64, arguments), generate
 
     return launch
 

@@ -1,1 +1,1 @@
-"""The back end for processors: Numba kernels on a team of threads."""
+"""The back end for processors: Numba kernels on a pool of threads."""

@@ -5,30 +5,30 @@ import math
 import numpy as np
 
 from stagewise.formulas.draws import mix
-from stagewise.model.batched import BatchedTable, FitTable, share_of
+from stagewise.model.batched import BatchedTable, FitTable, shard_of
 from stagewise.model.table import SparseTable, Table
 from stagewise.runtime.compiling import kernel
 from stagewise.runtime.scalars import uint64
-from stagewise.runtime.share import Share
+from stagewise.runtime.shard import Shard
 
 _SAMPLED_CELLS, _FEWEST_SAMPLED_ROWS = 2**16, 256
 _SAMPLED_RUNS = 32  # of adjacent rows, so that of many batches only a few are loaded
 
 
-def checksum(values: np.ndarray, share: Share, earlier: int) -> int:
+def checksum(values: np.ndarray, shard: Shard, earlier: int) -> int:
     """Of an array with an entry for each row, and of an earlier checksum."""
     width, total = math.prod(values.shape[1:]) * values.itemsize // 4, 0
-    for rows, first in share.runs():
+    for rows, first in shard.runs():
         words = np.require(values[rows], requirements=["C", "W"]).reshape(-1).view(np.uint32)
         total += _hash_words(words, earlier + first * width)
-    return share.crew.count(total) % 2**52
+    return shard.comm.sum(total) % 2**52
 
 
 def table_checksum(table: FitTable, n_columns: int, earlier: int) -> int:
     """Of a small table's values, or those of a fixed sample of rows, however they are stored."""
-    share, total = share_of(table), 0
-    numbers = _sampled_rows(share.n_rows, n_columns)
-    for rows, first in share.runs():
+    shard, total = shard_of(table), 0
+    numbers = _sampled_rows(shard.n_rows, n_columns)
+    for rows, first in shard.runs():
         start, stop = numbers.searchsorted([first, first + rows.stop - rows.start])
         if start < stop:
             batch = table.load(rows) if isinstance(table, BatchedTable) else table
@@ -36,7 +36,7 @@ def table_checksum(table: FitTable, n_columns: int, earlier: int) -> int:
             places = (earlier + (start + at) * n_columns + columns).ravel()
             values = np.require(values, np.float64, ["C", "W"]).ravel()
             total += _hash_cells(values, values.view(np.uint64), places)
-    return share.crew.count(total) % 2**52
+    return shard.comm.sum(total) % 2**52
 
 
 def _sampled_rows(n_rows: int, n_columns: int) -> np.ndarray:

@@ -8,10 +8,10 @@ import numpy as np
 
 from stagewise.backends.cpu.sums import add_up_by, write_sum
 from stagewise.formulas.losses import Formula
+from stagewise.runtime.communicator import Communicator
 from stagewise.runtime.compiling import inlined
-from stagewise.runtime.crew import Crew
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.threads import ThreadPool, parallel
 
 BLOCK = 4096
 _PIECE = 2000  # rows of one leaf
@@ -32,7 +32,7 @@ class Sweep(Struct):
 
 
 def new_sweep(
-    y: np.ndarray, scores: np.ndarray, weights: np.ndarray, start: int, stop: int, team: Team
+    y: np.ndarray, scores: np.ndarray, weights: np.ndarray, start: int, stop: int, pool: ThreadPool
 ) -> Sweep:
     return Sweep(
         y=y,
@@ -42,7 +42,7 @@ def new_sweep(
         start=start,
         stop=stop,
         losses=np.zeros((-(-(stop - start) // BLOCK), 2, 1)),
-        scratch=np.empty((team.size, BLOCK)),
+        scratch=np.empty((pool.size, BLOCK)),
     )
 
 
@@ -120,8 +120,8 @@ def leaf_derivatives(
     parameter: float,
     grouped: np.ndarray,
     starts: np.ndarray,
-    team: Team,
-    crew: Crew,
+    pool: ThreadPool,
+    comm: Communicator,
 ) -> Callable[[np.ndarray], Any]:
     """A function from each leaf's step to its sums of pseudo-residuals and of hessians.
 
@@ -131,10 +131,10 @@ def leaf_derivatives(
     leaves = starts.searchsorted(cuts[:-1], "right") - 1
     pieces, partials = np.column_stack([leaves, cuts[:-1], cuts[1:]]), np.empty((len(leaves), 2, 2))
     cells = (2 * leaves[:, None] + [0, 1, 0, 1]).ravel().astype(np.int32)
-    sum_piece, scratch = _leaf_pass(formula), np.empty((team.size, 2, _PIECE))
+    sum_piece, scratch = _leaf_pass(formula), np.empty((pool.size, 2, _PIECE))
 
     def derivatives(steps: np.ndarray) -> Any:
-        sum_piece(team, len(pieces), pieces, grouped, steps, parameter, scratch, partials)
-        return add_up_by(cells, partials.ravel(), 2 * len(steps), crew).reshape(-1, 2).T.copy()
+        sum_piece(pool, len(pieces), pieces, grouped, steps, parameter, scratch, partials)
+        return add_up_by(cells, partials.ravel(), 2 * len(steps), comm).reshape(-1, 2).T.copy()
 
     return derivatives

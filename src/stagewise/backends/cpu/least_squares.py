@@ -5,8 +5,8 @@ import numpy as np
 from stagewise.backends.cpu.derivatives import BLOCK, write_pair
 from stagewise.backends.cpu.reweighting import count_blocks, rows_of
 from stagewise.backends.cpu.sums import add_to_pair, settle
-from stagewise.runtime.crew import ALONE, Crew
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.communicator import LOCAL, Communicator
+from stagewise.runtime.threads import ThreadPool, parallel
 
 _SUMMING_TASKS = 4
 _PADDING = 4  # nodes, which keep the tasks' sums a cache line apart
@@ -35,13 +35,13 @@ def leaf_sums(
     weights: np.ndarray,
     leaves: np.ndarray,
     n_nodes: int,
-    team: Team,
-    crew: Crew = ALONE,
+    pool: ThreadPool,
+    comm: Communicator = LOCAL,
 ) -> np.ndarray:
     """Each node's sums of `weight * target` and of weights, without the grower's rounding."""
     partials = np.zeros((min(count_blocks(targets), _SUMMING_TASKS), 2, 2 * (n_nodes + _PADDING)))
-    _add_by_leaf(team, len(partials), targets, weights, leaves, partials)
-    return settle(partials, crew).reshape(-1, 2)[:n_nodes].T
+    _add_by_leaf(pool, len(partials), targets, weights, leaves, partials)
+    return settle(partials, comm).reshape(-1, 2)[:n_nodes].T
 
 
 @parallel

@@ -7,7 +7,7 @@ from stagewise.backends.cpu.sums import add_to, load_pair, plus, store_pair
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import brief_kernel, subroutine
 from stagewise.runtime.scalars import int64, uint64
-from stagewise.runtime.team import parallel
+from stagewise.runtime.threads import parallel
 
 BLOCK = 8192  # rows in a task of a plain pass
 NOT_A_LEAF = -1
@@ -24,22 +24,22 @@ def visit_leaves(
     leaf_of_row: np.ndarray,
     partials: np.ndarray,
 ) -> None:
-    """Label the rows of some shards, and add up their unrounded statistics and their weights.
+    """Label the rows of some chunks, and add up their unrounded statistics and their weights.
 
     `drafted` gives each leaf's number in the draft. The last of a node's cells is for weights.
     """
-    n_shards, n_tasks, sums = len(rows.order), len(partials), partials[task]
+    n_chunks, n_tasks, sums = len(rows.order), len(partials), partials[task]
     n_cells = sums.shape[1] // len(drafted)
-    for shard in range(task * n_shards // n_tasks, (task + 1) * n_shards // n_tasks):
-        first_row, order = shard * rows.shard_size, rows.order[shard]
+    for chunk in range(task * n_chunks // n_tasks, (task + 1) * n_chunks // n_tasks):
+        first_row, order = chunk * rows.chunk_size, rows.order[chunk]
         labels, statistics = leaf_of_row[first_row:], rows.statistics[first_row:]
         for node in range(len(drafted)):
             if drafted[node] == NOT_A_LEAF:
                 continue
-            start, stop = span(rows, shard, drafted[node], PASSENGERS)
+            start, stop = span(rows, chunk, drafted[node], PASSENGERS)
             for position in range(start, stop):
                 labels[order[position]] = node
-            start, stop = span(rows, shard, drafted[node], IN_BAG)
+            start, stop = span(rows, chunk, drafted[node], IN_BAG)
             _add_up(order[start:stop], node, labels, statistics, by_class, sums, node * n_cells)
             cell = (node + 1) * n_cells - 1
             weight = sums[0, cell] + (0 if len(weights) else int64(stop - start)), sums[1, cell]
@@ -80,20 +80,20 @@ def add_leaf_values(
 
 @brief_kernel
 def place_groups(rows: Rows, drafted: np.ndarray, places: np.ndarray, starts: np.ndarray) -> None:
-    """With the bag's rows grouped by leaf, find where each leaf starts, and each shard in it."""
+    """With the bag's rows grouped by leaf, find where each leaf starts, and each chunk in it."""
     position = 0
     for node in range(len(drafted)):
         starts[node] = position
-        for shard in range(len(rows.order) if drafted[node] != NOT_A_LEAF else 0):
-            start, stop = span(rows, shard, drafted[node], IN_BAG)
-            places[shard, node] = position
+        for chunk in range(len(rows.order) if drafted[node] != NOT_A_LEAF else 0):
+            start, stop = span(rows, chunk, drafted[node], IN_BAG)
+            places[chunk, node] = position
             position += int64(stop - start)
     starts[len(drafted)] = position
 
 
 @parallel
 def group_by_leaf(
-    shard: int,
+    chunk: int,
     thread: int,
     rows: Rows,
     drafted: np.ndarray,
@@ -101,10 +101,10 @@ def group_by_leaf(
     values: np.ndarray,
     grouped: np.ndarray,
 ) -> None:
-    order, own = rows.order[shard], values[shard * rows.shard_size :]
+    order, own = rows.order[chunk], values[chunk * rows.chunk_size :]
     for node in range(len(drafted)):
         if drafted[node] != NOT_A_LEAF:
-            start, stop = span(rows, shard, drafted[node], IN_BAG)
-            into = grouped[places[shard, node] :]
+            start, stop = span(rows, chunk, drafted[node], IN_BAG)
+            into = grouped[places[chunk, node] :]
             for position in range(start, stop):
                 into[position - start] = own[order[position]]

@@ -5,7 +5,7 @@ import numpy as np
 from stagewise.backends.cpu.derivatives import Sweep, block_of, write_pair
 from stagewise.backends.cpu.sums import add_to_pair, write_sum
 from stagewise.formulas.elementary import exp, log
-from stagewise.runtime.team import parallel
+from stagewise.runtime.threads import parallel
 
 
 @parallel

@@ -9,8 +9,8 @@ import operator
 import numpy as np
 
 from stagewise.model.integer_scale import flip_negatives
-from stagewise.runtime.crew import Crew
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.communicator import Communicator
+from stagewise.runtime.threads import ThreadPool, parallel
 
 TIE = 1e-12  # cumulative weights that are closer than this share of the total count as equal
 _BUCKET_BITS = 8
@@ -24,24 +24,24 @@ def narrow_to_quantiles(
     weights: np.ndarray,
     starts: np.ndarray,
     levels: np.ndarray,
-    team: Team,
-    crew: Crew,
+    pool: ThreadPool,
+    comm: Communicator,
 ) -> np.ndarray:
     n_groups, groups = len(levels), np.arange(len(levels))
     rows = flip_negatives((values + 0.0).view(np.int64)), weights, starts, np.diff(starts)
     limits, found = np.tile([_LEAST, _MOST], (n_groups, 1)), np.full((n_groups, 3), _LEAST)
     below, up_to, totals = np.zeros(n_groups), np.zeros(n_groups), np.zeros(n_groups)
     while True:
-        _keep_within(team, n_groups, *rows, limits, found)
-        found = crew.largest(found)
+        _keep_within(pool, n_groups, *rows, limits, found)
+        found = comm.max(found)
         lows, highs = ~found[:, _LOWEST], found[:, _HIGHEST]
         if not (lows < highs).any():
             break
         spans = (highs - lows).view(np.uint64)
         shifts = np.maximum(np.frexp(spans.astype(float))[1] - _BUCKET_BITS, 0).astype(np.uint64)
         buckets = np.zeros((n_groups, 2**_BUCKET_BITS))
-        _weigh_buckets(team, n_groups, *rows, lows, shifts, buckets)
-        buckets = crew.merge(buckets, operator.add)
+        _weigh_buckets(pool, n_groups, *rows, lows, shifts, buckets)
+        buckets = comm.all_reduce(buckets, operator.add)
 
         reached = below[:, None] + buckets.cumsum(axis=1)
         totals = totals if totals.any() else reached[:, -1]

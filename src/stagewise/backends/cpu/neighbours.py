@@ -11,7 +11,7 @@ import numpy as np
 
 from stagewise.runtime.compiling import inlined, kernel, subroutine
 from stagewise.runtime.scalars import float32
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.threads import ThreadPool, parallel
 
 SCALE = 1e37  # products start here, to use float32's whole range
 _BLOCK = 256
@@ -29,10 +29,10 @@ class RankedRows:
         return RankedRows(codes, self.spans[columns], self.is_category[columns])
 
 
-def rank_codes(values: np.ndarray, known: np.ndarray, team: Team) -> np.ndarray:
+def rank_codes(values: np.ndarray, known: np.ndarray, pool: ThreadPool) -> np.ndarray:
     """Twice the number of sorted `known` values below each value, plus 1 if it is one of them."""
     codes = np.empty(len(values), np.uint16)
-    _code_block(team, -(-len(values) // (16 * _BLOCK)), values, known, codes)
+    _code_block(pool, -(-len(values) // (16 * _BLOCK)), values, known, codes)
     return codes
 
 
@@ -49,31 +49,31 @@ def _code_block(
 
 
 def nearest_to(
-    rows: RankedRows, anchors: np.ndarray, count: int, team: Team
+    rows: RankedRows, anchors: np.ndarray, count: int, pool: ThreadPool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each anchor's nearest other rows, and their dissimilarities times SCALE.
 
     A pair's best match of categories is ignored: sharing one id does not make two rows alike.
     """
     neighbours, masses = _empty_lists(len(anchors), count)
-    order, n_tasks = np.arange(rows.codes.shape[1]), min(team.size, len(anchors))
-    arrays = rows.codes, rows.spans, rows.is_category, _scratch(rows, team)
-    _search_all(team, n_tasks, arrays, order, anchors, n_tasks, neighbours, masses)
+    order, n_tasks = np.arange(rows.codes.shape[1]), min(pool.size, len(anchors))
+    arrays = rows.codes, rows.spans, rows.is_category, _scratch(rows, pool)
+    _search_all(pool, n_tasks, arrays, order, anchors, n_tasks, neighbours, masses)
     return neighbours, masses
 
 
-def likely_nearest(rows: RankedRows, count: int, team: Team) -> tuple[np.ndarray, np.ndarray]:
+def likely_nearest(rows: RankedRows, count: int, pool: ThreadPool) -> tuple[np.ndarray, np.ndarray]:
     """The same for every row, approximately: it meets only rows that random cuts put beside it."""
     (n_columns, n_rows), random = rows.codes.shape, np.random.default_rng(0)
     neighbours, masses = _empty_lists(n_rows, count)
-    arrays = rows.codes, rows.spans, rows.is_category, _scratch(rows, team)
+    arrays = rows.codes, rows.spans, rows.is_category, _scratch(rows, pool)
     for _ in range(_N_PASSES if n_rows > _BLOCK else 1):
         keys = np.zeros(n_rows, np.int64)
         for column in random.integers(n_columns, size=_KEY_BITS):
             keys <<= 1
             keys |= rows.codes[column] > rows.codes[column, random.integers(n_rows)]
         order = keys.argsort(kind="stable")
-        _search_block(team, -(-n_rows // _BLOCK), arrays, order, neighbours, masses)
+        _search_block(pool, -(-n_rows // _BLOCK), arrays, order, neighbours, masses)
     return neighbours, masses
 
 
@@ -81,9 +81,9 @@ def _empty_lists(n_rows: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.full((n_rows, count), -1, np.int32), np.full((n_rows, count), np.inf, np.float32)
 
 
-def _scratch(rows: RankedRows, team: Team) -> np.ndarray:
+def _scratch(rows: RankedRows, pool: ThreadPool) -> np.ndarray:
     """For each thread: a block's spans, column by column, then two rows of products."""
-    return np.ones((team.size, len(rows.codes) + 1, 2, _BLOCK), np.float32)
+    return np.ones((pool.size, len(rows.codes) + 1, 2, _BLOCK), np.float32)
 
 
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]

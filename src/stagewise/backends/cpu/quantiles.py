@@ -6,11 +6,11 @@ import numpy as np
 
 from stagewise.backends.cpu.narrowing import TIE, narrow_to_quantiles
 from stagewise.formulas.draws import mix
+from stagewise.runtime.communicator import LOCAL, Communicator
 from stagewise.runtime.compiling import inlined, subroutine
-from stagewise.runtime.crew import ALONE, Crew
 from stagewise.runtime.instructions import add_in_any_order
 from stagewise.runtime.scalars import int64, uint64
-from stagewise.runtime.team import Team, parallel, team_of
+from stagewise.runtime.threads import ThreadPool, parallel, thread_pool
 
 
 def group_quantiles(
@@ -18,8 +18,8 @@ def group_quantiles(
     weights: np.ndarray,
     starts: np.ndarray,
     level: float | np.ndarray,
-    team: Team,
-    crew: Crew = ALONE,
+    pool: ThreadPool,
+    comm: Communicator = LOCAL,
 ) -> np.ndarray:
     """The quantile of each group, 0 for an empty one. Both arrays are used up.
 
@@ -27,21 +27,21 @@ def group_quantiles(
     """
     quantiles = np.zeros(len(starts) - 1)
     levels = np.full(len(quantiles), level, np.float64)
-    if crew.size > 1:
-        return narrow_to_quantiles(values, weights, starts, levels, team, crew)
-    _select_in_group(team, len(quantiles), values, weights, starts, levels, quantiles)
+    if comm.size > 1:
+        return narrow_to_quantiles(values, weights, starts, levels, pool, comm)
+    _select_in_group(pool, len(quantiles), values, weights, starts, levels, quantiles)
     return quantiles + 0.0  # which of two zeros was met first must not show
 
 
-def ranked(values: np.ndarray, ranks: Sequence[int], crew: Crew) -> list[float]:
+def ranked(values: np.ndarray, ranks: Sequence[int], comm: Communicator) -> list[float]:
     """Those places of the whole crew's values, were they sorted."""
-    if crew.size == 1:
+    if comm.size == 1:
         ordered = np.sort(values) if ranks[1:] else np.partition(values, ranks[0])
         return ordered[list(ranks)].tolist()
-    starts, size = np.array([0, len(values)]), crew.count(len(values))
+    starts, size = np.array([0, len(values)]), comm.sum(len(values))
     return [
         group_quantiles(
-            values, np.ones(len(values)), starts, (rank + 0.5) / size, team_of(1), crew
+            values, np.ones(len(values)), starts, (rank + 0.5) / size, thread_pool(1), comm
         )[0]
         for rank in ranks
     ]

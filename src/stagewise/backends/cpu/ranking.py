@@ -7,7 +7,7 @@ from stagewise.formulas.elementary import exp, log
 from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.instructions import add_in_any_order
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.threads import ThreadPool, parallel
 
 PLACES_PAST_CUTOFF = 20  # a pair counts if its upper row is no further down than this
 _QUERIES_IN_A_TASK = 16
@@ -31,7 +31,7 @@ class Queries(Struct):
 
 
 def new_queries(
-    groups: np.ndarray, grades: np.ndarray, weights: np.ndarray, cutoff: int, team: Team
+    groups: np.ndarray, grades: np.ndarray, weights: np.ndarray, cutoff: int, pool: ThreadPool
 ) -> Queries:
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     ideal, starts = np.lexsort((-grades, groups)), np.append(0, sizes.cumsum())
@@ -48,17 +48,21 @@ def new_queries(
         query_weights=np.bincount(groups, weights, len(sizes)) / sizes * (best > 0),
         ndcgs=np.zeros(len(sizes)),
         cutoff=min(cutoff, room),
-        keys=np.empty((team.size, room)),
-        scratch=np.zeros((team.size, 6, room), np.float32),
+        keys=np.empty((pool.size, room)),
+        scratch=np.zeros((pool.size, 6, room), np.float32),
     )
 
 
 def sweep_queries(
-    queries: Queries, scores: np.ndarray, use_hessian: bool, statistics: np.ndarray, team: Team
+    queries: Queries,
+    scores: np.ndarray,
+    use_hessian: bool,
+    statistics: np.ndarray,
+    pool: ThreadPool,
 ) -> float:
     """The mean NDCG. The grower's statistics are written too, if there is room for them."""
     n_tasks = -(-len(queries.ndcgs) // _QUERIES_IN_A_TASK)
-    _sweep(team, n_tasks, queries, scores, use_hessian, statistics)
+    _sweep(pool, n_tasks, queries, scores, use_hessian, statistics)
     weights = queries.query_weights
     return float(np.average(queries.ndcgs, weights=weights)) if weights.any() else 1.0
 

@@ -6,8 +6,8 @@ from stagewise.backends.cpu.derivatives import BLOCK
 from stagewise.backends.cpu.reweighting import rows_of
 from stagewise.formulas.draws import mix, uniform
 from stagewise.formulas.elementary import exp
-from stagewise.runtime.share import Share
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.shard import Shard
+from stagewise.runtime.threads import ThreadPool, parallel
 
 LINEAR, SQUARE, EXPONENTIAL = range(3)
 _SLOTS = 4  # of the guide table for each row; with more, fewer draws need a search
@@ -25,27 +25,27 @@ class Resampler:
     partition ends inside a block, each piece makes them all, and keeps those that fall on it.
     """
 
-    def __init__(self, share: Share, team: Team) -> None:
-        self._share, self._team = share, team
-        stops, block_starts = share.sizes.cumsum(), np.arange(0, share.n_rows, BLOCK)
+    def __init__(self, shard: Shard, pool: ThreadPool) -> None:
+        self._shard, self._pool = shard, pool
+        stops, block_starts = shard.sizes.cumsum(), np.arange(0, shard.n_rows, BLOCK)
         cuts = np.union1d(block_starts, stops)
-        self._own = np.flatnonzero(np.isin(stops.searchsorted(cuts[:-1], "right"), share.own))
+        self._own = np.flatnonzero(np.isin(stops.searchsorted(cuts[:-1], "right"), shard.own))
         self._n_pieces, self._firsts = len(cuts) - 1, cuts.searchsorted(block_starts)
         self._pieces = pieces = np.zeros(len(self._own), _PIECE)
         pieces["n_rows"], pieces["block"] = np.diff(cuts)[self._own], cuts[self._own] // BLOCK
         pieces["start"] = pieces["n_rows"].cumsum() - pieces["n_rows"]
-        pieces["n_slots"] = _SLOTS * min(share.n_rows, BLOCK)
-        self._units = np.empty(share.n_own)
-        guides = np.empty((team.size, _SLOTS * BLOCK + 1), np.uint16)
-        self._scratch = np.empty((team.size, BLOCK)), guides
+        pieces["n_slots"] = _SLOTS * min(shard.n_rows, BLOCK)
+        self._units = np.empty(shard.n_own)
+        guides = np.empty((pool.size, _SLOTS * BLOCK + 1), np.uint16)
+        self._scratch = np.empty((pool.size, BLOCK)), guides
 
     def draw(self, weights: np.ndarray, key: int) -> np.ndarray:
         """How often each row comes up. No weight may be above 1."""
-        units, pieces, n_rows = self._units, self._pieces, self._share.n_rows
+        units, pieces, n_rows = self._units, self._pieces, self._shard.n_rows
         np.rint(np.multiply(weights, _UNITS, out=units), out=units)
         totals = np.zeros(self._n_pieces, np.int64)
         totals[self._own] = np.add.reduceat(units, pieces["start"])
-        totals, blocks = self._share.crew.count(totals), pieces["block"]
+        totals, blocks = self._shard.comm.sum(totals), pieces["block"]
         block_totals, passed = np.add.reduceat(totals, self._firsts), totals.cumsum() - totals
         pieces["before"] = passed[self._own] - passed[self._firsts[blocks]]
         pieces["total"], pieces["n_draws"] = block_totals[blocks], n_rows
@@ -55,12 +55,12 @@ class Resampler:
                 blocks
             ]
         counts = np.zeros(len(weights), np.int32)
-        _draw_in_piece(self._team, len(pieces), units, pieces, key, *self._scratch, counts)
+        _draw_in_piece(self._pool, len(pieces), units, pieces, key, *self._scratch, counts)
         return counts
 
 
-def draw_counts(weights: np.ndarray, key: int, team: Team) -> np.ndarray:
-    return Resampler(Share.whole(len(weights)), team).draw(weights / weights.max(), key)
+def draw_counts(weights: np.ndarray, key: int, pool: ThreadPool) -> np.ndarray:
+    return Resampler(Shard.whole(len(weights)), pool).draw(weights / weights.max(), key)
 
 
 @parallel
@@ -125,7 +125,7 @@ def misses_to_losses(
 ) -> None:
     own = misses[rows_of(block)]
     for row in range(len(own)):
-        share = own[row] / largest if own[row] < largest else 1.0
-        own[row] = share * share if kind == SQUARE else share
+        ratio = own[row] / largest if own[row] < largest else 1.0
+        own[row] = ratio * ratio if kind == SQUARE else ratio
     for row in range(len(own) if kind == EXPONENTIAL else 0):
         own[row] = 1 - exp(-own[row])

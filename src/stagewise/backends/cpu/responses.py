@@ -4,7 +4,7 @@ import numpy as np
 
 from stagewise.backends.cpu.derivatives import Sweep, block_of
 from stagewise.formulas.elementary import exp
-from stagewise.runtime.team import parallel
+from stagewise.runtime.threads import parallel
 
 
 @parallel

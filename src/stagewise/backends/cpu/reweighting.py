@@ -8,7 +8,7 @@ from stagewise.formulas.elementary import exp
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import inlined
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.threads import ThreadPool, parallel
 
 _LANES = 16
 _NO_PRIORS = np.zeros(BLOCK)
@@ -24,7 +24,7 @@ class Ledger(Struct):
     scratch: np.ndarray  # a block for each thread
 
 
-def new_ledger(log_priors: np.ndarray, margins: np.ndarray, team: Team) -> Ledger:
+def new_ledger(log_priors: np.ndarray, margins: np.ndarray, pool: ThreadPool) -> Ledger:
     return Ledger(
         log_priors=log_priors,
         zeros=_NO_PRIORS,
@@ -32,7 +32,7 @@ def new_ledger(log_priors: np.ndarray, margins: np.ndarray, team: Team) -> Ledge
         weights=np.empty(len(margins)),
         tops=np.empty(count_blocks(margins)),
         partials=np.empty((count_blocks(margins), 2, 1)),
-        scratch=np.empty((team.size, BLOCK)),
+        scratch=np.empty((pool.size, BLOCK)),
     )
 
 

@@ -4,17 +4,17 @@ import numpy as np
 
 from stagewise.formulas.draws import mix, shuffled, uniform
 from stagewise.runtime.compiling import kernel
-from stagewise.runtime.share import Share
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.shard import Shard
+from stagewise.runtime.threads import ThreadPool, parallel
 
 _BLOCK = 16_384
 
 
-def draw_bag(in_bag: np.ndarray, chance: float, key: int, team: Team, share: Share) -> None:
+def draw_bag(in_bag: np.ndarray, chance: float, key: int, pool: ThreadPool, shard: Shard) -> None:
     """Put each row in the bag with that probability."""
-    for rows, first in share.runs():
+    for rows, first in shard.runs():
         flags = in_bag[rows]
-        _draw_block(team, -(-len(flags) // _BLOCK), flags, first, chance, key)
+        _draw_block(pool, -(-len(flags) // _BLOCK), flags, first, chance, key)
 
 
 @parallel
@@ -27,17 +27,17 @@ def _draw_block(
 
 
 def shuffle_by_class(
-    labels: np.ndarray, n_classes: int, key: int, share: Share
+    labels: np.ndarray, n_classes: int, key: int, shard: Shard
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's place in a shuffle that is then sorted by class, and where each class starts."""
-    runs = [rows for rows, _ in share.runs()]
-    counts = np.zeros((len(share.sizes), n_classes), np.int64)
-    for partition, rows in zip(share.own, runs, strict=True):
+    runs = [rows for rows, _ in shard.runs()]
+    counts = np.zeros((len(shard.sizes), n_classes), np.int64)
+    for partition, rows in zip(shard.own, runs, strict=True):
         counts[partition] = np.bincount(labels[rows], minlength=n_classes)
-    counts = share.crew.count(counts)
+    counts = shard.comm.sum(counts)
     earlier, starts = counts.cumsum(axis=0) - counts, np.append(0, counts.sum(axis=0).cumsum())
     places = np.empty(len(labels), np.int32)
-    for partition, rows in zip(share.own, runs, strict=True):
+    for partition, rows in zip(shard.own, runs, strict=True):
         _place_rows(labels[rows], earlier[partition], starts, key, places[rows])
     return places, starts
 

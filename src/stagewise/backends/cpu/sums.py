@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from stagewise.runtime import simd
+from stagewise.runtime.communicator import Communicator
 from stagewise.runtime.compiling import brief_kernel, inlined, kernel, subroutine
-from stagewise.runtime.crew import Crew
 
 Running = tuple[Any, Any]  # of numbers or of vectors
 _LANES = 8
@@ -70,41 +70,41 @@ def _halved(running: Running) -> Running:
     return plus((simd.every(highs, 0, 2), low), simd.every(highs, 1, 2))
 
 
-def settle(partials: np.ndarray, crew: Crew) -> np.ndarray:
+def settle(partials: np.ndarray, comm: Communicator) -> np.ndarray:
     """Each cell's sum over all the tasks of all the crew."""
-    return crew.merge(_folded(partials), _joined)[0]
+    return comm.all_reduce(_folded(partials), _joined)[0]
 
 
-def add_up(terms: np.ndarray, crew: Crew) -> float:
-    return float(add_up_runs(terms.ravel(), np.array([0, terms.size]), crew)[0])
+def add_up(terms: np.ndarray, comm: Communicator) -> float:
+    return float(add_up_runs(terms.ravel(), np.array([0, terms.size]), comm)[0])
 
 
-def average(values: np.ndarray, weights: np.ndarray | None, crew: Crew) -> float:
+def average(values: np.ndarray, weights: np.ndarray | None, comm: Communicator) -> float:
     if weights is None:
-        return add_up(values, crew) / max(crew.count(values.size), 1)
-    return add_up(values * weights, crew) / add_up(weights, crew)
+        return add_up(values, comm) / max(comm.sum(values.size), 1)
+    return add_up(values * weights, comm) / add_up(weights, comm)
 
 
-def add_up_runs(terms: np.ndarray, starts: np.ndarray, crew: Crew) -> np.ndarray:
+def add_up_runs(terms: np.ndarray, starts: np.ndarray, comm: Communicator) -> np.ndarray:
     """The sums of the terms from each start to the next."""
     partials = np.empty((1, 2, len(starts) - 1))
     _write_sums(_as_terms(terms), starts, partials[0])
-    return settle(partials, crew)
+    return settle(partials, comm)
 
 
-def add_up_by(cells: np.ndarray, terms: np.ndarray, n_cells: int, crew: Crew) -> np.ndarray:
+def add_up_by(cells: np.ndarray, terms: np.ndarray, n_cells: int, comm: Communicator) -> np.ndarray:
     """What `np.bincount` would give."""
     partials = np.zeros((1, 2, n_cells))
     _add_to_cells(np.require(cells, np.int32, ["C", "W"]), _as_terms(terms), partials[0])
-    return settle(partials, crew)
+    return settle(partials, comm)
 
 
 def class_totals(
-    labels: np.ndarray, weights: np.ndarray | None, n_classes: int, crew: Crew
+    labels: np.ndarray, weights: np.ndarray | None, n_classes: int, comm: Communicator
 ) -> np.ndarray:
     if weights is None:
-        return crew.count(np.bincount(labels, minlength=n_classes))
-    return add_up_by(labels, weights, n_classes, crew)
+        return comm.sum(np.bincount(labels, minlength=n_classes))
+    return add_up_by(labels, weights, n_classes, comm)
 
 
 def _as_terms(terms: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 
 from stagewise.backends.cpu.derivatives import BLOCK, write_pair
 from stagewise.backends.cpu.reweighting import rows_of
-from stagewise.runtime.team import parallel
+from stagewise.runtime.threads import parallel
 
 _LIGHTEST = 1e-30  # so that no weight is zero as a float32
 

@@ -39,8 +39,10 @@ def to_onnx(model: Model) -> ModelProto:
     graph, n_outputs = Graph(), len(model.forest.baseline)
     features = _features(graph, model)
     if model.link == MEDIAN and model.n_rounds:
-        scores = weighted_median(features, model.forest, model.says)
-    elif len(model.says):  # AdaBoost's votes often tie, and then rounding picks the label
+        scores = weighted_median(features, model.forest, model.estimator_weights)
+    elif len(
+        model.estimator_weights
+    ):  # AdaBoost's votes often tie, and then rounding picks the label
         scores = scores_in_order(features, never_empty(model.forest))
     else:
         scores = summed_scores(features, never_empty(model.forest))

@@ -49,13 +49,13 @@ def scores_in_order(features: Tensor, forest: Forest) -> Tensor:
     return total[0].apply("Squeeze", [1])
 
 
-def weighted_median(features: Tensor, forest: Forest, says: np.ndarray) -> Tensor:
+def weighted_median(features: Tensor, forest: Forest, estimator_weights: np.ndarray) -> Tensor:
     """The lowest of the trees' values at which the cumulative say reaches half the total."""
     values = features.graph.side_by_side(
         *(_each_tree(features, part, part.values[:, 0]) for part in _parts(forest, _TREES_AT_ONCE))
     )
     ordered, order = values.sorted_rows()
-    cumulative = order.pick_from(says).apply("CumSum", 1)
+    cumulative = order.pick_from(estimator_weights).apply("CumSum", 1)
     n_below = (cumulative < cumulative.columns([-1]) * 0.5).cast(np.int64).apply("ReduceSum", [1])
     return ordered.apply("GatherElements", n_below, axis=1)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stagewise.backends.cpu.binning.coding import Entries
-from stagewise.runtime.crew import ALONE, Crew
+from stagewise.runtime.communicator import LOCAL, Communicator
 
 MOST_BINS_TO_BUNDLE = 63
 # With fewer of the rows than this off the default, walking a list of them beats a stored column.
@@ -14,11 +14,15 @@ _CODES = 256
 
 
 def find_bundles(
-    entries: Entries, n_bins: np.ndarray, n_rows: int, may_list: bool = True, crew: Crew = ALONE
+    entries: Entries,
+    n_bins: np.ndarray,
+    n_rows: int,
+    may_list: bool = True,
+    comm: Communicator = LOCAL,
 ) -> list[list[int]]:
     """Groups of positions in `entries`, each worth a stored column. Exclusion is exact."""
-    sizes, widths = crew.count(np.diff(entries.starts)), n_bins[entries.features] + 1
-    n_in_all = crew.count(n_rows)
+    sizes, widths = comm.sum(np.diff(entries.starts)), n_bins[entries.features] + 1
+    n_in_all = comm.sum(n_rows)
     least_size = LEAST_SHARE_TO_STORE * n_in_all if may_list else 1
     can_share = (widths <= MOST_BINS_TO_BUNDLE + 1) & (sizes <= n_in_all / 2)
     is_common = sizes >= least_size
@@ -33,7 +37,7 @@ def find_bundles(
     holders = np.zeros(n_rows, np.uint64)
     for candidate in candidates[:_MOST_CANDIDATES].tolist():
         rows = entries.rows[entries.starts[candidate] : entries.starts[candidate + 1]]
-        clashes = crew.merge(np.bitwise_or.reduce(holders[rows]), np.bitwise_or)
+        clashes = comm.all_reduce(np.bitwise_or.reduce(holders[rows]), np.bitwise_or)
         is_open = (bits & clashes == 0) & (codes_used + widths[candidate] <= _CODES)
         chosen = is_open.argmax()
         if is_open[chosen]:

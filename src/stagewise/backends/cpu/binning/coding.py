@@ -7,11 +7,11 @@ import numpy as np
 import scipy.sparse
 
 from stagewise.backends.cpu.binning.cutting import FANOUT, Bins
-from stagewise.backends.cpu.columns import column_directory, read_column
+from stagewise.inference.columns import column_directory, read_column
 from stagewise.model.table import DenseTable
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import subroutine
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.threads import ThreadPool, parallel
 
 _BLOCK = 256
 
@@ -45,27 +45,31 @@ def code_type(bins: Bins) -> np.dtype:
 
 
 def code_dense(
-    tables: Sequence[DenseTable], features: np.ndarray, bins: Bins, team: Team, codes: np.ndarray
+    tables: Sequence[DenseTable],
+    features: np.ndarray,
+    bins: Bins,
+    pool: ThreadPool,
+    codes: np.ndarray,
 ) -> None:
     """Fill `codes` with the bins of these features, a row for each, the tables end to end."""
-    scratch, first_row = np.empty((team.size, _BLOCK + FANOUT)), 0
+    scratch, first_row = np.empty((pool.size, _BLOCK + FANOUT)), 0
     for table in tables:
         span, n_blocks = (first_row, table.n_rows), -(-table.n_rows // _BLOCK)
         # Of these columns only: a wide table is coded a few at a time.
         chosen = DenseTable([table.columns[at] for at in features.tolist()], table.n_rows)
         directory = column_directory(chosen).reshape(-1, 3)
-        _code_block(team, n_blocks, directory, features, bins, span, codes, scratch)
+        _code_block(pool, n_blocks, directory, features, bins, span, codes, scratch)
         first_row += table.n_rows
 
 
-def sparse_entries(matrix: scipy.sparse.csc_array, bins: Bins, team: Team) -> Entries:
+def sparse_entries(matrix: scipy.sparse.csc_array, bins: Bins, pool: ThreadPool) -> Entries:
     """The stored cells of every feature. The default bin is zero's."""
     features = np.arange(matrix.shape[1])
     default_bins = bins_of(
-        np.zeros(len(features)), features, np.arange(len(features) + 1), bins, team
+        np.zeros(len(features)), features, np.arange(len(features) + 1), bins, pool
     )
     starts = matrix.indptr.astype(np.int64)
-    codes = bins_of(matrix.data.astype(np.float64), features, starts, bins, team)
+    codes = bins_of(matrix.data.astype(np.float64), features, starts, bins, pool)
     kept = codes != np.repeat(default_bins, np.diff(starts))
     starts -= np.searchsorted(np.flatnonzero(~kept), starts)
     rows = matrix.indices[kept].astype(np.int32)
@@ -73,19 +77,19 @@ def sparse_entries(matrix: scipy.sparse.csc_array, bins: Bins, team: Team) -> En
 
 
 def bins_of(
-    values: np.ndarray, features: np.ndarray, starts: np.ndarray, bins: Bins, team: Team
+    values: np.ndarray, features: np.ndarray, starts: np.ndarray, bins: Bins, pool: ThreadPool
 ) -> np.ndarray:
     """The bins of values that come in runs, one run for each feature."""
     codes = np.empty(len(values), code_type(bins))
     _code_run(
-        team,
+        pool,
         len(features),
         values,
         features,
         starts,
         bins,
         codes,
-        np.empty((team.size, 2 * FANOUT)),
+        np.empty((pool.size, 2 * FANOUT)),
     )
     return codes
 

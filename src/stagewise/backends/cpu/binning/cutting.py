@@ -5,7 +5,7 @@ import numpy as np
 from stagewise.backends.cpu.sorting import merge_sort
 from stagewise.runtime.compiling import kernel, subroutine
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.team import parallel
+from stagewise.runtime.threads import parallel
 
 FANOUT = 16  # edges are compared this many at a time, so as many infinities follow the last
 _LARGEST = float(np.finfo(np.float64).max)

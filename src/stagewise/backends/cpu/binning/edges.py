@@ -14,11 +14,11 @@ from stagewise.backends.cpu.binning.cutting import (
     cut_sparse_column,
     cut_tally,
 )
-from stagewise.backends.cpu.columns import column_directory, read_column
-from stagewise.model.batched import BatchedTable, FitTable, batches_of, sample_columns, share_of
+from stagewise.inference.columns import column_directory, read_column
+from stagewise.model.batched import BatchedTable, FitTable, batches_of, sample_columns, shard_of
 from stagewise.model.table import DenseTable, SparseTable
 from stagewise.runtime.compiling import kernel
-from stagewise.runtime.team import Team
+from stagewise.runtime.threads import ThreadPool
 
 SAMPLE_ROWS = 2**17
 _FEW_CATEGORIES, _RARE_CATEGORY_ROWS = 32, 5
@@ -30,8 +30,10 @@ Tally = tuple[np.ndarray, np.ndarray]  # distinct values, and how often each occ
 _NO_TALLY = np.empty(0), np.empty(0)
 
 
-def find_bins(table: FitTable, category_counts: np.ndarray, max_bins: int, team: Team) -> Bins:
-    n_rows = share_of(table).n_rows
+def find_bins(
+    table: FitTable, category_counts: np.ndarray, max_bins: int, pool: ThreadPool
+) -> Bins:
+    n_rows = shard_of(table).n_rows
     if isinstance(table, SparseTable):
         table = SparseTable(table.matrix.tocsc())
         most_values = np.diff(table.matrix.indptr) + 1
@@ -58,17 +60,17 @@ def find_bins(table: FitTable, category_counts: np.ndarray, max_bins: int, team:
     # After a sample, columns that look to have few values are counted in full, to catch rare ones.
     if not isinstance(table, SparseTable):
         if isinstance(table, BatchedTable):
-            _cut_batched_columns(table, features, runs, bins, team)
+            _cut_batched_columns(table, features, runs, bins, pool)
         else:
-            _cut_dense_columns(table, features, runs, bins, team)
+            _cut_dense_columns(table, features, runs, bins, pool)
         if is_sampled:
-            _cut_counted_columns(table, features[bins.is_exact[features]], bins, team)
+            _cut_counted_columns(table, features[bins.is_exact[features]], bins, pool)
     else:
         if runs is not None:
             sample = table.matrix[_rows_of_runs(runs)]
-            _cut_sparse_columns(sample, features, bins, team)
+            _cut_sparse_columns(sample, features, bins, pool)
             features = features[bins.is_exact[features]]
-        _cut_sparse_columns(table.matrix, features, bins, team)
+        _cut_sparse_columns(table.matrix, features, bins, pool)
     return bins
 
 
@@ -83,7 +85,7 @@ def _drop_rare_categories(table: FitTable, features: list[int], bins: Bins) -> N
                 batch.columns[feature], len(own) - 2, dtype=np.int64, casting="unsafe"
             )
             own += np.bincount(codes + 1, minlength=len(own))
-    for own, feature in zip(share_of(table).crew.count(counts), features, strict=True):
+    for own, feature in zip(shard_of(table).comm.sum(counts), features, strict=True):
         is_common = own[1 : bins.n_bins[feature] + 1] >= _RARE_CATEGORY_ROWS
         bins.n_bins[feature] = np.flatnonzero(is_common).max(initial=0) + 1
 
@@ -99,19 +101,19 @@ def _rows_of_runs(runs: np.ndarray) -> np.ndarray:
 
 
 def _for_each_slab(
-    cut: Callable[[np.ndarray], None], features: np.ndarray, width: int, team: Team
+    cut: Callable[[np.ndarray], None], features: np.ndarray, width: int, pool: ThreadPool
 ) -> None:
     slabs = [features[first : first + width] for first in range(0, len(features), width)]
     if len(slabs) == 1:
         cut(features)
     elif slabs:
         # Python threads, because NumPy's vectorised sort cannot be called from a kernel.
-        with ThreadPoolExecutor(team.size) as pool:
-            list(pool.map(cut, slabs))
+        with ThreadPoolExecutor(pool.size) as executor:
+            list(executor.map(cut, slabs))
 
 
 def _cut_dense_columns(
-    table: DenseTable, features: np.ndarray, runs: np.ndarray | None, bins: Bins, team: Team
+    table: DenseTable, features: np.ndarray, runs: np.ndarray | None, bins: Bins, pool: ThreadPool
 ) -> None:
     directory = column_directory(table)
     n_values = table.n_rows if runs is None else len(runs) * _RUN
@@ -123,31 +125,33 @@ def _cut_dense_columns(
         values.sort(axis=1)
         cut_sorted_columns(values, slab_features, bins, np.empty(n_values, np.int32))
 
-    _for_each_slab(cut, features, max(1, _SLAB_CELLS // n_values), team)
+    _for_each_slab(cut, features, max(1, _SLAB_CELLS // n_values), pool)
 
 
 def _cut_batched_columns(
-    table: BatchedTable, features: np.ndarray, runs: np.ndarray | None, bins: Bins, team: Team
+    table: BatchedTable, features: np.ndarray, runs: np.ndarray | None, bins: Bins, pool: ThreadPool
 ) -> None:
-    numbers = np.arange(table.share.n_rows) if runs is None else _rows_of_runs(runs)
+    numbers = np.arange(table.shard.n_rows) if runs is None else _rows_of_runs(runs)
     width, blank = max(_GATHERED_CELLS // len(numbers), 1), np.zeros(len(numbers), np.int8)
     for first in range(0, len(features), width):
         slab = features[first : first + width]
         found = dict(zip(slab.tolist(), sample_columns(table, slab.tolist(), numbers), strict=True))
         sample = DenseTable([found.get(at, blank) for at in range(table.n_columns)], len(numbers))
-        _cut_dense_columns(sample, slab, None, bins, team)
+        _cut_dense_columns(sample, slab, None, bins, pool)
 
 
-def _cut_counted_columns(table: FitTable, features: np.ndarray, bins: Bins, team: Team) -> None:
+def _cut_counted_columns(
+    table: FitTable, features: np.ndarray, bins: Bins, pool: ThreadPool
+) -> None:
     if not len(features):
         return
-    share, width = share_of(table), min(-(-len(features) // team.size), 8)
+    shard, width = shard_of(table), min(-(-len(features) // pool.size), 8)
     tallies: dict[int, list[Tally]] = {feature: [] for feature in features.tolist()}
     for _, batch in batches_of(table):
-        _for_each_slab(partial(_tally_columns, batch, tallies), features, width, team)
+        _for_each_slab(partial(_tally_columns, batch, tallies), features, width, pool)
     own = [_joined_tallies(found) for found in tallies.values()]
-    for feature, found in zip(tallies, zip(*share.crew.gather(own), strict=True), strict=True):
-        cut_tally(*_joined_tallies(found), share.n_rows, feature, bins)
+    for feature, found in zip(tallies, zip(*shard.comm.all_gather(own), strict=True), strict=True):
+        cut_tally(*_joined_tallies(found), shard.n_rows, feature, bins)
 
 
 def _tally_columns(
@@ -179,10 +183,10 @@ def _read_runs(
 
 
 def _cut_sparse_columns(
-    matrix: scipy.sparse.csc_array, features: np.ndarray, bins: Bins, team: Team
+    matrix: scipy.sparse.csc_array, features: np.ndarray, bins: Bins, pool: ThreadPool
 ) -> None:
     starts = matrix.indptr.astype(np.int64)
     room = np.diff(starts).max() + 1
-    scratch = np.empty((team.size, 2, room)), np.empty((team.size, room), np.int32)
+    scratch = np.empty((pool.size, 2, room)), np.empty((pool.size, room), np.int32)
     values = matrix.data.astype(np.float64)
-    cut_sparse_column(team, len(features), features, values, starts, matrix.shape[0], bins, scratch)
+    cut_sparse_column(pool, len(features), features, values, starts, matrix.shape[0], bins, scratch)

@@ -8,7 +8,7 @@ from stagewise.backends.cpu.binning.coding import (
     Entries,
 )
 from stagewise.backends.cpu.binning.sources import DenseSource, SparseSource, StreamedSource
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.threads import ThreadPool, parallel
 
 _BLOCK = 1024
 
@@ -29,7 +29,7 @@ class Contents(NamedTuple):
 
 
 def fill_from_source(
-    stores: list[Store], source: DenseSource | SparseSource, contents: Contents, team: Team
+    stores: list[Store], source: DenseSource | SparseSource, contents: Contents, pool: ThreadPool
 ) -> None:
     for first, tile, copy in stores:
         slab = copy if len(copy) else np.empty(tile.shape[::-1], tile.dtype)
@@ -37,23 +37,23 @@ def fill_from_source(
         source.code(own, slab[: len(own)])
         for position in range(len(own), len(slab)):
             _fill_bundle(slab[position], first + position, contents)
-        _transpose_block(team, -(-len(tile) // _BLOCK), slab, tile)
+        _transpose_block(pool, -(-len(tile) // _BLOCK), slab, tile)
 
 
 def fill_from_batches(
-    stores: list[Store], source: StreamedSource, contents: Contents, team: Team
+    stores: list[Store], source: StreamedSource, contents: Contents, pool: ThreadPool
 ) -> None:
     for places, batch in source.batches():
         for first, tile, copy in stores:
             own = contents.plain[first : first + tile.shape[1]]
             slab = np.empty((len(own), len(places)), tile.dtype)
             batch.code(own, slab)
-            _scatter_block(team, -(-len(places) // _BLOCK), slab, places, tile, copy)
+            _scatter_block(pool, -(-len(places) // _BLOCK), slab, places, tile, copy)
     for first, tile, copy in stores:
         for position in range(max(len(contents.plain) - first, 0), tile.shape[1]):
             _fill_bundle(tile[:, position], first + position, contents)
             copy[position : position + 1] = tile[:, position]
-    source.bins.has_missing[:] = source.crew.any(source.bins.has_missing)
+    source.bins.has_missing[:] = source.comm.any(source.bins.has_missing)
 
 
 def _fill_bundle(column: np.ndarray, number: int, contents: Contents) -> None:

@@ -26,10 +26,10 @@ from stagewise.backends.cpu.binning.filling import (
     fill_from_source,
 )
 from stagewise.backends.cpu.binning.sources import DenseSource, SparseSource, StreamedSource
-from stagewise.model.batched import BatchedTable, FitTable, share_of
+from stagewise.model.batched import BatchedTable, FitTable, shard_of
 from stagewise.model.table import SparseTable
 from stagewise.runtime.structs import Struct
-from stagewise.runtime.team import Team
+from stagewise.runtime.threads import ThreadPool
 
 LANES = 16  # every column's histogram is padded to a multiple of this
 TILE_COLUMNS = 32
@@ -63,15 +63,15 @@ class BinnedTable(Struct):
 
 
 def bin_tables(
-    tables: Sequence[FitTable], bins: Bins, team: Team, order: np.ndarray | None = None
+    tables: Sequence[FitTable], bins: Bins, pool: ThreadPool, order: np.ndarray | None = None
 ) -> BinnedTable:
     """Bin the tables, end to end. With `order`, row i of the result is row `order[i]` of those."""
     n_rows = sum(table.n_rows for table in tables) if order is None else len(order)
-    source, crew = _open(tables, order, bins, team), share_of(tables[0]).crew
+    source, comm = _open(tables, order, bins, pool), shard_of(tables[0]).comm
     is_whole = not isinstance(source, StreamedSource)
     plain, entries = source.sort_features(n_rows)
     bundles = (
-        find_bundles(entries, bins.n_bins, n_rows, is_whole, crew) if len(entries.features) else []
+        find_bundles(entries, bins.n_bins, n_rows, is_whole, comm) if len(entries.features) else []
     )
     features, n_codes = _place_features(plain, entries, bundles, bins.n_bins)
     is_listed = (features["column"][entries.features] == NOWHERE) & (np.diff(entries.starts) > 0)
@@ -89,9 +89,9 @@ def bin_tables(
         for first, width in tiles[["first_column", "width"]].tolist()
     ]
     if isinstance(source, StreamedSource):
-        fill_from_batches(stores, source, Contents(plain, bundles, entries, features), team)
+        fill_from_batches(stores, source, Contents(plain, bundles, entries, features), pool)
     else:
-        fill_from_source(stores, source, Contents(plain, bundles, entries, features), team)
+        fill_from_source(stores, source, Contents(plain, bundles, entries, features), pool)
     if n_copies == 2:
         columns["start"], columns["stride"] = (len(columns) + np.arange(len(columns))) * n_rows, 1
     return BinnedTable(
@@ -110,13 +110,13 @@ def bin_tables(
 
 
 def _open(
-    tables: Sequence[FitTable], order: np.ndarray | None, bins: Bins, team: Team
+    tables: Sequence[FitTable], order: np.ndarray | None, bins: Bins, pool: ThreadPool
 ) -> DenseSource | SparseSource | StreamedSource:
     whole = [table for table in tables if not isinstance(table, BatchedTable)]
     if len(whole) < len(tables):
-        return StreamedSource(tables, order, bins, team)
+        return StreamedSource(tables, order, bins, pool)
     return (SparseSource if isinstance(whole[0], SparseTable) else DenseSource)(
-        whole, order, bins, team
+        whole, order, bins, pool
     )
 
 

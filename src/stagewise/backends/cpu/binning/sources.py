@@ -20,9 +20,9 @@ from stagewise.backends.cpu.binning.coding import (
     starts_of,
 )
 from stagewise.backends.cpu.binning.cutting import Bins
-from stagewise.model.batched import FitTable, placed_batches, share_of
+from stagewise.model.batched import FitTable, placed_batches, shard_of
 from stagewise.model.table import DenseTable, SparseTable, Table
-from stagewise.runtime.team import Team
+from stagewise.runtime.threads import ThreadPool
 
 _SLAB_COLUMNS = 32
 _LEAST_CELLS_TO_COMPRESS = 2**17
@@ -30,28 +30,28 @@ _LEAST_CELLS_TO_COMPRESS = 2**17
 
 class DenseSource:
     def __init__(
-        self, tables: Sequence[Table], order: np.ndarray | None, bins: Bins, team: Team
+        self, tables: Sequence[Table], order: np.ndarray | None, bins: Bins, pool: ThreadPool
     ) -> None:
         self.tables = [
             t if isinstance(t, DenseTable) else DenseTable(t.matrix.toarray().T, t.n_rows)
             for t in tables
         ]
-        self.order, self.bins, self.team = order, bins, team
+        self.order, self.bins, self.pool = order, bins, pool
 
     def sort_features(self, n_rows: int) -> tuple[np.ndarray, Entries]:
         """The features to store as they are, and the entries of those mostly at one value."""
         is_rare = _are_mostly_one_value(self.bins, n_rows, 1 - LEAST_SHARE_TO_STORE)
-        found = _EntryFinder(np.flatnonzero(is_rare), self.bins, self.team)
+        found = _EntryFinder(np.flatnonzero(is_rare), self.bins, self.pool)
         if is_rare.any():
             found.look_through(self, np.arange(n_rows, dtype=np.int32))
         return np.flatnonzero(~is_rare), found.entries()
 
     def code(self, features: np.ndarray, out: np.ndarray) -> None:
         if self.order is None:
-            code_dense(self.tables, features, self.bins, self.team, out)
+            code_dense(self.tables, features, self.bins, self.pool, out)
         else:
             codes = np.empty((len(features), sum(t.n_rows for t in self.tables)), out.dtype)
-            code_dense(self.tables, features, self.bins, self.team, codes)
+            code_dense(self.tables, features, self.bins, self.pool, codes)
             codes.take(self.order, axis=1, out=out, mode="clip")
 
 
@@ -59,19 +59,19 @@ class StreamedSource:
     """It makes no lists, whose sums a crew could not pool; so its entries are in no order."""
 
     def __init__(
-        self, tables: Sequence[FitTable], order: np.ndarray | None, bins: Bins, team: Team
+        self, tables: Sequence[FitTable], order: np.ndarray | None, bins: Bins, pool: ThreadPool
     ) -> None:
-        self.tables, self.order, self.bins, self.team = tables, order, bins, team
-        self.crew = share_of(tables[0]).crew
+        self.tables, self.order, self.bins, self.pool = tables, order, bins, pool
+        self.comm = shard_of(tables[0]).comm
 
     def batches(self) -> Iterator[tuple[np.ndarray, DenseSource]]:
         """Each, and where its rows go."""
         for places, batch in placed_batches(self.tables, self.order):
-            yield places, DenseSource([batch], None, self.bins, self.team)
+            yield places, DenseSource([batch], None, self.bins, self.pool)
 
     def sort_features(self, n_rows: int) -> tuple[np.ndarray, Entries]:
-        is_rare = _are_mostly_one_value(self.bins, self.crew.count(n_rows), 1.0)
-        found = _EntryFinder(np.flatnonzero(is_rare), self.bins, self.team)
+        is_rare = _are_mostly_one_value(self.bins, self.comm.sum(n_rows), 1.0)
+        found = _EntryFinder(np.flatnonzero(is_rare), self.bins, self.pool)
         for places, batch in self.batches() if is_rare.any() else ():
             found.look_through(batch, places)
         return np.flatnonzero(~is_rare), found.entries()
@@ -84,11 +84,11 @@ def _are_mostly_one_value(bins: Bins, n_rows: int, share_if_wide: float) -> np.n
 
 
 class _EntryFinder:
-    def __init__(self, features: np.ndarray, bins: Bins, team: Team) -> None:
+    def __init__(self, features: np.ndarray, bins: Bins, pool: ThreadPool) -> None:
         self._features, self._defaults = features, np.empty(0, code_type(bins))
         if len(features):
             runs = np.arange(len(features) + 1)
-            self._defaults = bins_of(bins.commonest_value[features], features, runs, bins, team)
+            self._defaults = bins_of(bins.commonest_value[features], features, runs, bins, pool)
         self._rows: list[list[np.ndarray]] = [[] for _ in features]
         self._codes: list[list[np.ndarray]] = [[] for _ in features]
 
@@ -111,7 +111,7 @@ class _EntryFinder:
 
 class SparseSource:
     def __init__(
-        self, tables: Sequence[Table], order: np.ndarray | None, bins: Bins, team: Team
+        self, tables: Sequence[Table], order: np.ndarray | None, bins: Bins, pool: ThreadPool
     ) -> None:
         parts = [
             t.matrix
@@ -122,7 +122,7 @@ class SparseSource:
         matrix: Any = parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, format="csr")
         matrix = (matrix if order is None else matrix.tocsr()[order]).tocsc()
         self.entries = sparse_entries(
-            matrix if matrix.has_sorted_indices else matrix.sorted_indices(), bins, team
+            matrix if matrix.has_sorted_indices else matrix.sorted_indices(), bins, pool
         )
 
     def sort_features(self, n_rows: int) -> tuple[np.ndarray, Entries]:

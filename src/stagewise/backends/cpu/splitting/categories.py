@@ -13,21 +13,21 @@ _CATEGORY_PRIOR_ROWS = 10.0
 
 @subroutine
 def scan_categories(
-    scan: Scan, thread: int, seat: int, feature: int, histogram: np.ndarray, first: int
+    scan: Scan, thread: int, slot: int, feature: int, histogram: np.ndarray, first: int
 ) -> None:
     """Sort the categories by mean residual, or by each class's share in turn, and cut there."""
     n_bins, keys = scan.bins.n_bins[feature], scan.sort_keys[thread, 0]
     for ordering in range(scan.channels.weight + 1, len(histogram)):
         size = _sort_categories(scan, thread, histogram, first, n_bins, ordering)
-        _cut_order(scan, thread, seat, feature, histogram, first, size)
+        _cut_order(scan, thread, slot, feature, histogram, first, size)
         if size > FREE_CATEGORIES:  # one category against the rest has no price for sorting
             keys[1] = keys[size - 1]
-            _cut_order(scan, thread, seat, feature, histogram, first, 2)
+            _cut_order(scan, thread, slot, feature, histogram, first, 2)
 
 
 @subroutine
 def _cut_order(
-    scan: Scan, thread: int, seat: int, feature: int, histogram: np.ndarray, first: int, size: int
+    scan: Scan, thread: int, slot: int, feature: int, histogram: np.ndarray, first: int, size: int
 ) -> None:
     """Cut the first `size` sorted categories. The others go with the missing values."""
     rearranged, keys = scan.rearranged[thread], scan.sort_keys[thread, 0]
@@ -39,9 +39,9 @@ def _cut_order(
             rearranged[channel, position] = histogram[channel, first + (keys[position] & 0xFFFF)]
             rest -= rearranged[channel, position]
         rearranged[channel, size] = rest
-    last_left = scan_ordered(scan, thread, seat, feature, rearranged, 0, size, scan.every_bin)
+    last_left = scan_ordered(scan, thread, slot, feature, rearranged, 0, size, scan.every_bin)
     if last_left >= 0:
-        words, missing_left = scan.best_sets[thread, seat], scan.best[thread, seat].missing_left
+        words, missing_left = scan.best_sets[thread, slot], scan.best[thread, slot].missing_left
         for word in range(len(words)):
             words[word] = 255 * missing_left
         for position in range(size):

@@ -22,7 +22,7 @@ _LEAST_SCORE = 1e-20
 def scan_ordered(
     scan: Scan,
     thread: int,
-    seat: int,
+    slot: int,
     feature: int,
     histogram: np.ndarray,
     first: int,
@@ -31,7 +31,7 @@ def scan_ordered(
 ) -> int:
     """Try every cut of `size` bins from `first` on, with the missing bin that follows them.
 
-    If one beats the seat's best split, record it and return the last position on its left.
+    If one beats the slot's best split, record it and return the last position on its left.
     Otherwise return -1. `bin_at` maps positions to the feature's bins, and may repeat one.
     """
     running = scan.running[thread]
@@ -41,10 +41,10 @@ def scan_ordered(
             sums = simd.running_sum(simd.load(histogram, (channel, first + start), LANES))
             simd.store(running, (channel, start), sums + carried)
             carried += simd.repeat_last(sums)
-    has_missing, best, chosen = histogram[0, first + size] > 0, scan.best[thread, seat], -1
-    n_cuts = min(scan.bins.n_bins[feature] - 1, scan.counts[seat] - 2 * scan.min_count + 1)
-    n_drawn = _LEAST_THRESHOLDS + scan.counts[seat] / scan.rows_per_threshold
-    lottery = mix(scan.keys[seat], -1 - feature), n_drawn / n_cuts
+    has_missing, best, chosen = histogram[0, first + size] > 0, scan.best[thread, slot], -1
+    n_cuts = min(scan.bins.n_bins[feature] - 1, scan.counts[slot] - 2 * scan.min_count + 1)
+    n_drawn = _LEAST_THRESHOLDS + scan.counts[slot] / scan.rows_per_threshold
+    lottery = mix(scan.keys[slot], -1 - feature), n_drawn / n_cuts
     price = _price_of_choice(scan, feature, running, size)
     for missing_left in range(1 + has_missing):
         score, position = _best_cut(

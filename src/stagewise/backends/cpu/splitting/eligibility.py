@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from stagewise.backends.draft import Draft, TreeSettings
 from stagewise.formulas.draws import uniform
 from stagewise.runtime.compiling import subroutine
 from stagewise.runtime.scalars import int64
 from stagewise.runtime.structs import Struct
+from stagewise.tree.growing import GrowingTree, TreeSettings
 
 
 class Eligibility(Struct):
@@ -29,9 +29,11 @@ def new_eligibility(settings: TreeSettings, n_features: int) -> Eligibility:
 
 
 @subroutine
-def mark_eligible(rules: Eligibility, draft: Draft, number: int, allowed: np.ndarray) -> None:
+def mark_eligible(
+    rules: Eligibility, growing: GrowingTree, number: int, allowed: np.ndarray
+) -> None:
     n_features, path = len(allowed), rules.path
-    n_above = _trace_path(draft, number, path)
+    n_above = _trace_path(growing, number, path)
     has_room = n_above < rules.max_per_path
     for feature in range(n_features):
         allowed[feature] = has_room and not len(rules.groups)
@@ -43,15 +45,15 @@ def mark_eligible(rules: Eligibility, draft: Draft, number: int, allowed: np.nda
             allowed[feature] |= members[feature]
     for position in range(n_above):
         allowed[path[position]] = True
-    _keep_share(allowed, rules.share, draft.nodes[number].key)
+    _keep_share(allowed, rules.share, growing.nodes[number].key)
 
 
 @subroutine
-def _trace_path(draft: Draft, number: int, path: np.ndarray) -> int:
+def _trace_path(growing: GrowingTree, number: int, path: np.ndarray) -> int:
     size = 0
     while number:
-        number = draft.nodes[number].parent
-        feature, position = draft.nodes[number].feature, 0
+        number = growing.nodes[number].parent
+        feature, position = growing.nodes[number].feature, 0
         while position < size and path[position] != feature:
             position += 1
         path[position], size = feature, max(size, position + 1)

@@ -13,12 +13,12 @@ import numpy as np
 
 from stagewise.backends.cpu.binning.layout import BYTE_PITCH, LANES, TILE_COLUMNS
 from stagewise.backends.cpu.partition import IN_BAG, Rows, span
-from stagewise.backends.draft import Criterion, TreeSettings
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.instructions import prefetch, reinterpret, round_to_integer, scatter_add
 from stagewise.runtime.scalars import float32, int64, uint64
 from stagewise.runtime.structs import Struct, aligned_empty
+from stagewise.tree.growing import Criterion, TreeSettings
 
 # One 64-bit add updates a bin's residual (26 bits, signed), weight (25) and count (13). These
 # narrow sums are moved to the histogram before the rows added since could overflow a field.
@@ -65,9 +65,9 @@ def rescale(channels: Channels, mass: np.ndarray) -> None:
     """Choose a tree's integer units from the sizes of the rows' statistics."""
     residuals = weights = channels.units / _LARGEST_SCALE
     squares = 0.0
-    for shard in range(len(mass)):
-        squares += mass[shard, 2]
-        residuals, weights = residuals + mass[shard, 0], weights + mass[shard, 1]
+    for chunk in range(len(mass)):
+        squares += mass[chunk, 2]
+        residuals, weights = residuals + mass[chunk, 0], weights + mass[chunk, 1]
     if not residuals + weights < np.inf:
         raise ValueError("The fit diverged: its gradients are not finite. Lower learning_rate.")
     channels.residual_scale = 1.0 if channels.by_class else _coarse(channels.units / residuals)
@@ -118,7 +118,7 @@ def new_scratch(rows: Rows, n_threads: int) -> Scratch:
     tiles = rows.table.tiles
     packed = aligned_empty((n_threads, (tiles["width"] * tiles["pitch"]).max(initial=0)), np.int64)
     packed[:] = 0
-    room = rows.shard_size + _LEAST_COLLECTED + _ROWS_AHEAD + LANES
+    room = rows.chunk_size + _LEAST_COLLECTED + _ROWS_AHEAD + LANES
     return Scratch(packed=packed, collected=np.zeros((n_threads, room), np.uint32))
 
 
@@ -128,20 +128,20 @@ def build_histogram(
     channels: Channels,
     tile: np.record,
     node: int,
-    shards: tuple[int, int],
+    chunks: tuple[int, int],
     scratch: Scratch,
     thread: int,
     histogram: np.ndarray,
 ) -> None:
-    """Fill `histogram` from one tile, for the node's rows in these shards."""
+    """Fill `histogram` from one tile, for the node's rows in these chunks."""
     packed, collected, n_bins = scratch.packed[thread], scratch.collected[thread], tile.n_bins
     for channel in range(channels.count):
         for start in range(0, n_bins, LANES):
             simd.store(histogram, (channel, start), simd.splat(np.int32(0), LANES))
     load = size = 0
-    for shard in range(shards[0], shards[1]):
-        size = _collect(rows, shard, node, collected, size)
-        if size < _LEAST_COLLECTED and shard + 1 < shards[1]:
+    for chunk in range(chunks[0], chunks[1]):
+        size = _collect(rows, chunk, node, collected, size)
+        if size < _LEAST_COLLECTED and chunk + 1 < chunks[1]:
             continue
         if channels.by_class:
             _add_classes(rows, channels, tile, collected, size, histogram)
@@ -158,12 +158,12 @@ def build_histogram(
 
 
 @inlined
-def _collect(rows: Rows, shard: int, node: int, collected: np.ndarray, size: int) -> int:
-    """Join the shards' short runs of rows into one, along which prefetching can get going."""
-    start, stop = span(rows, shard, node, IN_BAG)
+def _collect(rows: Rows, chunk: int, node: int, collected: np.ndarray, size: int) -> int:
+    """Join the chunks' short runs of rows into one, along which prefetching can get going."""
+    start, stop = span(rows, chunk, node, IN_BAG)
     order, first_row, count = (
-        rows.order[shard][start:],
-        shard * rows.shard_size,
+        rows.order[chunk][start:],
+        chunk * rows.chunk_size,
         int64(stop - start),
     )
     for position in range(0, count, LANES):

@@ -13,17 +13,17 @@ from stagewise.backends.cpu.splitting.cuts import scan_ordered
 from stagewise.backends.cpu.splitting.histograms import Channels, add_row, rounded, scales_of
 from stagewise.backends.cpu.splitting.planning import Plan
 from stagewise.backends.cpu.splitting.scan import (
-    SEATS,
+    SLOTS,
     Scan,
     is_allowed,
 )
-from stagewise.backends.draft import Draft
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.structs import Struct, aligned_empty
-from stagewise.runtime.team import Team, parallel
+from stagewise.runtime.threads import ThreadPool, parallel
+from stagewise.tree.growing import GrowingTree
 
-_FIRST, _WEIGHT, _SEAT, _CODE = range(4)
+_FIRST, _WEIGHT, _SLOT, _CODE = range(4)
 _ENTRY_LANES = 4 * LANES
 _ENTRIES_PER_TASK = 16_384
 
@@ -35,18 +35,18 @@ class Lists(Struct):
     codes: np.ndarray
     breaks: np.ndarray  # in each list, the first entry above the default bin and the first missing
     task_starts: np.ndarray
-    marks: np.ndarray  # for each row, its rounded statistics and its node's seat
-    seat_starts: np.ndarray  # where each seat's entries go in `dealt`
-    node_totals: np.ndarray  # seat, channel
+    marks: np.ndarray  # for each row, its rounded statistics and its node's slot
+    slot_starts: np.ndarray  # where each slot's entries go in `dealt`
+    node_totals: np.ndarray  # slot, channel
     longest: int
-    totals: np.ndarray  # channel, seat
+    totals: np.ndarray  # channel, slot
     cursors: np.ndarray
     dealt: np.ndarray
     bin_at: np.ndarray
 
 
-def new_lists(table: BinnedTable, scan: Scan, team: Team) -> Lists:
-    longest, n_threads = np.diff(table.list_starts).max(), team.size
+def new_lists(table: BinnedTable, scan: Scan, pool: ThreadPool) -> Lists:
+    longest, n_threads = np.diff(table.list_starts).max(), pool.size
     firsts = np.arange(0, table.list_starts[-1], _ENTRIES_PER_TASK)
     lists = Lists(
         rows=np.empty_like(table.list_rows),
@@ -54,29 +54,29 @@ def new_lists(table: BinnedTable, scan: Scan, team: Team) -> Lists:
         breaks=np.empty((len(table.listed), 2), np.int64),
         task_starts=np.unique([*table.list_starts.searchsorted(firsts), len(table.listed)]),
         marks=aligned_empty((table.n_rows, 4), np.int32),
-        seat_starts=np.zeros(SEATS + 1, np.int64),
-        node_totals=np.empty((SEATS, scan.channels.count), np.int32),
+        slot_starts=np.zeros(SLOTS + 1, np.int64),
+        node_totals=np.empty((SLOTS, scan.channels.count), np.int32),
         longest=longest,
-        totals=np.empty((n_threads, scan.channels.count, SEATS), np.int32),
-        cursors=np.empty((n_threads, max(3 * SEATS, table.bins.n_bins.max()) + 16), np.int64),
+        totals=np.empty((n_threads, scan.channels.count, SLOTS), np.int32),
+        cursors=np.empty((n_threads, max(3 * SLOTS, table.bins.n_bins.max()) + 16), np.int64),
         dealt=aligned_empty(
-            (n_threads, min(table.n_rows, SEATS * longest) + longest + 2 * SEATS + LANES, 4),
+            (n_threads, min(table.n_rows, SLOTS * longest) + longest + 2 * SLOTS + LANES, 4),
             np.int32,
         ),
         bin_at=np.empty((n_threads, len(scan.every_bin)), np.int32),
     )
-    _sort_by_bin(team, len(table.listed), lists, table)
+    _sort_by_bin(pool, len(table.listed), lists, table)
     return lists
 
 
-def search_lists(lists: Lists, plan: Plan, draft: Draft, team: Team) -> None:
+def search_lists(lists: Lists, plan: Plan, growing: GrowingTree, pool: ThreadPool) -> None:
     scan, rows = plan.scan, plan.rows
     lists.totals[:] = 0
-    _mark_rows(team, len(rows.order), lists, plan, scan, rows)
+    _mark_rows(pool, len(rows.order), lists, plan, scan, rows)
     lists.node_totals[:] = lists.totals.sum(axis=0).T
-    counts = draft.nodes["count"][plan.seated[: plan.n_seats]]
-    lists.seat_starts[1 : plan.n_seats + 1] = (np.minimum(counts, lists.longest) + 1).cumsum()
-    _search_some_lists(team, len(lists.task_starts) - 1, lists, plan.n_seats, scan, rows.table)
+    counts = growing.nodes["count"][plan.sloted[: plan.n_slots]]
+    lists.slot_starts[1 : plan.n_slots + 1] = (np.minimum(counts, lists.longest) + 1).cumsum()
+    _search_some_lists(pool, len(lists.task_starts) - 1, lists, plan.n_slots, scan, rows.table)
 
 
 @parallel
@@ -100,53 +100,53 @@ def _sort_by_bin(number: int, thread: int, lists: Lists, table: BinnedTable) -> 
 
 
 @parallel
-def _mark_rows(shard: int, thread: int, lists: Lists, plan: Plan, scan: Scan, rows: Rows) -> None:
-    first_row, order, totals = shard * rows.shard_size, rows.order[shard], lists.totals[thread]
+def _mark_rows(chunk: int, thread: int, lists: Lists, plan: Plan, scan: Scan, rows: Rows) -> None:
+    first_row, order, totals = chunk * rows.chunk_size, rows.order[chunk], lists.totals[thread]
     marks, statistics = lists.marks[first_row:], rows.statistics[first_row:]
     scales, weight_channel, by_class = (
         scales_of(scan.channels),
         scan.channels.weight,
         scan.channels.by_class,
     )
-    for offset in range(min(rows.shard_size, len(marks))):
-        marks[offset, _SEAT] = plan.n_seats  # a seat that nobody scans
-    for seat in range(plan.n_seats):
-        start, stop = span(rows, shard, plan.seated[seat], IN_BAG)
+    for offset in range(min(rows.chunk_size, len(marks))):
+        marks[offset, _SLOT] = plan.n_slots  # a slot that nobody scans
+    for slot in range(plan.n_slots):
+        start, stop = span(rows, chunk, plan.sloted[slot], IN_BAG)
         for position in range(start, stop):
             offset = order[position]
             first, weight = rounded(statistics, offset, scales)
-            marks[offset, _FIRST], marks[offset, _WEIGHT], marks[offset, _SEAT] = (
+            marks[offset, _FIRST], marks[offset, _WEIGHT], marks[offset, _SLOT] = (
                 first,
                 weight,
-                seat,
+                slot,
             )
-            add_row(totals, seat, first, weight, weight_channel, by_class)
+            add_row(totals, slot, first, weight, weight_channel, by_class)
 
 
 @parallel
 def _search_some_lists(
-    task: int, thread: int, lists: Lists, n_seats: int, scan: Scan, table: BinnedTable
+    task: int, thread: int, lists: Lists, n_slots: int, scan: Scan, table: BinnedTable
 ) -> None:
     cursors, dealt = lists.cursors[thread], lists.dealt[thread]
-    defaults, first_missing = cursors[SEATS + 1 :], cursors[2 * SEATS + 1 :]
+    defaults, first_missing = cursors[SLOTS + 1 :], cursors[2 * SLOTS + 1 :]
     for number in range(lists.task_starts[task], lists.task_starts[task + 1]):
         feature = table.listed[number]
-        for seat in range(n_seats + 1):
-            cursors[seat] = lists.seat_starts[seat]
+        for slot in range(n_slots + 1):
+            cursors[slot] = lists.slot_starts[slot]
         _deal(lists, table.list_starts[number], lists.breaks[number, 0], cursors, dealt)
-        for seat in range(n_seats):
-            defaults[seat], cursors[seat] = cursors[seat], cursors[seat] + 1
+        for slot in range(n_slots):
+            defaults[slot], cursors[slot] = cursors[slot], cursors[slot] + 1
         _deal(lists, lists.breaks[number, 0], lists.breaks[number, 1], cursors, dealt)
-        for seat in range(n_seats):
-            first_missing[seat] = cursors[seat]
+        for slot in range(n_slots):
+            first_missing[slot] = cursors[slot]
         _deal(lists, lists.breaks[number, 1], table.list_starts[number + 1], cursors, dealt)
-        for seat in range(n_seats):
-            start, stop = lists.seat_starts[seat], cursors[seat]
+        for slot in range(n_slots):
+            start, stop = lists.slot_starts[slot], cursors[slot]
             # One side of any split holds nothing but entries.
-            if stop - start > scan.min_count and is_allowed(scan, seat, feature):
-                default, size = defaults[seat] - start, first_missing[seat] - start
+            if stop - start > scan.min_count and is_allowed(scan, slot, feature):
+                default, size = defaults[slot] - start, first_missing[slot] - start
                 histogram, bin_at = scan.rearranged[thread], lists.bin_at[thread]
-                totals = lists.node_totals[seat]
+                totals = lists.node_totals[slot]
                 _to_histogram(
                     scan.channels,
                     dealt[start:],
@@ -158,7 +158,7 @@ def _search_some_lists(
                     bin_at,
                 )
                 bin_at[default], bin_at[size] = table.features[feature].default_bin, -1
-                scan_ordered(scan, thread, seat, feature, histogram, 0, size, bin_at)
+                scan_ordered(scan, thread, slot, feature, histogram, 0, size, bin_at)
 
 
 @subroutine
@@ -171,9 +171,9 @@ def _deal(lists: Lists, start: int, stop: int, cursors: np.ndarray, dealt: np.nd
     )
     for entry in range(np.uint64(start), np.uint64(stop)):
         row = np.uint32(rows[entry])
-        seat = np.uint32(marks[row, _SEAT])
-        cursor = cursors[seat]
-        cursors[seat] = cursor + 1
+        slot = np.uint32(marks[row, _SLOT])
+        cursor = cursors[slot]
+        cursors[slot] = cursor + 1
         simd.store(
             dealt, (cursor, 0), simd.where(is_code, codes[entry], simd.load(marks, (row, 0), 4))
         )

@@ -5,11 +5,11 @@ import numpy as np
 from stagewise.backends.cpu.binning.cutting import Bins
 from stagewise.backends.cpu.binning.layout import LANES, BinnedTable
 from stagewise.backends.cpu.splitting.histograms import Channels, new_channels
-from stagewise.backends.draft import BATCH, Criterion, TreeSettings
 from stagewise.runtime.compiling import inlined
 from stagewise.runtime.structs import Struct, aligned_empty
+from stagewise.tree.growing import BATCH, Criterion, TreeSettings
 
-SEATS = 2 * BATCH  # each node being searched has a seat
+SLOTS = 2 * BATCH  # each node being searched has a slot
 _SCRATCH_GAP = 2048  # or the processor's prefetching takes cache lines from the next thread
 
 CANDIDATE = np.dtype(
@@ -42,11 +42,11 @@ class Scan(Struct):
     l1: float = 0.0
     l2: float = 0.0  # the same in the histogram's units
     rows_per_threshold: float  # 0 tries them all
-    keys: np.ndarray  # of each seat's node
+    keys: np.ndarray  # of each slot's node
     counts: np.ndarray
-    allowed: np.ndarray  # seat, feature; empty if all are
+    allowed: np.ndarray  # slot, feature; empty if all are
     every_bin: np.ndarray  # 0, 1, 2 and so on
-    best: np.ndarray  # CANDIDATE for each seat
+    best: np.ndarray  # CANDIDATE for each slot
     best_sets: np.ndarray
     running: np.ndarray  # a histogram's running sums
     rearranged: np.ndarray  # a histogram put together from other pieces
@@ -75,12 +75,12 @@ def new_scan(
         l1_regularization=settings.l1_regularization,
         l2_regularization=settings.l2_regularization,
         rows_per_threshold=settings.rows_per_threshold or 0.0,
-        keys=np.empty(SEATS, np.int64),
-        counts=np.empty(SEATS, np.int64),
-        allowed=np.empty((SEATS, len(bins.n_bins) if settings.restricts_features else 0), bool),
+        keys=np.empty(SLOTS, np.int64),
+        counts=np.empty(SLOTS, np.int64),
+        allowed=np.empty((SLOTS, len(bins.n_bins) if settings.restricts_features else 0), bool),
         every_bin=np.arange(room, dtype=np.int32),
-        best=np.zeros((n_threads, SEATS), CANDIDATE),
-        best_sets=np.empty((n_threads, SEATS, -(-n_categories // 8)), np.uint8),
+        best=np.zeros((n_threads, SLOTS), CANDIDATE),
+        best_sets=np.empty((n_threads, SLOTS, -(-n_categories // 8)), np.uint8),
         running=aligned_empty((n_threads, n_channels, room), np.int32),
         rearranged=aligned_empty((n_threads, n_channels, room), np.int32),
         sort_keys=np.empty((n_threads, 2, n_categories + 8), np.int64),
@@ -89,8 +89,8 @@ def new_scan(
 
 
 @inlined
-def is_allowed(scan: Scan, seat: int, feature: int) -> bool:
-    return scan.allowed.shape[1] == 0 or scan.allowed[seat, feature]
+def is_allowed(scan: Scan, slot: int, feature: int) -> bool:
+    return scan.allowed.shape[1] == 0 or scan.allowed[slot, feature]
 
 
 @inlined

@@ -11,19 +11,19 @@ from stagewise.backends.cpu.splitting.scan import (
     Scan,
     is_allowed,
 )
-from stagewise.backends.draft import Draft
 from stagewise.runtime.compiling import subroutine
 from stagewise.runtime.instructions import atomic_add
-from stagewise.runtime.team import parallel, parallel_subroutine
+from stagewise.runtime.threads import parallel, parallel_subroutine
+from stagewise.tree.growing import GrowingTree
 
 
 @parallel_subroutine
-def search_tile(task: int, thread: int, plan: Plan, draft: Draft) -> None:
+def search_tile(task: int, thread: int, plan: Plan, growing: GrowingTree) -> None:
     rows, scan = plan.rows, plan.scan
     number = plan.n_jobs - 1
     while plan.jobs[number].first_task > task:
         number -= 1
-    job, n_shards = plan.jobs[number], len(rows.order)
+    job, n_chunks = plan.jobs[number], len(rows.order)
     tile_number, piece = (
         (task - job.first_task) // job.n_pieces,
         (task - job.first_task) % job.n_pieces,
@@ -34,8 +34,8 @@ def search_tile(task: int, thread: int, plan: Plan, draft: Draft) -> None:
     )
     own = first_partial + piece if job.n_pieces > 1 else len(plan.unfinished) + thread
     histogram = plan.partials[own]
-    shards = piece * n_shards // job.n_pieces, (piece + 1) * n_shards // job.n_pieces
-    build_histogram(rows, scan.channels, tile, job.node, shards, plan.scratch, thread, histogram)
+    chunks = piece * n_chunks // job.n_pieces, (piece + 1) * n_chunks // job.n_pieces
+    build_histogram(rows, scan.channels, tile, job.node, chunks, plan.scratch, thread, histogram)
 
     # Whoever finishes last adds up the pieces.
     if job.n_pieces > 1:
@@ -48,11 +48,11 @@ def search_tile(task: int, thread: int, plan: Plan, draft: Draft) -> None:
     if len(plan.pooled):
         combine(plan.pooled[number], tile.first_bin, histogram, tile.n_bins, 0, 1)
     else:
-        _finish_tile(plan, draft, job, tile_number, histogram, thread)
+        _finish_tile(plan, growing, job, tile_number, histogram, thread)
 
 
 @parallel
-def search_pooled_tile(task: int, thread: int, plan: Plan, draft: Draft) -> None:
+def search_pooled_tile(task: int, thread: int, plan: Plan, growing: GrowingTree) -> None:
     """The rest of `search_tile`, once the crew has added up its histograms."""
     tiles = plan.rows.table.tiles
     number, tile_number = task // len(tiles), task % len(tiles)
@@ -61,31 +61,36 @@ def search_pooled_tile(task: int, thread: int, plan: Plan, draft: Draft) -> None
         source, target = plan.pooled[number, channel][tile.first_bin :], histogram[channel]
         for bin in range(tile.n_bins):
             target[bin] = source[bin]
-    _finish_tile(plan, draft, plan.jobs[number], tile_number, histogram, thread)
+    _finish_tile(plan, growing, plan.jobs[number], tile_number, histogram, thread)
 
 
 @subroutine
 def _finish_tile(
-    plan: Plan, draft: Draft, job: np.record, tile_number: int, histogram: np.ndarray, thread: int
+    plan: Plan,
+    growing: GrowingTree,
+    job: np.record,
+    tile_number: int,
+    histogram: np.ndarray,
+    thread: int,
 ) -> None:
     """Scan the node's histogram, store it, and get its sibling's from it."""
-    scan, table, place = plan.scan, plan.rows.table, draft.nodes[job.node].histogram
+    scan, table, place = plan.scan, plan.rows.table, growing.nodes[job.node].histogram
     first_bin, n_bins = table.tiles[tile_number].first_bin, table.tiles[tile_number].n_bins
-    if job.seat != NONE:
-        _scan_tile(scan, thread, job.seat, table, tile_number, histogram, first_bin)
+    if job.slot != NONE:
+        _scan_tile(scan, thread, job.slot, table, tile_number, histogram, first_bin)
     if place != NONE:
         combine(plan.store[place], first_bin, histogram, n_bins, 0, 1)
     if job.sibling != NONE:
-        inherited = plan.store[draft.nodes[job.sibling].histogram]
+        inherited = plan.store[growing.nodes[job.sibling].histogram]
         combine(inherited, first_bin, histogram, n_bins, 1, -1)
-        _scan_tile(scan, thread, job.sibling_seat, table, tile_number, inherited, 0)
+        _scan_tile(scan, thread, job.sibling_slot, table, tile_number, inherited, 0)
 
 
 @subroutine
 def _scan_tile(
     scan: Scan,
     thread: int,
-    seat: int,
+    slot: int,
     table: BinnedTable,
     tile_number: int,
     histogram: np.ndarray,
@@ -95,12 +100,12 @@ def _scan_tile(
     tile, totals, has_totals = table.tiles[tile_number], scan.totals[thread], False
     for member in range(tile.first_member, tile.first_member + tile.n_members):
         feature = table.members[member]
-        if not is_allowed(scan, seat, feature):
+        if not is_allowed(scan, slot, feature):
             continue
         place, size = table.features[feature], scan.bins.n_bins[feature]
         source, first = histogram, table.columns[place.column].first_bin - origin
         if scan.bins.is_category[feature]:
-            scan_categories(scan, thread, seat, feature, histogram, first)
+            scan_categories(scan, thread, slot, feature, histogram, first)
             continue
         if place.first_code:
             if not has_totals:
@@ -114,7 +119,7 @@ def _scan_tile(
                     rest -= source[channel, code]
                 source[channel, place.default_bin] = rest
             first = 0
-        scan_ordered(scan, thread, seat, feature, source, first, size, scan.every_bin)
+        scan_ordered(scan, thread, slot, feature, source, first, size, scan.every_bin)
 
 
 @subroutine

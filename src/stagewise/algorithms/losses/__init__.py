@@ -1,0 +1,103 @@
+"""The losses of gradient boosting. Each is a thin class around a formula."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stagewise.algorithms.losses.base import Loss
+from stagewise.algorithms.losses.classification import Exponential, LogLoss, Multinomial
+from stagewise.algorithms.losses.custom import CustomLoss
+from stagewise.algorithms.losses.log_link import Gamma, Poisson, Tweedie
+from stagewise.algorithms.losses.multi_output import MultiOutputLoss
+from stagewise.algorithms.losses.ranking import HIGHEST_GRADE, LambdaRank
+from stagewise.algorithms.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
+from stagewise.backends.cpu.dataset import Problem
+from stagewise.data.row_metadata import check_offset_width
+from stagewise.data.training import TrainingSet
+from stagewise.model.fitted import SORTED
+
+__all__ = ["LOG_LINKED", "RANKING", "Loss", "LossChoice"]
+
+LOG_LINKED, RANKING = ("poisson", "gamma", "tweedie"), "lambdarank"
+
+
+@dataclass(frozen=True)
+class LossChoice:
+    """Named as the estimators' parameters. `loss` is a name, or a user's object."""
+
+    loss: Any = RANKING
+    alpha: float = 0.9
+    quantile: Any = 0.5
+    tweedie_power: float = 1.5
+    ndcg_at: int = 10
+
+    def make(self, problem: Problem) -> Loss:
+        levels = np.ravel(self.quantile).tolist() if self.loss == "quantile" else []
+        if problem.offsets is not None:
+            n_targets = math.prod(problem.y.shape[1:])
+            n_scores = problem.n_classes if problem.n_classes > 2 else max(n_targets, len(levels))
+            check_offset_width(problem.offsets, n_scores, problem.n_classes > 0)
+        if problem.y.ndim == 2:
+            if len(levels) > 1:
+                raise ValueError("A list of quantiles needs a single target, but y has several.")
+            parts = [self.make(problem.of_output(at)) for at in range(problem.y.shape[1])]
+            return MultiOutputLoss(problem, parts, parts[0].link)
+        if len(levels) > 1:
+            parts = [
+                replace(self, quantile=level).make(problem.of_output(at))
+                for at, level in enumerate(levels)
+            ]
+            return MultiOutputLoss(problem, parts, SORTED)
+        return Quantile(problem, *levels) if levels else self._single(problem)
+
+    def _single(self, problem: Problem) -> Loss:
+        if self.loss == "log_loss":
+            return LogLoss(problem) if problem.n_classes == 2 else Multinomial(problem)
+        if problem.n_classes not in (0, 2):
+            raise ValueError(
+                f"loss={self.loss!r} needs two classes, but y has {problem.n_classes} "
+                f"{'class' if problem.n_classes == 1 else 'classes'}. Use loss='log_loss'."
+            )
+        if not isinstance(self.loss, str):
+            return CustomLoss(problem, self.loss)
+        makers: dict[str, tuple[Any, ...]] = {
+            "squared_error": (SquaredError,),
+            "absolute_error": (AbsoluteError,),
+            "huber": (Huber, self.alpha),
+            "poisson": (Poisson, 1),
+            "tweedie": (Tweedie, self.tweedie_power),
+            "gamma": (Gamma, 2),
+            "exponential": (Exponential,),
+            RANKING: (LambdaRank, self.ndcg_at),
+        }
+        kind, *parameters = makers[self.loss]
+        return kind(problem, *parameters)
+
+    def check_targets(self, rows: TrainingSet, argument: str) -> None:
+        y, comm = rows.target_columns, rows.shard.comm
+        if self.loss == RANKING:
+            is_bad, need = (
+                (y < 0) | (y > HIGHEST_GRADE),
+                f"Ranking needs grades from 0 to {HIGHEST_GRADE}",
+            )
+        elif self.loss == "gamma":
+            is_bad, need = y <= 0, "loss='gamma' needs targets above 0 ('tweedie' allows zeros)"
+        elif self.loss in LOG_LINKED:
+            is_bad, need = y < 0, f"loss={self.loss!r} needs targets of at least 0"
+        else:
+            return
+        if is_bad.any():
+            row, column = np.argwhere(is_bad)[0]
+            raise ValueError(
+                f"{need}, but row {rows.given_number(row)} of {argument} is {y[row, column]}."
+            )
+        if (argument == "y" or self.loss == RANKING) and not comm.any(y.any(axis=0)).all():
+            raise ValueError(f"{need}, and some above 0, but {argument} is 0 in every row.")
+        largest = comm.bounds(y)[1]
+        if self.loss in ("poisson", "tweedie") and largest and not 1e-20 < largest < 1e20:
+            raise ValueError(
+                f"The largest value of {argument} is {largest:g}, but loss={self.loss!r} needs it "
+                "between 1e-20 and 1e20. Change its units."
+            )

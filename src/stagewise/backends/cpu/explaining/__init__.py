@@ -1,1 +1,0 @@
-"""Kernels that follow rows down both sides of a split, 64 rows at a time."""

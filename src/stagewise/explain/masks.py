@@ -1,0 +1,72 @@
+"""Sets of rows as the bits of one word, and the trees and cells that they are worked out from."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stagewise.formulas.routing import goes_left
+from stagewise.model.forest import LEAF, Forest
+from stagewise.model.table import SparseTable, Table
+from stagewise.runtime.compiling import subroutine
+from stagewise.runtime.structs import Struct
+from stagewise.runtime.threads import ThreadPool
+
+WORD_ROWS = 64
+_SLAB_CELLS = 2**20
+
+
+class Trees(Struct):
+    """A forest whose splits number their features by position in `features`."""
+
+    nodes: np.ndarray
+    values: np.ndarray
+    starts: np.ndarray
+    category_sets: np.ndarray
+    features: np.ndarray
+    largest: int  # the most nodes in a tree
+
+
+def compact(forest: Forest) -> Trees:
+    nodes = forest.nodes.copy()
+    is_split = nodes["feature"] != LEAF
+    features, nodes["feature"][is_split] = np.unique(
+        nodes["feature"][is_split], return_inverse=True
+    )
+    return Trees(
+        nodes=nodes,
+        values=np.ascontiguousarray(forest.values),
+        starts=np.ascontiguousarray(forest.tree_starts, np.int64),
+        category_sets=np.ascontiguousarray(forest.category_sets),
+        features=features,
+        largest=np.diff(forest.tree_starts).max(initial=1),
+    )
+
+
+def slabs(
+    table: Table, features: np.ndarray, pool: ThreadPool
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Runs of rows, each with its cells as blocks by features by `WORD_ROWS`, padded with zeros."""
+    step = WORD_ROWS * max(4 * pool.size, _SLAB_CELLS // (WORD_ROWS * (len(features) + 1)))
+    if isinstance(table, SparseTable):
+        matrix = table.matrix[:, features].tocsr()
+    for start in range(0, table.n_rows, step):
+        rows = slice(start, min(start + step, table.n_rows))
+        n_rows = rows.stop - start
+        n_blocks = -(-n_rows // WORD_ROWS)
+        cells = np.zeros((len(features), n_blocks * WORD_ROWS))
+        if isinstance(table, SparseTable):
+            cells[:, :n_rows] = matrix[rows].toarray().T
+        else:
+            for into, feature in zip(cells, features.tolist(), strict=True):
+                into[:n_rows] = table.columns[feature][rows]
+        yield rows, cells.reshape(len(features), n_blocks, WORD_ROWS).swapaxes(0, 1).copy()
+
+
+@subroutine
+def rows_going_left(trees: Trees, number: int, cells: np.ndarray) -> np.uint64:
+    """Which rows of a block the split sends left, whether or not they reach it."""
+    node, category_sets, rows = trees.nodes[number], trees.category_sets, np.uint64(0)
+    values = cells[node["feature"]]
+    for row in range(WORD_ROWS):
+        rows |= np.uint64(goes_left(node, values[row], category_sets)) << np.uint64(row)
+    return rows

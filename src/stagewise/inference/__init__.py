@@ -1,0 +1,1 @@
+"""From a fitted model and a table to predictions."""

@@ -1,0 +1,181 @@
+"""Computing a model's derived features for the rows of a table."""
+
+import numpy as np
+import scipy.sparse
+
+from stagewise.inference.columns import column_directory, read_column
+from stagewise.model.derived import CALENDAR_PARTS, CENTRE, HIGH, LOW, NO_COLUMN, SPREAD, Derived
+from stagewise.model.schema import Column, Schema
+from stagewise.model.table import DenseTable, SparseTable, Table
+from stagewise.runtime.compiling import inlined, kernel
+from stagewise.runtime.scalars import int64
+from stagewise.runtime.threads import ThreadPool, parallel
+
+_BLOCK = 512
+_SPARSE_ROWS_AT_ONCE = 2**15
+_LATEST_SECOND = 1e15
+
+
+def derive(table: Table, derived: Derived, schema: Schema, pool: ThreadPool) -> np.ndarray:
+    """The derived features, a row for each."""
+    features = np.empty((derived.n_features, table.n_rows), np.float32)
+    projections = features[len(derived.calendar) :][: len(derived.directions)]
+    if isinstance(table, SparseTable):  # it has only numbers
+        matrix = table.matrix[:, derived.projected].tocsr()
+        for start in range(0, table.n_rows, _SPARSE_ROWS_AT_ONCE):
+            cells = matrix[start : start + _SPARSE_ROWS_AT_ONCE].toarray()
+            part = DenseTable(cells.T, len(cells))
+            _project(column_directory(part), part.n_rows, derived, start, projections, pool)
+        return features
+    for position, (column, part) in enumerate(derived.calendar.tolist()):
+        features[position] = calendar_part(table.columns[column], schema.column(column), part)
+    directory = column_directory(table)
+    if len(projections):
+        _project(directory[derived.projected], table.n_rows, derived, 0, projections, pool)
+    if derived.n_looked_up:
+        lookups = derived.grouped, derived.key_counts.cumsum(), derived.keys, derived.values
+        outputs = features[-derived.n_looked_up :], np.empty((pool.size, 2, _BLOCK))
+        _look_up_block(pool, -(-table.n_rows // _BLOCK), directory, *lookups, *outputs)
+    return features
+
+
+def extended(table: Table, features: np.ndarray) -> Table:
+    """The table with more columns."""
+    if isinstance(table, SparseTable):
+        parts = [table.matrix, scipy.sparse.csr_array(features.T)]
+        return SparseTable(scipy.sparse.hstack(parts, format="csr"))
+    return DenseTable([*table.columns, *features], table.n_rows)
+
+
+def calendar_part(ticks: np.ndarray, column: Column, part: int) -> np.ndarray:
+    seconds = (ticks + float(column.scale.origin if column.scale else 0)) / (1e9 / column.tick)
+    is_known = np.abs(seconds) < _LATEST_SECOND
+    days, seconds = np.divmod(np.where(is_known, seconds, 0), 86_400)
+    if CALENDAR_PARTS[part] == "hour":
+        values = seconds // 60 / 60
+    elif CALENDAR_PARTS[part] == "weekday":
+        values = (days + 3) % 7  # 1970 began on a Thursday
+    else:
+        months = days.astype(np.int64).view("M8[D]").astype("M8[M]")
+        is_month = CALENDAR_PARTS[part] == "month"
+        values = 1 + (
+            months.view(np.int64) % 12 if is_month else days - months.astype("M8[D]").view(np.int64)
+        )
+    return np.where(is_known, values, np.nan)
+
+
+def _project(
+    directory: np.ndarray,
+    n_rows: int,
+    derived: Derived,
+    start: int,
+    out: np.ndarray,
+    pool: ThreadPool,
+) -> None:
+    n_blocks = -(-n_rows // _BLOCK)
+    scratch = np.empty((min(pool.size, n_blocks), len(out) + 1, _BLOCK))
+    _project_block(
+        pool,
+        n_blocks,
+        directory,
+        derived.standards,
+        derived.directions,
+        (start, n_rows),
+        out,
+        scratch,
+    )
+
+
+@parallel
+def _project_block(
+    block: int,
+    thread: int,
+    directory: np.ndarray,
+    standards: np.ndarray,
+    directions: np.ndarray,
+    span: tuple[int, int],
+    out: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    start, sums = block * _BLOCK, scratch[thread]
+    values = sums[len(out)][: span[1] - start]
+    for projection in range(len(out)):
+        for row in range(len(values)):
+            sums[projection, row] = 0.0
+    for column in range(len(directory)):
+        read_column(directory, column, start, values)
+        low, high = standards[column, LOW], standards[column, HIGH]
+        centre, spread = standards[column, CENTRE], standards[column, SPREAD]
+        for row in range(len(values)):
+            value = low if values[row] < low else high if values[row] > high else values[row]
+            values[row] = (value - centre) / spread if value == value else 0.0
+        for projection in range(len(out)):
+            weight, total = directions[projection, column], sums[projection]
+            for row in range(len(values) if weight else 0):
+                total[row] += weight * values[row]
+    for projection in range(len(out)):
+        into = out[projection][span[0] + start :]
+        for row in range(len(values)):
+            into[row] = sums[projection, row]
+
+
+def group_keys(table: DenseTable, first: int, second: int) -> np.ndarray:
+    high = table.columns[first].astype(np.int64) + 1 << 32
+    return high if second == NO_COLUMN else high | table.columns[second].astype(np.int64) + 1
+
+
+@parallel
+def _look_up_block(
+    block: int,
+    thread: int,
+    directory: np.ndarray,
+    grouped: np.ndarray,
+    key_stops: np.ndarray,
+    keys: np.ndarray,
+    values: np.ndarray,
+    out: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    start, width = block * _BLOCK, values.shape[1]
+    firsts, seconds = (
+        scratch[thread, 0][: out.shape[1] - start],
+        scratch[thread, 1][: out.shape[1] - start],
+    )
+    for group in range(len(grouped)):
+        is_pair, first_key = grouped[group, 1] != NO_COLUMN, key_stops[group - 1] if group else 0
+        read_column(directory, grouped[group, 0], start, firsts)
+        read_column(directory, grouped[group, int64(is_pair)], start, seconds)
+        for row in range(len(firsts)):
+            key = _code_plus_one(firsts[row]) << 32 | is_pair * _code_plus_one(seconds[row])
+            at, size = first_key, key_stops[group] - first_key
+            while size > 1:
+                at += (size >> 1) * (keys[at + (size >> 1)] <= key)
+                size -= size >> 1
+            for value in range(width):
+                out[group * width + value, start + row] = values[at, value] * (keys[at] == key)
+
+
+@inlined
+def _code_plus_one(code: float) -> int:
+    return int64(code) + 1 if code >= 0 else 0
+
+
+@kernel
+def add_running_means(
+    order: np.ndarray,
+    groups: np.ndarray,
+    statistics: np.ndarray,
+    prior: float,
+    totals: np.ndarray,
+    means: np.ndarray,
+) -> None:
+    """Add to each row's mean that of the rows of its group that come before it in `order`.
+
+    A row's statistics are its weighted residual and its weight. `totals` starts at zero, and ends
+    with each group's sums of them.
+    """
+    for row in order:
+        group = groups[row]
+        means[row] += totals[group, 0] / (totals[group, 1] + prior)
+        totals[group, 0] += statistics[row, 0]
+        totals[group, 1] += statistics[row, 1]

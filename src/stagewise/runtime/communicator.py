@@ -1,0 +1,73 @@
+"""The processes that share one fit, and how they pool what each has found in its own rows.
+
+Every member runs the same code, and so makes the same calls in the same order. Each call leaves
+all of them with the same result.
+"""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+Value = TypeVar("Value")
+
+
+class Communicator:
+    """This one has a single member. A larger one only needs `rank`, `size` and `trade`."""
+
+    rank = 0
+    size = 1
+
+    def exchange(self, outgoing: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
+        """Send each message to the member of that rank, and return a copy of each source's."""
+        raise NotImplementedError
+
+    def all_reduce(self, value: Value, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combine everyone's value, in as many steps as it takes to double up to the crew."""
+        if self.size == 1:
+            return value
+        n_paired = 1 << (self.size.bit_length() - 1)
+        if self.rank >= n_paired:  # beyond a power of two, another member stands in
+            stand_in = self.rank - n_paired
+            return self.exchange({stand_in: value}, [stand_in])[0]
+        extra = [self.rank + n_paired] if self.rank + n_paired < self.size else []
+        if extra:
+            value = combine(value, self.exchange({}, extra)[0])
+        for step in range(n_paired.bit_length() - 1):
+            partner = self.rank ^ (1 << step)
+            (other,) = self.exchange({partner: value}, [partner])
+            value = combine(value, other) if self.rank < partner else combine(other, value)
+        if extra:
+            self.exchange({extra[0]: value}, [])
+        return value
+
+    def all_gather(self, value: Value) -> list[Value]:
+        """Everyone's value, by rank."""
+        by_rank = self.all_reduce({self.rank: value}, operator.or_)
+        return [by_rank[rank] for rank in range(self.size)]
+
+    def sum(self, counts: Any) -> Any:
+        """The sum of whole numbers, or of arrays of them."""
+        return self.all_reduce(counts, operator.add)
+
+    def max(self, values: Any) -> Any:
+        return self.all_reduce(values, np.maximum)
+
+    def any(self, flags: Any) -> Any:
+        return self.all_reduce(flags, np.logical_or)
+
+    def bounds(self, values: np.ndarray) -> tuple[float, float]:
+        """The least and the greatest of everyone's values."""
+        own = [-float(values.min()), float(values.max())] if values.size else [-np.inf, -np.inf]
+        negated_low, high = self.max(own)
+        return -float(negated_low), float(high)
+
+    def all_to_all(self, parcels: Sequence[Value]) -> list[Value]:
+        """Give each member its parcel, and return those that came for this one, by rank."""
+        others = [rank for rank in range(self.size) if rank != self.rank]
+        received = self.exchange({rank: parcels[rank] for rank in others}, others) if others else []
+        return [*received[: self.rank], parcels[self.rank], *received[self.rank :]]
+
+
+LOCAL = Communicator()

@@ -1,0 +1,1 @@
+"""What surrounds the boosting rounds: validation, search, ensembling and calibration."""

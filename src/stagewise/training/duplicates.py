@@ -1,0 +1,236 @@
+"""Finding copies and near-copies of rows, so that validation can keep them together.
+
+A validation row whose twin was trained on rewards memorising, and boosting then runs until it is
+confidently wrong about every new row.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stagewise.algorithms.gradient import GradientBoosting, GradientSettings
+from stagewise.algorithms.losses import LossChoice
+from stagewise.algorithms.vector_leaves import VectorLeafBoosting
+from stagewise.backends.cpu.dataset import pose_problem
+from stagewise.backends.cpu.neighbours import (
+    SCALE,
+    RankedRows,
+    clusters,
+    likely_nearest,
+    nearest_to,
+)
+from stagewise.backends.cpu.row_ranks import all_rows, rank_rows, row_hashes
+from stagewise.data.training import TrainingSet
+from stagewise.model.fitted import Model
+from stagewise.model.schema import Schema
+from stagewise.model.table import DenseTable
+from stagewise.runtime.threads import ThreadPool
+from stagewise.training.rounds import Schedule, fit_model
+from stagewise.training.splits import hold_out
+from stagewise.tree.growing import TreeSettings
+
+_FEWEST_ROWS, _MOST_ROWS = 40, 2**21
+_MOST_BY_CHANCE = 0.1  # how many equally close rows a table of independent columns may have
+_LEAST_COPIED_SHARE = 0.1  # of the rows of an average class; fewer do little harm
+_N_NEIGHBOURS, _MOST_LINKS, _FEWEST_SHARED_COLUMNS = 128, 6, 4
+_LEAST_GAP, _LEAST_Z_SCORE = 0.35, 3.5  # a share of the disagreement, and standard errors
+_UNSTABLE_RANKS = 0.06  # a column whose ranks differ more between near-copies is no guide to them
+_TRIAL_TREE = TreeSettings(min_samples_leaf=5, l2_regularization=0.2, max_features=0.5)
+_TRIAL_RATE, _TRIAL_ROUNDS, _TRIAL_SHARE = 0.3, 80, 0.25
+
+
+class Copies(NamedTuple):
+    """Both have an entry for each of the member's own rows."""
+
+    groups: np.ndarray | None = None
+    oversampling: np.ndarray | None = None  # how often a row was repeated to enlarge its class
+
+
+def find_copies(training: TrainingSet, pool: ThreadPool) -> Copies:
+    """Nothing is looked for where the user has given groups or times."""
+    shard, counts = training.shard, training.schema.category_counts
+    if training.groups is not None or not may_have_copies(shard.n_rows):
+        return Copies()
+    targets = _Targets.of(training)
+    rows = rank_rows(training.table, counts, pool)
+    originals = _originals(row_hashes(training.table, len(counts)), rows, targets)
+    is_original = originals == np.arange(shard.n_rows)
+    groups = is_original.cumsum()[originals] - 1
+    if not is_original.all():
+        rows = rows.subset(slice(None), is_original)
+    near_groups = _near_copies(rows, targets.take(is_original), pool)
+    if near_groups is None and is_original.all():
+        return Copies()
+    oversampling, own = _oversampling(groups, is_original, targets), shard.numbers()
+    return Copies(
+        (groups if near_groups is None else near_groups[groups])[own],
+        None if oversampling is None else oversampling[own],
+    )
+
+
+def may_have_copies(n_rows: int) -> bool:
+    """Whether a table is searched. In a larger one, a model has too few leaves to memorise."""
+    return _FEWEST_ROWS <= n_rows <= _MOST_ROWS
+
+
+def with_copies_grouped(training: TrainingSet, pool: ThreadPool) -> TrainingSet:
+    groups = find_copies(training, pool).groups
+    return training if groups is None else replace(training, groups=groups)
+
+
+class _Targets(NamedTuple):
+    values: np.ndarray  # class numbers, or the first target's rank from 0 to 1
+    n_classes: int
+
+    @classmethod
+    def of(cls, training: TrainingSet) -> "_Targets":
+        y = all_rows(training.target_columns[:, 0], training.shard)
+        if training.classes is not None:
+            return cls(y, len(training.classes))
+        _, places, counts = np.unique(y, return_inverse=True, return_counts=True)
+        return cls((counts.cumsum() - counts / 2)[places] / len(y), 0)
+
+    @property
+    def strata(self) -> np.ndarray:
+        return self.values if self.n_classes else np.zeros(len(self.values), np.int32)
+
+    def take(self, rows: np.ndarray) -> "_Targets":
+        return _Targets(self.values[rows], self.n_classes)
+
+    def disagreement(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        differences = self.values[rows] - self.values[others]
+        return (differences != 0).astype(float) if self.n_classes else differences**2
+
+
+def _originals(hashes: np.ndarray, rows: RankedRows, targets: _Targets) -> np.ndarray:
+    """For each row, the first that it is an exact copy of, which may be itself."""
+    numbers, ordered = np.arange(len(hashes)), np.sort(hashes)
+    if (ordered[1:] != ordered[:-1]).all():
+        return numbers
+    _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
+    copies = np.flatnonzero(firsts[places] != numbers)
+    # Rows of common values recur by chance, and are separate observations. So do rows of one id.
+    chances, best = np.full(len(copies), float(len(hashes))), np.ones(len(copies))
+    for codes, spans, is_category in zip(rows.codes, rows.spans, rows.is_category, strict=True):
+        masses = np.diff(spans)[codes[copies], 0]
+        chances *= masses
+        best = np.minimum(best, masses) if is_category else best
+    copies = copies[chances / best < _MOST_BY_CHANCE]
+    sizes, originals = np.bincount(targets.strata), firsts[places[copies]]
+    shares = np.bincount(targets.strata[copies], minlength=len(sizes)) / sizes
+    if shares.mean() < _LEAST_COPIED_SHARE:
+        return numbers
+    strangers = np.random.default_rng(0).integers(len(hashes), size=len(copies))
+    n_differing, n_by_chance = (
+        np.count_nonzero(targets.values[copies] != targets.values[others])
+        for others in (originals, strangers)
+    )
+    if n_differing <= 0.1 * n_by_chance:  # else the target is measured anew each time
+        numbers[copies] = originals
+    return numbers
+
+
+def _oversampling(
+    groups: np.ndarray, is_original: np.ndarray, targets: _Targets
+) -> np.ndarray | None:
+    """Oversampling copies many rows of small classes, up to the size of the largest."""
+    if not targets.n_classes:
+        return None
+    repeats, labels = np.bincount(groups)[groups], targets.values
+    sizes, n_distinct, n_repeated = (
+        np.bincount(labels[chosen], minlength=targets.n_classes)
+        for chosen in (slice(None), is_original, is_original & (repeats > 1))
+    )
+    largest = n_distinct.argmax()
+    is_enlarged = (n_repeated > 0.2 * n_distinct) & (sizes <= 1.1 * sizes[largest])
+    are_others_plain = (n_repeated <= 0.05 * n_distinct)[~is_enlarged].all()
+    if is_enlarged[largest] or not (is_enlarged.any() and are_others_plain):
+        return None
+    return np.where(is_enlarged[labels], repeats, 1)
+
+
+def _near_copies(rows: RankedRows, targets: _Targets, pool: ThreadPool) -> np.ndarray | None:
+    """Groups, if the nearest rows share their targets in a way that new rows may not."""
+    n_rows = len(targets.values)
+    if n_rows < _FEWEST_ROWS:
+        return None
+    anchors = _anchors(targets.strata, min(max(2**26 // n_rows, 128), 512))
+    neighbours, masses = nearest_to(rows, anchors, min(_N_NEIGHBOURS, n_rows // 4), pool)
+    disagreement = targets.disagreement(anchors[:, None], neighbours)
+    n_twins = _count_twins(disagreement)
+    if not n_twins or n_rows * (np.median(masses[:, 0]) / SCALE) > _MOST_BY_CHANCE:
+        return None
+    stable = _stable_columns(rows, anchors, neighbours[:, 0])
+    links = likely_nearest(rows.subset(stable, slice(None)), min(n_twins, _MOST_LINKS), pool)
+    largest = min(8 * (n_twins + 1), n_rows // 10)
+    groups = np.unique(clusters(*links, largest), return_inverse=True)[1]
+    # In few dimensions every row has close neighbours, and so will new rows.
+    can_try = len(stable) >= _FEWEST_SHARED_COLUMNS and groups.max() >= _FEWEST_ROWS
+    is_proven = _stand_apart(masses) > 0.5 or (can_try and _do_harm(rows, targets, groups, pool))
+    return groups if is_proven else None
+
+
+def _anchors(strata: np.ndarray, count: int) -> np.ndarray:
+    """About equally many of each class, since a rare class shows the most."""
+    chances = 1 / np.bincount(strata)[strata]
+    lots = np.random.default_rng(0).exponential(size=len(strata)) / chances
+    return np.sort(lots.argpartition(min(count, len(lots) - 1))[:count])
+
+
+def _count_twins(disagreement: np.ndarray) -> int:
+    """How many of a row's nearest neighbours agree with it far better than the next ones do."""
+    n_twins, widest_gap = 0, 0.0
+    for count in (1, 2, 4, 8, 16):
+        if 4 * count >= disagreement.shape[1]:
+            break
+        far = disagreement[:, 4 * count : 8 * count].mean(axis=1)
+        gaps = far - disagreement[:, :count].mean(axis=1)
+        least_gap = max(_LEAST_GAP * far.mean(), _LEAST_Z_SCORE * gaps.std() / len(gaps) ** 0.5)
+        if gaps.mean() > max(least_gap, widest_gap):
+            widest_gap, by_rank = gaps.mean(), disagreement[:, : 4 * count].mean(axis=0)
+            n_twins = int(np.count_nonzero(by_rank < far.mean() - widest_gap / 4))
+    return n_twins
+
+
+def _stable_columns(rows: RankedRows, anchors: np.ndarray, twins: np.ndarray) -> np.ndarray:
+    first, second = (
+        np.take_along_axis(rows.spans[..., 0], rows.codes[:, r], 1) for r in (anchors, twins)
+    )
+    distances = np.where(rows.is_category[:, None], first != second, np.abs(first - second))
+    typical = np.median(distances, axis=1)
+    return np.flatnonzero(typical <= max(_UNSTABLE_RANKS, np.median(typical)))
+
+
+def _stand_apart(masses: np.ndarray) -> float:
+    """The share of rows whose twins are further ahead of other rows than those are spread out."""
+    logs = np.log(np.maximum(masses, 1e-37))
+    half = logs.shape[1] // 2
+    return float(
+        (np.diff(logs)[:, :half] > logs[:, -1:] - logs[:, 1 : half + 1]).any(axis=1).mean()
+    )
+
+
+def _do_harm(rows: RankedRows, targets: _Targets, groups: np.ndarray, pool: ThreadPool) -> bool:
+    """Whether new groups are predicted much worse if random validation rows choose the rounds.
+
+    Dense tables of a sharp pattern have agreeing neighbours too, but long fits do them no harm.
+    """
+    schema, table = Schema(len(rows.codes)), DenseTable(rows.codes, len(groups))
+    classes = np.arange(targets.n_classes) if targets.n_classes else None
+    training = TrainingSet(schema, table, targets.values, None, classes)
+    tree = replace(_TRIAL_TREE, max_leaf_nodes=min(max(len(groups) // 150, 32), 1024))
+
+    def validation_losses(training: TrainingSet) -> np.ndarray:
+        problem = pose_problem(training, None, hold_out(training, _TRIAL_SHARE, 0), 127, pool)
+        loss = LossChoice("log_loss" if targets.n_classes else "squared_error").make(problem)
+        kind: Any = VectorLeafBoosting if targets.n_classes > 2 else GradientBoosting
+        booster = kind(problem, loss, GradientSettings(tree, _TRIAL_RATE))
+        model = fit_model(booster, Model(schema, classes, 0), Schedule(_TRIAL_ROUNDS, None))
+        return model.history.get("validation_loss", np.ones(_TRIAL_ROUNDS))
+
+    # A margin, and more for chance. Overfitting raises squared error far less than log loss.
+    tolerance = (0.12 + 3 / (_TRIAL_SHARE * len(groups)) ** 0.5) / (1 if targets.n_classes else 4)
+    losses = validation_losses(replace(training, groups=groups))
+    is_harmful = losses > (1 + tolerance) * np.minimum.accumulate(losses)
+    return bool(is_harmful.any() and is_harmful[validation_losses(training).argmin()])

@@ -1,0 +1,88 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+
+from stagewise.runtime import threads as team_module
+from stagewise.runtime.instructions import atomic_add
+from stagewise.runtime.threads import available_cores, parallel, thread_pool
+
+
+@parallel
+def tally(task, thread, visits, threads, failing):
+    if task == failing:
+        raise ValueError("this task fails")
+    threads[task] = thread
+    atomic_add(visits, task, 1)
+
+
+@parallel
+def meet(task, thread, arrived, met):
+    """Wait, but not for ever, until all the tasks are running at once."""
+    atomic_add(arrived, 0, 1)
+    for _ in range(2_000_000_000):
+        if atomic_add(arrived, 0, 0) == len(met):
+            met[task] = thread
+            return
+
+
+def run_tally(n_threads, n_tasks, failing=-1):
+    visits, threads = np.zeros((2, n_tasks), np.int64)
+    tally(thread_pool(n_threads), n_tasks, visits, threads, failing)
+    assert (visits == 1).all() and (threads < n_threads).all()
+
+
+@pytest.mark.parametrize("n_tasks", [0, 1, 2, 7, 20_000])
+@pytest.mark.parametrize("n_threads", [1, 2, 5])
+def test_every_task_runs_once(n_threads, n_tasks):
+    for _ in range(20):
+        run_tally(n_threads, n_tasks)
+
+
+def test_helpers_take_tasks():
+    met = np.full(3, -1)
+    meet(thread_pool(3), 3, np.zeros(1, np.int64), met)
+    assert sorted(met) == [0, 1, 2]
+
+
+def test_callers_may_overlap():
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(run_tally, [2, 3] * 200, [3_000] * 400))
+
+
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_a_failed_task_raises_and_the_team_works_on(n_threads):
+    for failing in (0, 4_999):
+        with pytest.raises(RuntimeError, match="task failed"):
+            run_tally(n_threads, 5_000, failing)
+        run_tally(n_threads, 5_000)
+
+
+@pytest.mark.parametrize(("n_jobs", "size"), [(None, 4), (-1, 4), (-2, 3), (-9, 1), (1, 1), (5, 5)])
+def test_n_jobs_has_scikit_learns_meaning(monkeypatch, n_jobs, size):
+    monkeypatch.setattr(team_module, "available_cores", lambda: 4)
+    assert thread_pool(n_jobs).size == size
+
+
+@pytest.mark.parametrize(("share", "cores"), [("", 6), ("2", 2), ("64", 6), ("0", 1), ("many", 6)])
+def test_a_quota_and_a_workers_share_limit_the_cores(monkeypatch, share, cores):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 6)  # joblib reads the container's quota
+    monkeypatch.setenv("OMP_NUM_THREADS", share)
+    assert available_cores.__wrapped__() == cores
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs processor affinity")
+def test_affinity_is_honoured_and_helpers_do_not_hold_up_the_exit():
+    script = (
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+        "from stagewise.runtime.threads import thread_pool\n"
+        "print(thread_pool(None).size, thread_pool(3).size)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=120).split() == [
+        b"1",
+        b"3",
+    ]
