@@ -9,7 +9,7 @@ from stagewise.cli import main
 from stagewise.io import files, store
 from stagewise.io.files import TableFile
 from stagewise.io.inference import read_columns
-from stagewise.io.table import read_table
+from stagewise.io.table import read_file
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def read(write):
     """Each column's kind and values, as `fit` would find them in a file with this content."""
 
     def read(content, expected=(), name="table.csv", **options):
-        table = read_table(TableFile(write(content, name), **options), expected)
+        table = read_file(TableFile(write(content, name), **options), expected)
         columns = table.columns
         readings, _ = read_columns(table, columns, [None] * len(columns))
         return {

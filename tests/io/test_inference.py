@@ -8,7 +8,7 @@ from pyarrow import parquet
 
 from stagewise.io.files import TableFile
 from stagewise.io.inference import match_categories, read_columns
-from stagewise.io.table import read_table
+from stagewise.io.table import read_file
 
 pytestmark = pytest.mark.usefixtures("either_way")
 
@@ -214,7 +214,7 @@ def test_other_columns_settle_an_ambiguous_one(read):
 
 def test_remembered_conventions_hold_only_for_a_like_file(write):
     def read(content, remembered=None):
-        table = read_table(TableFile(write(content)), [])
+        table = read_file(TableFile(write(content)), [])
         readings, conventions = read_columns(table, table.columns, ["number"] * 2, remembered)
         return readings[0].values.whole().to_pylist(), conventions
 
@@ -225,7 +225,7 @@ def test_remembered_conventions_hold_only_for_a_like_file(write):
 
 
 def test_a_given_kind_overrides_what_the_cells_show(write):
-    table = read_table(TableFile(write("a,b,c\n01,1,x\n02,NA,y\n")), [])
+    table = read_file(TableFile(write("a,b,c\n01,1,x\n02,NA,y\n")), [])
     a, b, c = table.columns
     readings, _ = read_columns(table, [a, b], ["number", "category"])
     assert [parsed.values.whole().to_pylist() for parsed in readings] == [[1, 2], ["1", "NA"]]
@@ -234,7 +234,7 @@ def test_a_given_kind_overrides_what_the_cells_show(write):
 
 
 def test_categories_match_exactly_before_they_match_tidied(write):
-    _, column = read_table(
+    _, column = read_file(
         TableFile(write("x,a\n1,b\n1, b\n1,c \n1,new\n1,\n1,007\n1,1234\n1,5.0\n")), []
     ).columns
     matched = match_categories(column, ["b", " b", " c", "7", "007", "01234", "5"])

@@ -9,13 +9,13 @@ from pyarrow import parquet
 
 from stagewise.io.files import TableFile
 from stagewise.io.inference import read_columns
-from stagewise.io.table import read_table
+from stagewise.io.table import read_file
 
 HOUR, DAY = dt.timedelta(hours=1), dt.datetime(2024, 1, 31)
 
 
 def parsed_columns(path):
-    table = read_table(TableFile(path), [])
+    table = read_file(TableFile(path), [])
     parsed, _ = read_columns(table, table.columns, [None] * len(table.columns))
     return {column.name: each for column, each in zip(table.columns, parsed, strict=True)}
 

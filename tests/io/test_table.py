@@ -8,7 +8,7 @@ import pytest
 
 from stagewise.io.database import connect
 from stagewise.io.files import TableFile
-from stagewise.io.table import read_table
+from stagewise.io.table import read_file
 
 pytestmark = pytest.mark.usefixtures("either_way")
 
@@ -87,7 +87,7 @@ def test_names_and_cells_are_kept_exactly(read):
 
 
 def test_names_match_exactly_before_they_match_loosely(write):
-    table = read_table(TableFile(write("Price,a,A\n1,2,3\n")), [])
+    table = read_file(TableFile(write("Price,a,A\n1,2,3\n")), [])
     assert [column.name for column in table.find([" price", "A", "a"])] == ["Price", "A", "a"]
     with pytest.raises(ValueError, match="no column 'cost'; it has 'Price', 'a', 'A'"):
         table.find(["cost"])
@@ -104,7 +104,7 @@ def test_a_label_given_for_a_name_does_not_move_the_header(read):
 
 
 def test_what_is_left_out_is_noted(write):
-    table = read_table(TableFile(write("Report\n,a,b\n0,1,2\n")), ["b"])
+    table = read_file(TableFile(write("Report\n,a,b\n0,1,2\n")), ["b"])
     assert "row 2 as the header" in table.notes[0]
     assert "column 1, which has no name" in table.notes[1]
 

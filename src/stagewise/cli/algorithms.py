@@ -15,7 +15,7 @@ class Task(StrEnum):
     RANKING = "ranking"
 
 
-class Algorithm(StrEnum):
+class AlgorithmName(StrEnum):
     GRADIENT = "gradient"
     DISCRETE = "discrete"
     REAL = "real"
@@ -26,34 +26,34 @@ class Algorithm(StrEnum):
 
 # For each algorithm, the estimator of each task that it can do.
 ESTIMATORS = {
-    Algorithm.GRADIENT: {
+    AlgorithmName.GRADIENT: {
         Task.CLASSIFICATION: "GradientBoostingClassifier",
         Task.REGRESSION: "GradientBoostingRegressor",
         Task.RANKING: "GradientBoostingRanker",
     },
-    Algorithm.DISCRETE: {Task.CLASSIFICATION: "AdaBoostClassifier"},
-    Algorithm.REAL: {Task.CLASSIFICATION: "AdaBoostClassifier"},
-    Algorithm.GENTLE: {Task.CLASSIFICATION: "AdaBoostClassifier"},
-    Algorithm.LOGITBOOST: {Task.CLASSIFICATION: "LogitBoostClassifier"},
-    Algorithm.R2: {Task.REGRESSION: "AdaBoostRegressor"},
+    AlgorithmName.DISCRETE: {Task.CLASSIFICATION: "AdaBoostClassifier"},
+    AlgorithmName.REAL: {Task.CLASSIFICATION: "AdaBoostClassifier"},
+    AlgorithmName.GENTLE: {Task.CLASSIFICATION: "AdaBoostClassifier"},
+    AlgorithmName.LOGITBOOST: {Task.CLASSIFICATION: "LogitBoostClassifier"},
+    AlgorithmName.R2: {Task.REGRESSION: "AdaBoostRegressor"},
 }
 
 # The task of each loss, for the algorithms that have a choice of loss.
 LOSSES = {
-    Algorithm.GRADIENT: {
+    AlgorithmName.GRADIENT: {
         **dict.fromkeys(["squared_error", "absolute_error", "huber", "quantile"], Task.REGRESSION),
         **dict.fromkeys(["poisson", "gamma", "tweedie"], Task.REGRESSION),
         **dict.fromkeys(["log_loss", "exponential"], Task.CLASSIFICATION),
     },
-    Algorithm.R2: dict.fromkeys(["linear", "square", "exponential"], Task.REGRESSION),
+    AlgorithmName.R2: dict.fromkeys(["linear", "square", "exponential"], Task.REGRESSION),
 }
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EstimatorSpec:
     """An algorithm and its estimator's parameters."""
 
-    algorithm: Algorithm
+    algorithm: AlgorithmName
     parameters: dict[str, Any]
 
     def required_task(self, asked: Task | None, roles: Roles) -> tuple[Task, str] | None:

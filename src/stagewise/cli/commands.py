@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from stagewise.cli.algorithms import Algorithm, Recipe, Task
+from stagewise.cli.algorithms import AlgorithmName, EstimatorSpec, Task
 from stagewise.cli.roles import Roles
 from stagewise.cli.settings import gather_parameters, quantile_parameter
 
@@ -64,7 +64,7 @@ def fit(
     target: Annotated[list[str], _columns("The column to predict.")],
     model: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")],
     task: Annotated[Task | None, Option(help="By default, told from the target.")] = None,
-    algorithm: Annotated[Algorithm, Option(help="How to boost.")] = Algorithm.GRADIENT,
+    algorithm: Annotated[AlgorithmName, Option(help="How to boost.")] = AlgorithmName.GRADIENT,
     rounds: Annotated[int | None, Option(min=1, help="Boosting rounds.")] = None,
     learning_rate: Annotated[float | None, Option(help="Shrinks each round's step.")] = None,
     depth: Annotated[int | None, Option(min=1, help="Most levels in a tree.")] = None,
@@ -102,7 +102,7 @@ def fit(
     sheet: Sheet = None,
 ) -> None:
     """Score on held-out rows, then fit on all rows and save."""
-    from stagewise.cli.fitting import Treatment, fit_table
+    from stagewise.cli.fitting import ColumnFlags, fit_table
     from stagewise.cli.holdout import Validation
     from stagewise.io.database import limit_threads
     from stagewise.io.files import TableFile
@@ -129,9 +129,11 @@ def fit(
             query=query,
         ),
         model,
-        Recipe(algorithm, {"random_state": seed} | gather_parameters(flagged, settings or [])),
+        EstimatorSpec(
+            algorithm, {"random_state": seed} | gather_parameters(flagged, settings or [])
+        ),
         task=task,
-        treatment=Treatment(ignore or [], categorical or [], numeric or []),
+        flags=ColumnFlags(ignore or [], categorical or [], numeric or []),
         validation=Validation(holdout, cv, seed),
     )
 

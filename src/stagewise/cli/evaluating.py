@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from stagewise.cli.printing import say_figures
+from stagewise.cli.printing import echo_table
 from stagewise.cli.roles import OFFSETS, Roles
 from stagewise.cli.saved import check_offset, is_ranker, load_model, open_table, read_labelled
 from stagewise.io.files import TableFile
@@ -16,4 +16,4 @@ def evaluate_table(model_path: Path, file: TableFile, *, given: Roles, threads: 
         raise ValueError("a ranker needs --query, and no other model takes it")
     rows = read_labelled(open_table(file, model, roles.names), model, roles).counted()
     weighted = ", weighted" if "weight" in roles.columns else ""
-    say_figures(f"On {len(rows.y):,} rows{weighted}", ["model", "constant"], rows.scores(model))
+    echo_table(f"On {len(rows.y):,} rows{weighted}", ["model", "constant"], rows.scores(model))

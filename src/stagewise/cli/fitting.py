@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import has_fit_parameter
 
-from stagewise.cli.algorithms import Recipe, Task
-from stagewise.cli.dataset import Dataset
+from stagewise.cli.algorithms import EstimatorSpec, Task
 from stagewise.cli.holdout import Validation, fitted_on, report_validation
-from stagewise.cli.printing import say
+from stagewise.cli.labelled import LabelledTable
+from stagewise.cli.printing import echo
 from stagewise.cli.roles import KINDS, Roles
 from stagewise.cli.target import (
     check_exposure,
@@ -26,12 +26,12 @@ from stagewise.io.fields import Field, read_row_metadata
 from stagewise.io.files import TableFile
 from stagewise.io.inference import read_columns
 from stagewise.io.parsing import Parsed
-from stagewise.io.table import RawTable, read_table
+from stagewise.io.table import RawTable, read_file
 from stagewise.io.writing import check_destination
 
 
 @dataclass(frozen=True)
-class Treatment:
+class ColumnFlags:
     """The columns that the user wants left out, or read as one kind."""
 
     ignored: Sequence[str]
@@ -51,19 +51,19 @@ def fit_table(
     file: TableFile,
     roles: Roles,
     model_path: Path,
-    recipe: Recipe,
+    spec: EstimatorSpec,
     *,
     task: Task | None,
-    treatment: Treatment,
+    flags: ColumnFlags,
     validation: Validation,
 ) -> None:
-    required = recipe.required_task(task, roles)
-    for written in filter(None, [model_path, recipe.parameters.get("checkpoint")]):
+    required = spec.required_task(task, roles)
+    for written in filter(None, [model_path, spec.parameters.get("checkpoint")]):
         check_destination(Path(str(written)), inputs=[file.path])
-    named = [*roles.names, *treatment.ignored, *treatment.categorical, *treatment.numeric]
-    table = read_table(file, named)
+    named = [*roles.names, *flags.ignored, *flags.categorical, *flags.numeric]
+    table = read_file(file, named)
     needs_numbers = required is not None and required[0] is not Task.CLASSIFICATION
-    fields = _read_fields(table, roles, treatment, "number" if needs_numbers else None)
+    fields = _read_fields(table, roles, flags, "number" if needs_numbers else None)
     _describe_table(table, fields)
     labelled = labelled_rows(fields.targets)
     fields = replace(
@@ -73,10 +73,10 @@ def fit_table(
     )
 
     task, reason = required or guess_task(*fields.targets[0])
-    estimator = recipe.estimator(task)
+    estimator = spec.estimator(task)
     _check_roles(estimator, roles)
-    rows = _dataset(fields, labelled, estimator, task)
-    say(f"Task: {task}, " + (f"from {reason}." if required else f"as {reason}; --task overrides."))
+    rows = _labelled_table(fields, labelled, estimator, task)
+    echo(f"Task: {task}, " + (f"from {reason}." if required else f"as {reason}; --task overrides."))
     report_validation(estimator, rows, validation)
     model = fitted_on(estimator, rows)
     found = {role: field.column.name for role, field in fields.row_metadata.items()}
@@ -87,20 +87,20 @@ def fit_table(
         "n_columns": len(table.columns) if file.has_header is False else None,
     }
     model.save(model_path)
-    say(f"Saved {model_path}: {model.n_estimators_:,} rounds on all {len(rows.y):,} rows.")
+    echo(f"Saved {model_path}: {model.n_estimators_:,} rounds on all {len(rows.y):,} rows.")
 
 
 def _read_fields(
-    table: RawTable, roles: Roles, treatment: Treatment, target_kind: str | None
+    table: RawTable, roles: Roles, flags: ColumnFlags, target_kind: str | None
 ) -> _Fields:
     special, n_targets = table.find(roles.names), len(roles.targets)
     names = [column.name for column in special]
     for name in names[:n_targets]:
         if names.count(name) > 1:
             raise ValueError(f"{name!r} is a target, so no other flag can give it a role")
-    forced = {column.name: "number" for column in table.find(treatment.numeric)}
-    forced |= {column.name: "category" for column in table.find(treatment.categorical)}
-    left_out = {*names, *(column.name for column in table.find(treatment.ignored))}
+    forced = {column.name: "number" for column in table.find(flags.numeric)}
+    forced |= {column.name: "category" for column in table.find(flags.categorical)}
+    left_out = {*names, *(column.name for column in table.find(flags.ignored))}
     features = [column for column in table.columns if column.name not in left_out]
     kinds = [forced.get(name, target_kind) for name in names[:n_targets]]
     for role, name in zip(roles.columns, names[n_targets:], strict=True):
@@ -124,7 +124,9 @@ def _check_roles(estimator: Any, roles: Roles) -> None:
         raise ValueError("early stopping by --group or --time needs --algorithm gradient")
 
 
-def _dataset(fields: _Fields, labelled: np.ndarray, estimator: Any, task: Task) -> Dataset:
+def _labelled_table(
+    fields: _Fields, labelled: np.ndarray, estimator: Any, task: Task
+) -> LabelledTable:
     names = [target.column.name for target in fields.targets]
     X = Features({c.name: r.values for c, r in fields.features if not _is_empty(r)})
     if not X.columns:
@@ -133,20 +135,22 @@ def _dataset(fields: _Fields, labelled: np.ndarray, estimator: Any, task: Task) 
         y, labels = class_targets(*fields.targets[0])
     else:
         y, labels = numeric_targets(fields.targets, estimator, task), None
-    return Dataset(X.filter(labelled), y, labels, read_row_metadata(fields.row_metadata), names)
+    return LabelledTable(
+        X.filter(labelled), y, labels, read_row_metadata(fields.row_metadata), names
+    )
 
 
 def _describe_table(table: RawTable, fields: _Fields) -> None:
-    say(f"Read {len(table.columns[0].rows):,} rows from {table.file.path}.")
+    echo(f"Read {len(table.columns[0].rows):,} rows from {table.file.path}.")
     for note in table.notes:
-        say(note)
+        echo(note)
     lines = [(column.name, _describe(parsed)) for column, parsed in fields.features]
     lines += [
         (c.name, f"the {role}, not a feature") for role, (c, _) in fields.row_metadata.items()
     ]
     width = min(max((len(name) for name, _ in lines), default=0), 40)
     for name, description in lines:
-        say(f"  {name:<{width}}  {description}")
+        echo(f"  {name:<{width}}  {description}")
 
 
 def _is_empty(parsed: Parsed) -> bool:

@@ -8,8 +8,8 @@ import pyarrow as pa
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
-from stagewise.cli.dataset import NO_CLASS, Dataset
-from stagewise.cli.printing import say, say_figures
+from stagewise.cli.labelled import NO_CLASS, LabelledTable
+from stagewise.cli.printing import echo, echo_table
 from stagewise.cli.splits import Split, fold_splits, holdout_split
 from stagewise.data.training import read_training_set
 from stagewise.report.scores import Scores
@@ -28,7 +28,7 @@ class Validation:
     seed: int
 
 
-def fitted_on(estimator: Any, rows: Dataset) -> Any:
+def fitted_on(estimator: Any, rows: LabelledTable) -> Any:
     """A copy, fitted. Groups and times mean nothing to an estimator that holds no rows out."""
     arguments = {
         name: values
@@ -39,7 +39,7 @@ def fitted_on(estimator: Any, rows: Dataset) -> Any:
     return clone(estimator).fit(rows.X.for_fit(), rows.targets(), **arguments)
 
 
-def report_validation(estimator: Any, rows: Dataset, validation: Validation) -> None:
+def report_validation(estimator: Any, rows: LabelledTable, validation: Validation) -> None:
     classify, rows = is_classifier(estimator), rows.counted()
     if not (validation.n_folds or validation.share):
         return
@@ -52,12 +52,12 @@ def report_validation(estimator: Any, rows: Dataset, validation: Validation) -> 
         split = holdout_split(grouped, classify, validation.share, validation.seed)
         n_held = split.scored.sum()
         if n_held >= MIN_HELD_ROWS and (scores := _scores(estimator, rows, split, copies)):
-            say_figures(f"On {n_held:,} held-out rows", ["model", "constant"], scores)
+            echo_table(f"On {n_held:,} held-out rows", ["model", "constant"], scores)
         else:
-            say("Too few rows or groups to hold any out for a score.")
+            echo("Too few rows or groups to hold any out for a score.")
 
 
-def _find_copies(estimator: Any, rows: Dataset) -> Copies:
+def _find_copies(estimator: Any, rows: LabelledTable) -> Copies:
     if rows.row_metadata.keys() & {"groups", "time", "qid"} or not may_have_copies(len(rows.y)):
         return Copies()
     training = read_training_set(
@@ -65,11 +65,11 @@ def _find_copies(estimator: Any, rows: Dataset) -> Copies:
     )
     copies = find_copies(training, thread_pool(estimator.n_jobs))
     if copies.groups is not None:
-        say("Some rows are copies or near-copies of others; validation keeps them together.")
+        echo("Some rows are copies or near-copies of others; validation keeps them together.")
     return copies
 
 
-def _scores(estimator: Any, rows: Dataset, split: Split, copies: Copies) -> Scores:
+def _scores(estimator: Any, rows: LabelledTable, split: Split, copies: Copies) -> Scores:
     """Empty if the scored rows hold nothing to judge by."""
     model = fitted_on(estimator, rows.filter(split.fitted))
     is_undone = getattr(model, "chosen_parameters_", {}).get("undo_oversampling")
@@ -81,23 +81,23 @@ def _scores(estimator: Any, rows: Dataset, split: Split, copies: Copies) -> Scor
         known, n_held = _of_model_classes(known, model), len(scored.y)
         scored = _of_model_classes(scored, model)
         if n_new := n_held - len(scored.y):
-            say(f"Held-out rows that are not scored, as their class is new: {n_new:,}.")
+            echo(f"Held-out rows that are not scored, as their class is new: {n_new:,}.")
     can_judge = scored.y.any() if "qid" in scored.row_metadata else len(scored.y)
     return scored.scores(model, known) if can_judge else {}
 
 
-def _of_model_classes(rows: Dataset, model: Any) -> Dataset:
+def _of_model_classes(rows: LabelledTable, model: Any) -> LabelledTable:
     return rows.filter(rows.class_positions(model) != NO_CLASS)
 
 
 def _report_folds(folds: list[Scores]) -> None:
     folds = [scores for scores in folds if scores]
     if len(folds) < 2:
-        say("Too few folds hold rows that can be scored.")
+        echo("Too few folds hold rows that can be scored.")
         return
     figures = {}
     for name in folds[0]:
         if all(name in scores for scores in folds):
             ours, constant = np.transpose([scores[name] for scores in folds])
             figures[name] = ours.mean(), constant.mean(), ours.std(ddof=1)
-    say_figures(f"Mean of {len(folds)} folds", ["model", "constant", "spread"], figures)
+    echo_table(f"Mean of {len(folds)} folds", ["model", "constant", "spread"], figures)

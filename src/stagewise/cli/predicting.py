@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stagewise.cli.printing import say
+from stagewise.cli.printing import echo
 from stagewise.cli.roles import OFFSETS, Roles, remembered_targets
 from stagewise.cli.saved import check_offset, count_targets, load_model, open_table, read_unlabelled
 from stagewise.io.fields import offset_chunks
@@ -54,7 +54,7 @@ def predict_table(
             yield pa.table(cells | made)
 
     write_batches(batches(), output)
-    say(f"Wrote {len(table.columns[0].rows):,} predictions to {output}.")
+    echo(f"Wrote {len(table.columns[0].rows):,} predictions to {output}.")
 
 
 def _predictions(model: Any, predicted: np.ndarray) -> dict[str, Any]:

@@ -9,13 +9,13 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def say(line: str) -> None:
+def echo(line: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     print(printable(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
-def say_figures(title: str, headings: Sequence[str], rows: Mapping[str, Sequence[float]]) -> None:
+def echo_table(title: str, headings: Sequence[str], rows: Mapping[str, Sequence[float]]) -> None:
     width = max(len(title), *(len(name) + 2 for name in rows))
-    say(title.ljust(width) + "".join(f" {heading:>11}" for heading in headings))
+    echo(title.ljust(width) + "".join(f" {heading:>11}" for heading in headings))
     for name, figures in rows.items():
-        say(f"  {name}".ljust(width) + "".join(f" {figure:>11.5g}" for figure in figures))
+        echo(f"  {name}".ljust(width) + "".join(f" {figure:>11.5g}" for figure in figures))

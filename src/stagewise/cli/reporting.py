@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from stagewise.cli.printing import say
+from stagewise.cli.printing import echo
 from stagewise.cli.roles import Roles
 from stagewise.cli.saved import load_model, open_table, read_labelled
 from stagewise.io.files import TableFile
@@ -30,4 +30,4 @@ def report_table(
     page = html_report(model, rows.X.whole(), y, title=title, row_names=numbers)
     with replacing(output) as temporary:
         temporary.write_text(page, encoding="utf-8")
-    say(f"Wrote a report on {len(rows.y):,} rows to {output}.")
+    echo(f"Wrote a report on {len(rows.y):,} rows to {output}.")

@@ -8,8 +8,8 @@ from sklearn.base import is_classifier, is_regressor
 
 import stagewise
 from stagewise.cli.algorithms import Task
-from stagewise.cli.dataset import NO_CLASS, Dataset
-from stagewise.cli.printing import say
+from stagewise.cli.labelled import NO_CLASS, LabelledTable
+from stagewise.cli.printing import echo
 from stagewise.cli.roles import KINDS, Roles, remembered_targets
 from stagewise.cli.target import check_exposure, labelled_rows, numeric_targets
 from stagewise.io.features import Features
@@ -18,7 +18,7 @@ from stagewise.io.files import TableFile
 from stagewise.io.inference import match_categories, read_columns
 from stagewise.io.migration import is_first_version, migrate_table
 from stagewise.io.parsing import Parsed
-from stagewise.io.table import RawTable, read_table
+from stagewise.io.table import RawTable, read_file
 
 
 def load_model(path: Path, threads: int | None) -> Any:
@@ -42,14 +42,14 @@ def check_offset(model: Any, roles: Roles) -> None:
 
 
 def open_table(file: TableFile, model: Any, others: Sequence[str]) -> RawTable:
-    table = read_table(file, [*_feature_names(model), *others], trusted=True)
+    table = read_file(file, [*_feature_names(model), *others], trusted=True)
     conventions = model.metadata_.get("conventions")
     if file.has_header is False:
         table = _named_by_position(table, model)
     if is_first_version(conventions):
         table = migrate_table(table, {column.name: column.kind for column in model.schema_.columns})
     for note in table.notes:
-        say(note)
+        echo(note)
     return table
 
 
@@ -63,7 +63,7 @@ def read_unlabelled(table: RawTable, model: Any, roles: Roles) -> tuple[Features
     return X, dict(zip(roles.columns, fields[len(names) :], strict=True))
 
 
-def read_labelled(table: RawTable, model: Any, roles: Roles) -> Dataset:
+def read_labelled(table: RawTable, model: Any, roles: Roles) -> LabelledTable:
     _check_targets(table, model, roles.targets)
     X, fields = read_unlabelled(table, model, roles)
     kind = ("category", model.classes_.tolist()) if is_classifier(model) else ("number", None)
@@ -74,8 +74,8 @@ def read_labelled(table: RawTable, model: Any, roles: Roles) -> Dataset:
     names = [target.column.name for target in targets]
     if not is_classifier(model):
         y = numeric_targets(targets, model, Task.RANKING if is_ranker(model) else Task.REGRESSION)
-        return Dataset(X, y, None, row_metadata, names)
-    rows = Dataset(X, *encode_labels(targets[0].parsed.values), row_metadata, names)
+        return LabelledTable(X, y, None, row_metadata, names)
+    rows = LabelledTable(X, *encode_labels(targets[0].parsed.values), row_metadata, names)
     is_new = (rows.class_positions(model) == NO_CLASS) & (row_metadata.get("sample_weight", 1) > 0)
     refuse(targets[0].column, [is_new], "one of the model's classes")
     return rows

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from stagewise.cli.dataset import Dataset
+from stagewise.cli.labelled import LabelledTable
 from stagewise.data.codes import code_type
 
 
@@ -15,7 +15,7 @@ class Split(NamedTuple):
     scored: np.ndarray
 
 
-def holdout_split(rows: Dataset, classify: bool, share: float, seed: int) -> Split:
+def holdout_split(rows: LabelledTable, classify: bool, share: float, seed: int) -> Split:
     if (time := rows.row_metadata.get("time")) is not None:
         held = time > np.sort(time)[-1 - int(share * len(time))]
     else:
@@ -24,7 +24,7 @@ def holdout_split(rows: Dataset, classify: bool, share: float, seed: int) -> Spl
     return Split(~held, held)
 
 
-def fold_splits(rows: Dataset, classify: bool, n_folds: int, seed: int) -> Iterator[Split]:
+def fold_splits(rows: LabelledTable, classify: bool, n_folds: int, seed: int) -> Iterator[Split]:
     """With time there is one period more than folds, and each is predicted from those before."""
     if n_folds > len(rows.y):
         raise ValueError(f"--cv {n_folds} needs more rows than the {len(rows.y):,} there are")
@@ -44,7 +44,7 @@ def held_out_rows(strata: np.ndarray, share: float, seed: int) -> np.ndarray:
     return held
 
 
-def _folds(rows: Dataset, classify: bool, n_folds: int, seed: int) -> np.ndarray:
+def _folds(rows: LabelledTable, classify: bool, n_folds: int, seed: int) -> np.ndarray:
     if (time := rows.row_metadata.get("time")) is not None:
         ends = np.quantile(time, np.arange(1, n_folds + 1) / (n_folds + 1), method="inverted_cdf")
         return np.searchsorted(ends, time) - 1
@@ -60,7 +60,7 @@ def _shuffled_by_stratum(strata: np.ndarray, seed: int) -> np.ndarray:
     return order[np.argsort(strata[order], kind="stable")]
 
 
-def _units(rows: Dataset, classify: bool) -> tuple[np.ndarray | slice, np.ndarray]:
+def _units(rows: LabelledTable, classify: bool) -> tuple[np.ndarray | slice, np.ndarray]:
     """Each row's group, which may be itself, and each group's stratum: its rarest class."""
     rarities = _rarities(rows.y) if classify else np.zeros(len(rows.y), np.int8)
     groups = rows.row_metadata.get("groups", rows.row_metadata.get("qid"))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from stagewise.algorithms.losses import LOG_LINKED
 from stagewise.algorithms.losses.ranking import HIGHEST_GRADE
 from stagewise.cli.algorithms import Task
-from stagewise.cli.printing import say
+from stagewise.cli.printing import echo
 from stagewise.cli.roles import Roles
 from stagewise.io.chunked import ChunkedColumn
 from stagewise.io.fields import Field, encode_labels, refuse
@@ -29,7 +29,7 @@ def labelled_rows(targets: Sequence[Field]) -> np.ndarray:
             labelled &= ~lacking
             first = int(lacking.argmax())
             is_word = parsed.kind == "category" and (column.cells[first] or "").strip()
-            say(
+            echo(
                 f"Rows left out as they lack the target: {lacking.sum():,}. The first is "
                 f"{column.describe(first)}."
                 + " If that is a class, fit with the column in --categorical."

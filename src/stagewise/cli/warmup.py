@@ -13,8 +13,8 @@ from sklearn.dummy import DummyRegressor
 from sklearn.utils.validation import has_fit_parameter
 
 from stagewise import AdaBoostRegressor
-from stagewise.cli.algorithms import ESTIMATORS, LOSSES, Algorithm, Recipe, Task
-from stagewise.cli.printing import say
+from stagewise.cli.algorithms import ESTIMATORS, LOSSES, AlgorithmName, EstimatorSpec, Task
+from stagewise.cli.printing import echo
 from stagewise.cli.roles import Roles
 from stagewise.data.batches import Batches
 from stagewise.runtime.shard import Shard
@@ -60,22 +60,22 @@ def compile_kernels() -> None:
         Task.CLASSIFICATION: [signal > 0, grades],
         Task.RANKING: [grades],
     }
-    for recipe, X in _cases(_tables(numbers, random)):
-        for task, y in _suitable(recipe, targets):
-            _exercise(recipe.estimator(task).set_params(**QUICK), X, y)
+    for spec, X in _cases(_tables(numbers, random)):
+        for task, y in _suitable(spec, targets):
+            _exercise(spec.estimator(task).set_params(**QUICK), X, y)
     _warm_large_tables(random)
     _warm_automatic_fits(numbers, signal, targets)
     _warm_offsets_and_outputs(numbers, targets)
     _warm_batches(numbers, signal)
-    say(f"The kernels are compiled ({time.perf_counter() - started:.1f} s).")
+    echo(f"The kernels are compiled ({time.perf_counter() - started:.1f} s).")
 
 
 def _gradient(task: Task, **parameters: Any) -> Any:
-    return Recipe(Algorithm.GRADIENT, parameters).estimator(task)
+    return EstimatorSpec(AlgorithmName.GRADIENT, parameters).estimator(task)
 
 
-def _suitable(recipe: Recipe, targets: Targets) -> Iterator[tuple[Task, np.ndarray]]:
-    parameters, required = recipe.parameters, recipe.required_task(None, Roles([]))
+def _suitable(spec: EstimatorSpec, targets: Targets) -> Iterator[tuple[Task, np.ndarray]]:
+    parameters, required = spec.parameters, spec.required_task(None, Roles([]))
     two_classes_only = parameters.get("loss") == "exponential" or "monotonic_cst" in parameters
     for task in required[:1] if required else Task:
         for y in targets[task][: 1 if two_classes_only else None]:
@@ -100,7 +100,7 @@ def _warm_large_tables(random: np.random.Generator) -> None:
 def _warm_automatic_fits(numbers: np.ndarray, signal: np.ndarray, targets: Targets) -> None:
     """They have kernels of their own: vector leaves, and derived features."""
     X = pa.table({"a": numbers[:, 0], "b": numbers[:, 1], "c": (20 * signal).round().astype(str)})
-    for task, y in _suitable(Recipe(Algorithm.GRADIENT, {}), targets):
+    for task, y in _suitable(EstimatorSpec(AlgorithmName.GRADIENT, {}), targets):
         _exercise(_gradient(task, **HASTY), X, y)
     snapshots = np.repeat(numbers[:300], 3, axis=0) + numbers[:900] / 100
     for y in signal[:300].repeat(3), signal[:300].repeat(3) > 0:  # the search for near-copies
@@ -143,20 +143,20 @@ def _tables(numbers: np.ndarray, random: np.random.Generator) -> list[Any]:
     return [numbers, numbers.astype(np.float32), pa.table(mixed), sparse]
 
 
-def _cases(tables: list[Any]) -> Iterator[tuple[Recipe, Any]]:
+def _cases(tables: list[Any]) -> Iterator[tuple[EstimatorSpec, Any]]:
     for algorithm, size, X in product(ESTIMATORS, TREE_SIZES, tables):
-        yield Recipe(algorithm, size), X
+        yield EstimatorSpec(algorithm, size), X
     for algorithm in ESTIMATORS:
-        yield Recipe(algorithm, {"early_stopping": True}), tables[0]
-    yield Recipe(Algorithm.R2, {"estimator": DummyRegressor()}), tables[0]
+        yield EstimatorSpec(algorithm, {"early_stopping": True}), tables[0]
+    yield EstimatorSpec(AlgorithmName.R2, {"estimator": DummyRegressor()}), tables[0]
     for constraints in CONSTRAINTS:
-        yield Recipe(Algorithm.GRADIENT, constraints), tables[0]
+        yield EstimatorSpec(AlgorithmName.GRADIENT, constraints), tables[0]
     for loss in "absolute_error", "huber", "poisson":
-        yield Recipe(Algorithm.GRADIENT, {"loss": loss, **CONSTRAINTS[0]}), tables[0]
+        yield EstimatorSpec(AlgorithmName.GRADIENT, {"loss": loss, **CONSTRAINTS[0]}), tables[0]
     for algorithm, losses in LOSSES.items():
-        variants = [{}, *GRADIENT_SETTINGS] if algorithm is Algorithm.GRADIENT else [{}]
+        variants = [{}, *GRADIENT_SETTINGS] if algorithm is AlgorithmName.GRADIENT else [{}]
         for loss, settings in product(losses, variants):
-            yield Recipe(algorithm, {"loss": loss, **settings}), tables[0]
+            yield EstimatorSpec(algorithm, {"loss": loss, **settings}), tables[0]
 
 
 def _exercise(model: Any, X: Any, y: np.ndarray) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from stagewise.dask.partitions import by_rows
 from stagewise.data.lazy import is_dask
 from stagewise.data.targets import open_target, read_labels, read_matrix, read_weights
-from stagewise.data.vectors import blaming
+from stagewise.data.vectors import error_context
 
 _ROWS_PER_CHUNK = 2**20
 
@@ -33,7 +33,7 @@ def as_target(collection: Any, argument: str) -> Any:
 
 
 def checked_partition(values: Any, number: int, argument: str, has_labels: bool) -> np.ndarray:
-    with blaming(f"Partition {number} of {argument}"):
+    with error_context(f"Partition {number} of {argument}"):
         return _checked(values, argument, has_labels)
 
 

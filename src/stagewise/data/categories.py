@@ -7,8 +7,8 @@ import numpy as np
 
 from stagewise.data.cells import PLURALS, clock_time, read_value, shared_zone, wrong_kind
 from stagewise.data.free_text import is_free_text
+from stagewise.model.literals import AMBIGUOUS, Category, TypedValue, as_float32, digest, read_text
 from stagewise.model.schema import TIME_KINDS, Column
-from stagewise.model.spellings import AMBIGUOUS, Category, Reading, as_float32, digest, read_text
 from stagewise.model.zone import SECOND, Zone
 
 MISSING = -1
@@ -121,7 +121,7 @@ def _text_code(text: str, column: Column) -> int | None:
     return column.codes.get(reading.content, MISSING)
 
 
-def _code_by_meaning(reading: Reading, column: Column) -> int | None:
+def _code_by_meaning(reading: TypedValue, column: Column) -> int | None:
     """None if no category is a value of this kind."""
     kind, content, meanings = reading.kind, reading.content, column.meanings
     if kind in ("number", "boolean") and "number" in meanings:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.model.literals import Kind, TypedValue, exact_number
 from stagewise.model.schema import MICROSECOND
-from stagewise.model.spellings import Kind, Reading, exact_number
 from stagewise.model.zone import MIXED, SECOND, UTC, Zone, zone_of
 
 FLOAT_TYPES = frozenset({float, np.float64, np.float32, np.float16})
@@ -52,13 +52,13 @@ class ZonedTime:
         return f"{self.utc}Z"
 
 
-def read_value(value: Any) -> Reading:
+def read_value(value: Any) -> TypedValue:
     """Like `read_cell`, with the offset of a time that has a zone."""
     kind, content = read_cell(value)
     if isinstance(value, ZonedTime):
-        return Reading(kind, content, value.zone.offset_at(content))
+        return TypedValue(kind, content, value.zone.offset_at(content))
     ahead = value.utcoffset() if kind and isinstance(value, datetime.datetime) else None
-    return Reading(kind, content, None if ahead is None else int(ahead.total_seconds()))
+    return TypedValue(kind, content, None if ahead is None else int(ahead.total_seconds()))
 
 
 def read_cell(value: Any) -> tuple[Kind | None, Any]:
@@ -136,7 +136,7 @@ def _zone_of_cell(time: Any) -> Zone | None:
     return None if getattr(time, "tzinfo", None) is None else zone_of(time.tzinfo)
 
 
-def clock_time(reading: Reading, zone: Zone | None) -> int:
+def clock_time(reading: TypedValue, zone: Zone | None) -> int:
     """The nanoseconds that the clock of a column in this zone shows."""
     if reading.kind == "datetime":
         check_zones(zone, reading.offset is not None, bool(reading.offset))

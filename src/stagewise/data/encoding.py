@@ -24,8 +24,8 @@ from stagewise.data.codes import code_type, look_up
 from stagewise.data.vectors import Coded, Numbers, Vector
 from stagewise.model.integer_scale import IntegerScale
 from stagewise.model.limits import MAX_CATEGORIES, check_limit
+from stagewise.model.literals import Kind, read_text
 from stagewise.model.schema import CODED_KINDS, MICROSECOND, TIME_KINDS, Column
-from stagewise.model.spellings import Kind, read_text
 from stagewise.model.zone import Zone
 
 

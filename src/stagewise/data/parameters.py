@@ -4,15 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from stagewise.data.schema_inference import ColumnOptions
 from stagewise.data.sources import listing
-from stagewise.data.surveying import Treatment
 from stagewise.model.schema import Schema, find_columns
 
 
-def read_treatment(categorical_features: Any, monotonic_cst: Any, schema: Schema) -> Treatment:
+def read_column_options(
+    categorical_features: Any, monotonic_cst: Any, schema: Schema
+) -> ColumnOptions:
     from_dtype = isinstance(categorical_features, str) and categorical_features == "from_dtype"
     chosen = set() if from_dtype else _chosen_columns(categorical_features, schema)
-    return Treatment(from_dtype, chosen, _constrained(monotonic_cst, schema))
+    return ColumnOptions(from_dtype, chosen, _constrained(monotonic_cst, schema))
 
 
 def _constrained(monotonic_cst: Any, schema: Schema) -> set[int]:

@@ -12,7 +12,7 @@ import scipy.sparse
 
 from stagewise.data.lazy import is_dask
 from stagewise.data.libraries import read_vector
-from stagewise.data.vectors import Vector, as_cells, blaming
+from stagewise.data.vectors import Vector, as_cells, error_context
 from stagewise.model.integer_scale import EXACT_INTEGERS, is_exact
 from stagewise.model.limits import MAX_FEATURES, MAX_ROWS, check_limit
 from stagewise.model.schema import Schema
@@ -203,7 +203,7 @@ def _open_records(records: Sequence[Mapping[Any, Any]], argument: str) -> Source
 def read_sparse(source: Source, *, is_training: bool = False) -> Any:
     """A CSR or CSC array with sorted, single, in-range indices; the input is left as it is."""
     matrix = source.sparse
-    with blaming(source.argument):
+    with error_context(source.argument):
         layout = scipy.sparse.csc_array if matrix.format == "csc" else scipy.sparse.csr_array
         matrix = layout(matrix)
         matrix.check_format(full_check=True)

@@ -19,7 +19,7 @@ from stagewise.data.sources import (
     open_unchecked,
     read_sparse,
 )
-from stagewise.data.vectors import Coded, as_cells, blaming
+from stagewise.data.vectors import Coded, as_cells, error_context
 from stagewise.model.schema import CODED_KINDS, Schema
 from stagewise.model.table import DenseTable, SparseTable, Table
 
@@ -68,7 +68,7 @@ def encode_source(
     columns = []
     for at, (position, column) in enumerate(zip(positions, schema.columns, strict=True)):
         is_watched = column.singleton_share < _FEW_SINGLETONS and at in used
-        with blaming(source.subject(position)):
+        with error_context(source.subject(position)):
             vector = source.vector(position)
             vector = vector if kept is None else vector.take(kept)
             vector = vector.coded() if column.kind in CODED_KINDS else vector

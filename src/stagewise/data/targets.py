@@ -15,7 +15,7 @@ from stagewise.data.cells import NUMBER_TYPES, is_missing, read_cell
 from stagewise.data.codes import first_fraction, look_up
 from stagewise.data.libraries import is_arrow_vector, is_pandas_vector, read_vector
 from stagewise.data.sources import listing, open_source
-from stagewise.data.vectors import Coded, Numbers, Vector, blaming
+from stagewise.data.vectors import Coded, Numbers, Vector, error_context
 from stagewise.model.limits import MAX_CLASSES
 from stagewise.model.schema import TIME_KINDS
 from stagewise.runtime.communicator import Communicator
@@ -59,7 +59,7 @@ def open_target(y: Any, n_rows: int, suffix: str, owner: str) -> Vector:
             f"Found inconsistent numbers of samples: X{suffix} has {n_rows:,} rows "
             f"and {argument} has {shape[0]:,}."
         )
-    with blaming(argument):
+    with error_context(argument):
         vector = read_vector(column)
     if isinstance(vector, Coded) and type(column) is np.ndarray and column.dtype.kind in "SU":
         # Sorted values in an array become the classes as they are, which keeps their type.
@@ -96,7 +96,7 @@ def read_matrix(values: Any, n_rows: int, argument: str) -> np.ndarray:
     source = open_source(values, argument)
     if source.n_rows != n_rows:
         raise ValueError(f"{argument} has {source.n_rows:,} rows, but there are {n_rows:,}.")
-    with blaming(argument):
+    with error_context(argument):
         vectors = list(map(source.vector, range(source.n_columns)))
     return np.column_stack([read_numbers(vector, argument) for vector in vectors])
 
@@ -118,7 +118,7 @@ def _open_column(values: Any, n_rows: int, argument: str) -> Vector:
     column, shape = _as_column(values, argument)
     if shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"{argument}.shape == {shape}, expected {(n_rows,)}: one for each row.")
-    with blaming(argument):
+    with error_context(argument):
         return read_vector(column)
 
 
@@ -126,7 +126,7 @@ def _number_table(coded: Coded, argument: str) -> np.ndarray:
     table = np.full(len(coded.values) + 1, np.nan)
     strays = []
     for code in np.flatnonzero(coded.counts()).tolist():
-        with blaming(argument):
+        with error_context(argument):
             kind, content = read_cell(coded.values[code])
         if kind in ("number", "boolean"):
             table[code] = content
@@ -157,7 +157,7 @@ def read_weights(sample_weight: Any, n_rows: int, argument: str) -> np.ndarray |
     column, shape = _as_column(sample_weight, argument)
     if shape != (n_rows,):
         raise ValueError(f"{argument}.shape == {shape}, expected {(n_rows,)}: one weight per row.")
-    with blaming(argument):
+    with error_context(argument):
         vector = read_vector(column)
     weights = read_numbers(vector, argument)
     if weights.min(initial=0) < 0:
@@ -219,7 +219,7 @@ def _sort_labels(labels: list[Any], argument: str) -> tuple[np.ndarray, np.ndarr
         ) from None
 
 
-def pool_labels(
+def merge_labels(
     classes: np.ndarray, codes: np.ndarray, comm: Communicator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The classes that any member of the crew has, and each own row's position among them."""
@@ -254,7 +254,7 @@ def accuracy(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
     classes, guesses = read_labels(read_vector(predicted), "the prediction")
     places = match_labels(found, classes)
     if (places < 0).all():  # so they may be of another type
-        with blaming("y"):
+        with error_context("y"):
             known = learn_levels("y", list(classes))
             places = np.array([category_code(label, known) for label in found])
     weights = read_weights(sample_weight, len(guesses), "sample_weight")

@@ -8,24 +8,24 @@ import numpy as np
 
 from stagewise.data.batched_sources import BatchedSource, open_rows
 from stagewise.data.codes import count_codes, look_up
-from stagewise.data.extending import extend_schema
-from stagewise.data.parameters import read_treatment
+from stagewise.data.parameters import read_column_options
+from stagewise.data.schema_inference import ColumnOptions, survey_columns
 from stagewise.data.sources import Source, check_unique, listing, read_sparse
-from stagewise.data.surveying import Treatment, survey_columns
 from stagewise.data.tables import encode_source
 from stagewise.data.targets import (
     check_class_count,
     class_factors,
     has_several_columns,
     match_labels,
+    merge_labels,
     open_target,
-    pool_labels,
     read_labels,
     read_matrix,
     read_numbers,
     read_weights,
 )
-from stagewise.data.vectors import as_cells, blaming
+from stagewise.data.vectors import as_cells, error_context
+from stagewise.data.warm_start import extend_schema
 from stagewise.model.batched import BatchedTable, FitTable, shard_of
 from stagewise.model.fitted import Model
 from stagewise.model.integer_scale import is_exact
@@ -93,7 +93,7 @@ def read_training_set(
     classes = None
     if classify:
         classes, target = read_labels(open_target(y, source.n_rows, "", owner), "y")
-        classes, target = pool_labels(classes, target, comm)
+        classes, target = merge_labels(classes, target, comm)
         weights = _weigh_classes(weights, class_weight, classes, target, comm)
     else:
         target = _read_amounts(y, source.n_rows, "", multi_output, owner)
@@ -104,8 +104,8 @@ def read_training_set(
     if classes is not None:
         check_class_count(len(classes), comm.sum(len(target)))
     blank = source.blank_schema()
-    treatment = read_treatment(categorical_features, monotonic_cst, blank)
-    schema, table = _learn_table(source, blank, treatment, kept)
+    column_options = read_column_options(categorical_features, monotonic_cst, blank)
+    schema, table = _learn_table(source, blank, column_options, kept)
     return TrainingSet(schema, table, target, weights, classes, kept, _shard_of(source))
 
 
@@ -122,11 +122,11 @@ def read_further_set(
     **options: Any,
 ) -> tuple[Model, TrainingSet]:
     """The rows of a warm start, and the model with the categories that they add."""
-    treatment = read_treatment(categorical_features, monotonic_cst, model.schema)
+    column_options = read_column_options(categorical_features, monotonic_cst, model.schema)
 
     def schema_for(source: Source, kept: np.ndarray | None) -> Schema:
         nonlocal model
-        model = extend_schema(model, source, kept, treatment, max_bins, owner)
+        model = extend_schema(model, source, kept, column_options, max_bins, owner)
         return model.schema
 
     rows = read_labelled_set(
@@ -231,16 +231,16 @@ def _drop_weightless(
 
 
 def _learn_table(
-    source: Source, blank: Schema, treatment: Treatment, kept: np.ndarray | None
+    source: Source, blank: Schema, column_options: ColumnOptions, kept: np.ndarray | None
 ) -> tuple[Schema, FitTable]:
     check_unique(blank.names or (), "X")
-    chosen = treatment.chosen
+    chosen = column_options.chosen
     n_rows = source.n_rows if kept is None else len(kept)
     if isinstance(source, BatchedSource):
         source = source.keeping(kept)
         positions = {at: at for at in range(source.n_columns)}
         schema = _schema_of(
-            [*survey_columns(source, kept, positions, blank, treatment).values()], blank
+            [*survey_columns(source, kept, positions, blank, column_options).values()], blank
         )
         return schema, source.encoded(schema, "Stagewise")
     if source.sparse is not None:
@@ -255,10 +255,10 @@ def _learn_table(
             return Schema(source.n_columns, described=_empty_columns(table)), table
     columns, encoded = [], []
     for position in range(source.n_columns):
-        with blaming(source.subject(position)):
+        with error_context(source.subject(position)):
             vector = source.vector(position)
             vector = vector if kept is None else vector.take(kept)
-            column, values = treatment.learn(position, blank, vector)
+            column, values = column_options.learn(position, blank, vector)
         columns.append(column)
         encoded.append(values)
     return _schema_of(columns, blank), DenseTable(encoded, n_rows)

@@ -17,8 +17,8 @@ from stagewise.data.cells import (
 )
 from stagewise.data.codes import count_codes, factorize
 from stagewise.model.integer_scale import EXACT_INTEGERS
+from stagewise.model.literals import Kind
 from stagewise.model.schema import TIME_KINDS
-from stagewise.model.spellings import Kind
 from stagewise.model.table import CELL_TYPES
 from stagewise.model.zone import Zone
 
@@ -114,7 +114,7 @@ Vector = Numbers | Coded
 
 
 @contextmanager
-def blaming(subject: str) -> Iterator[None]:
+def error_context(subject: str) -> Iterator[None]:
     """Say which column or argument an error is about."""
     try:
         yield

@@ -7,8 +7,8 @@ import numpy as np
 
 from stagewise.data.sources import listing, open_source
 from stagewise.data.tables import match_columns
+from stagewise.model.literals import digest
 from stagewise.model.schema import Column, Schema, find_columns
-from stagewise.model.spellings import digest
 from stagewise.model.table import SparseTable, Table
 
 

@@ -10,7 +10,7 @@ from stagewise.data.cells import is_missing
 from stagewise.data.decoding import decode
 from stagewise.data.encoding import encode_cell
 from stagewise.data.sources import listing
-from stagewise.data.vectors import blaming
+from stagewise.data.vectors import error_context
 from stagewise.explain.columns import column_position, column_values, readable_column
 from stagewise.explain.scoring import Scorer
 from stagewise.explain.tree_dependence import mean_scores
@@ -69,7 +69,7 @@ def _given_axis(values: Any, column: Column) -> tuple[np.ndarray, np.ndarray]:
     if np.ndim(values) != 1 or not len(values):
         raise ValueError(f"The grid for {column.name!r} must be a list of values, not {values!r}.")
     cells = list(values if hasattr(values, "dtype") else np.array(values, object))
-    with blaming(f"The grid for {column.name!r}"):
+    with error_context(f"The grid for {column.name!r}"):
         axis = np.array([encode_cell(cell, column) for cell in cells], np.float64)
     if column.kind not in CODED_KINDS:
         return np.asarray(values), axis

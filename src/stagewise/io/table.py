@@ -76,7 +76,7 @@ class RawTable:
         return replace(self, columns=[replace(column, name=name) for column, name in pairs])
 
 
-def read_table(file: TableFile, expected: Sequence[str], *, trusted: bool = False) -> RawTable:
+def read_file(file: TableFile, expected: Sequence[str], *, trusted: bool = False) -> RawTable:
     """Read a file whose header should hold the `expected` names.
 
     If they are `trusted`, as a model's are, a row that holds them all is the header for certain.

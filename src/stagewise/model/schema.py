@@ -11,7 +11,7 @@ import numpy as np
 
 from stagewise.model.integer_scale import IntegerScale
 from stagewise.model.limits import MAX_CATEGORIES, MAX_FEATURES
-from stagewise.model.spellings import Category, Kind, meanings_of
+from stagewise.model.literals import Category, Kind, meanings_of
 from stagewise.model.zone import DAY, UTC, Zone
 from stagewise.runtime.forking import cached_property
 

@@ -15,23 +15,23 @@ NO_CLASS = -1
 
 
 @dataclass(frozen=True)
-class Dataset:
+class LabelledTable:
     X: Features
     y: np.ndarray  # numbers, or positions in `labels`
     labels: pa.Array | None  # of a classifier's target
     row_metadata: Mapping[str, np.ndarray]  # named as the arguments of `fit`
     target_names: Sequence[str]
 
-    def filter(self, chosen: np.ndarray) -> "Dataset":
+    def filter(self, chosen: np.ndarray) -> "LabelledTable":
         if chosen.all():
             return self
         row_metadata = {name: values[chosen] for name, values in self.row_metadata.items()}
         return replace(self, X=self.X.filter(chosen), y=self.y[chosen], row_metadata=row_metadata)
 
-    def with_metadata(self, **values: np.ndarray) -> "Dataset":
+    def with_metadata(self, **values: np.ndarray) -> "LabelledTable":
         return replace(self, row_metadata={**self.row_metadata, **values})
 
-    def counted(self) -> "Dataset":
+    def counted(self) -> "LabelledTable":
         """Without the rows of weight zero."""
         weights = self.row_metadata.get("sample_weight")
         return self if weights is None else self.filter(weights > 0)
@@ -49,7 +49,7 @@ class Dataset:
         found = [positions.get(label, NO_CLASS) for label in self.labels.to_pylist()]
         return np.array(found, code_type(len(positions)))[self.y]
 
-    def scores(self, model: Any, known: "Dataset | None" = None) -> Scores:
+    def scores(self, model: Any, known: "LabelledTable | None" = None) -> Scores:
         """The constant comes from `known`, or these rows. All need a weight and a known class."""
         truth, basis = self._truth(model), known._truth(model) if known else None
         predicted = np.concatenate(list(self._responses(model, truth.offset)))

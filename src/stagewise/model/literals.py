@@ -28,39 +28,39 @@ _TIME = re.compile(
 )
 
 
-class Reading(NamedTuple):
+class TypedValue(NamedTuple):
     kind: Kind | None  # None if the value is missing
     content: Any  # text, a number or nanoseconds
     offset: int | None = None  # seconds ahead of UTC, for a time with a zone, which is then in UTC
 
 
-def read_text(text: str) -> Reading:
+def read_text(text: str) -> TypedValue:
     """A number, a boolean or an ISO 8601 time, if the text spells one."""
     word = text.strip().lower()
     if word in ("nan", "nat"):
-        return Reading(None, None)
+        return TypedValue(None, None)
     if word in _BOOLEANS:
-        return Reading("boolean", _BOOLEANS[word])
+        return TypedValue("boolean", _BOOLEANS[word])
     if _NUMBER.fullmatch(word):
-        return Reading("number", exact_number(Decimal(word)))
+        return TypedValue("number", exact_number(Decimal(word)))
     if parts := _TIME.fullmatch(word):
         with suppress(ValueError):  # such as a 13th month
             return _read_time(parts)
-    return Reading("category", text)
+    return TypedValue("category", text)
 
 
-def _read_time(parts: re.Match[str]) -> Reading:
+def _read_time(parts: re.Match[str]) -> TypedValue:
     fraction = int(parts["nanoseconds"] or (parts["fraction"] or "").ljust(9, "0"))
     if not parts["date"]:
         clock = f"1970-01-01T{parts['clock']}"
         seconds = int(parts["seconds"] or np.datetime64(clock, "s").astype(np.int64))
-        return Reading("duration", seconds * SECOND + fraction)
+        return TypedValue("duration", seconds * SECOND + fraction)
     seconds, offset = int(np.datetime64(parts["date"].upper(), "s").astype(np.int64)), None
     if parts["offset"]:
         suffix = "Z" if parts["offset"].isalpha() else parts["offset"]
         ahead = datetime.time.fromisoformat(f"00:00{suffix}").utcoffset()
         offset = int(ahead.total_seconds()) if ahead else 0
-    return Reading("datetime", (seconds - (offset or 0)) * SECOND + fraction, offset)
+    return TypedValue("datetime", (seconds - (offset or 0)) * SECOND + fraction, offset)
 
 
 def exact_number(value: Any) -> int | float:
@@ -87,7 +87,9 @@ def meanings_of(categories: Sequence[Category]) -> dict[str, dict[Any, int]]:
             meanings[kind][content] = AMBIGUOUS
 
     for code, category in enumerate(categories):
-        reading = read_text(category) if isinstance(category, str) else Reading("number", category)
+        reading = (
+            read_text(category) if isinstance(category, str) else TypedValue("number", category)
+        )
         kind, content, offset = reading
         if kind in ("number", "boolean"):
             add("number", content, code)

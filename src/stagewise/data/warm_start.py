@@ -14,22 +14,22 @@ from stagewise.data.categories import (
     digested,
     holds_free_text,
 )
+from stagewise.data.schema_inference import ColumnOptions, survey_columns, tally_columns
 from stagewise.data.sources import Source
-from stagewise.data.surveying import Treatment, survey_columns, tally_columns
 from stagewise.data.tables import match_columns
-from stagewise.data.vectors import Coded, blaming
+from stagewise.data.vectors import Coded, error_context
 from stagewise.model.fitted import Model
 from stagewise.model.limits import MAX_CATEGORIES, check_limit
+from stagewise.model.literals import Category, read_text
 from stagewise.model.recoding import recoded
 from stagewise.model.schema import Column
-from stagewise.model.spellings import Category, read_text
 
 
 def extend_schema(
     model: Model,
     source: Source,
     kept: np.ndarray | None,
-    treatment: Treatment,
+    column_options: ColumnOptions,
     max_bins: int,
     owner: str,
 ) -> Model:
@@ -44,7 +44,7 @@ def extend_schema(
     growing = [at for at, c in described.items() if c.kind == "category" and not model.external]
     tallies = tally_columns(source, kept, [positions[at] for at in growing])
     for at, tally in zip(growing, tallies, strict=True):
-        with blaming(source.subject(positions[at])):
+        with error_context(source.subject(positions[at])):
             grown, rows = _with_new_categories(described[at], tally)
         order = np.argsort(-rows, kind="stable")[:max_bins]
         order = order[rows[order] > 0]
@@ -53,7 +53,9 @@ def extend_schema(
             new_codes[at] = order.argsort()
             grown = replace(grown, categories=tuple(grown.categories[c] for c in order.tolist()))
         described[at] = grown
-    found = survey_columns(source, kept, {at: positions[at] for at in empty}, schema, treatment)
+    found = survey_columns(
+        source, kept, {at: positions[at] for at in empty}, schema, column_options
+    )
     described |= {at: column for at, column in found.items() if not column.is_ordinary}
     return recoded(model, replace(schema, described=dict(sorted(described.items()))), new_codes)
 

@@ -16,13 +16,13 @@ from stagewise.data.batched_sources import BatchedSource
 from stagewise.data.categories import learn_levels
 from stagewise.data.encoding import learn_column
 from stagewise.data.sources import Source
-from stagewise.data.vectors import Coded, Numbers, Vector, as_cells, blaming
+from stagewise.data.vectors import Coded, Numbers, Vector, as_cells, error_context
 from stagewise.model.integer_scale import EXACT_INTEGERS
 from stagewise.model.schema import MICROSECOND, Column, Schema, column_name
 from stagewise.runtime.communicator import LOCAL
 
 
-class Treatment(NamedTuple):
+class ColumnOptions(NamedTuple):
     """What the user asked for the columns, by their positions in the schema."""
 
     from_dtype: bool
@@ -74,27 +74,27 @@ def survey_columns(
     kept: np.ndarray | None,
     positions: dict[int, int],
     schema: Schema,
-    treatment: Treatment,
+    column_options: ColumnOptions,
 ) -> dict[int, Column]:
     """Learn some of the schema's columns. `positions` says where the source has each."""
     columns, places = {}, {position: at for at, position in positions.items()}
     details = {
-        position: _Detail.TALLY if at in treatment.chosen else _Detail.EXTREMES
+        position: _Detail.TALLY if at in column_options.chosen else _Detail.EXTREMES
         for position, at in places.items()
     }
     while details:
-        digests = _digest_columns(source, kept, details, bool(treatment.chosen))
+        digests = _digest_columns(source, kept, details, bool(column_options.chosen))
         for position, digest in digests.items():
             at, detail, vector = places[position], details.pop(position), _stand_in(digest)
             if vector is None:
                 details[position] = _Detail.TALLY
                 continue
-            with blaming(source.subject(position)):
-                if at in treatment.ranked and digest.orders:
+            with error_context(source.subject(position)):
+                if at in column_options.ranked and digest.orders:
                     name = column_name(schema.names, at)
                     columns[at] = learn_levels(name, _one_order(digest.orders))
                     continue
-                columns[at], encoded = treatment.learn(at, schema, vector)
+                columns[at], encoded = column_options.learn(at, schema, vector)
             is_scaled = isinstance(vector, Numbers) and columns[at].scale is not None
             if is_scaled and detail is _Detail.EXTREMES and np.ptp(encoded) >= EXACT_INTEGERS:
                 details[position] = _Detail.DISTINCT
@@ -126,7 +126,7 @@ def _digest_columns(
         if batch.is_numeric_matrix and not has_chosen:
             batch.columns = as_cells(batch.columns)
         for number, (position, detail) in enumerate(details.items()):
-            with blaming(source.subject(position)):
+            with error_context(source.subject(position)):
                 vector = batch.vector(positions[position])
                 digests[number] += _digest(vector if rows is None else vector.take(rows), detail)
     pooled = comm.all_reduce(digests, lambda own, other: list(map(operator.iadd, own, other)))
