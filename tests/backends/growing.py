@@ -5,8 +5,7 @@ import scipy.sparse
 from oracles import trees
 
 from stagewise.backends.cpu.binning import bin_tables, find_bins
-from stagewise.backends.cpu.grower import Grower
-from stagewise.backends.cpu.workbench import NO_WEIGHTS, Workbench
+from stagewise.backends.cpu.grower import NO_WEIGHTS, CpuGrower
 from stagewise.model.table import DenseTable, SparseTable
 from stagewise.runtime.shard import Shard
 from stagewise.runtime.threads import thread_pool
@@ -23,13 +22,13 @@ def binned(X, max_bins=255, categories=(), sparse=False, n_threads=2):
 
 
 def grower_for(table, statistics, settings, weights=NO_WEIGHTS, in_bag=None, n_threads=2):
-    bench = Workbench(
+    grower = CpuGrower(
         table, Shard.whole(len(statistics)), weights, settings, thread_pool(n_threads)
     )
-    bench.statistics[:] = statistics
+    grower.statistics[:] = statistics
     if in_bag is not None:
-        bench.use_bag(in_bag)
-    return Grower(bench)
+        grower.use_bag(in_bag)
+    return grower
 
 
 def statistics_for(criterion, signal, n_classes=3, seed=0):
@@ -78,7 +77,7 @@ def check_growth(
         weight = weights[own].sum() if len(weights) else len(own)
         np.testing.assert_allclose(tree.nodes["weight"][number], weight)
         if tree.nodes["feature"][number] < 0:
-            np.testing.assert_array_equal(grower.bench.leaf_of_row[rows], number)
+            np.testing.assert_array_equal(grower.leaf_of_row[rows], number)
             np.testing.assert_allclose(
                 leaf_sums[number], [*sums[own].sum(axis=0), weight], atol=1e-8
             )

@@ -8,6 +8,7 @@ from stagewise.algorithms.loop import Stage
 from stagewise.algorithms.losses import Loss
 from stagewise.algorithms.losses.base import Leaves
 from stagewise.backends.cpu.dataset import Problem
+from stagewise.backends.cpu.leaves import BLOCK, add_leaf_values
 from stagewise.backends.cpu.sampling import draw_bag
 from stagewise.formulas.draws import derive_key
 from stagewise.model.forest import Forest
@@ -46,14 +47,13 @@ class GradientBoosting:
             replace(tree, criterion=criterion, l1_regularization=l1, min_split_gain=least_gain)
         )
         self.directions = np.array(tree.monotonic, np.int8)
-        self.bench = self.grower.bench
         self.in_bag = np.empty(problem.n_train if settings.subsample < 1 else 0, bool)
-        self.bench.use_bag(self.in_bag)
+        self.grower.use_bag(self.in_bag)
         self._grouped = np.empty((3, problem.n_train))  # takes no memory unless a line search runs
 
     def start(self, forest: Forest) -> None:
         self.scores = self.problem.scores_under(forest)
-        self.loss.attach(self.scores, self.bench.statistics, self.newton_splits)
+        self.loss.attach(self.scores, self.grower.statistics, self.newton_splits)
         self.loss.evaluate()
 
     def next_stage(self, key: int) -> Stage:
@@ -70,7 +70,9 @@ class GradientBoosting:
         if len(self.directions):
             keep_monotone(tree.nodes, steps, sums[:, 1].copy(), self.directions)
         tree.values = self._shrunk(steps)
-        self.bench.add_leaf_values(self.scores[output], tree.values * self.n_shares)
+        scores, values = self.scores[output], tree.values * self.n_shares
+        n_blocks = -(-len(scores) // BLOCK)
+        add_leaf_values(self.problem.pool, n_blocks, scores, self.grower.leaf_of_row, values)
         if output:
             tree.nodes["output"] = output
         return tree
@@ -98,7 +100,7 @@ class GradientBoosting:
             columns.append(self.problem.weights)
         else:
             self._grouped[2] = 1
-        return Leaves(self._grouped, self.bench.group_by_leaf(columns, self._grouped))
+        return Leaves(self._grouped, self.grower.group_by_leaf(columns, self._grouped))
 
 
 def _is_newton(choice: str, loss: Loss) -> bool:

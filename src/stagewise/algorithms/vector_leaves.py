@@ -27,7 +27,7 @@ class VectorLeafBoosting(GradientBoosting):
         sweep, probabilities, leaf_of_row = (
             loss.training,
             self._probabilities,
-            self.bench.leaf_of_row,
+            self.grower.leaf_of_row,
         )
         # The direction raises the scores of half the classes.
         is_raised = np.random.default_rng(abs(key)).permutation(n_classes) % 2 == 1

@@ -65,12 +65,11 @@ class TreeLearner:
 
     def __init__(self, problem: Problem, settings: TreeSettings) -> None:
         self._pool, self._comm, self._grower = problem.pool, problem.comm, problem.grower(settings)
-        self._bench = self._grower.bench
-        self._n_blocks = count_blocks(self._bench.statistics)
-        self._pairs = self._bench.statistics.ravel()
+        self._n_blocks = count_blocks(self._grower.statistics)
+        self._pairs = self._grower.statistics.ravel()
         self._in_bag = np.empty(0 if problem.n_classes else problem.n_train, bool)
         if not problem.n_classes:
-            self._bench.use_bag(self._in_bag)
+            self._grower.use_bag(self._in_bag)
             # Centred and scaled, so that float32 statistics suit targets of any size and origin.
             y = problem.y[: problem.n_train]
             (self._centre,) = ranked(y, [problem.shard.n_rows // 2], self._comm)
@@ -80,17 +79,17 @@ class TreeLearner:
 
     def vote(self, labels: np.ndarray, weights: RowWeights, key: int) -> Hypothesis:
         tree, class_weights = self._grow_by_class(labels, weights, key)
-        return Hypothesis(tree, self._bench.leaf_of_row, class_weights.argmax(axis=1))
+        return Hypothesis(tree, self._grower.leaf_of_row, class_weights.argmax(axis=1))
 
     def weigh_sides(self, labels: np.ndarray, weights: RowWeights, key: int) -> Hypothesis:
         tree, class_weights = self._grow_by_class(labels, weights, key)
-        return Hypothesis(tree, self._bench.leaf_of_row, class_weights / weights.total)
+        return Hypothesis(tree, self._grower.leaf_of_row, class_weights / weights.total)
 
     def regress(self, targets: np.ndarray, weights: np.ndarray, key: int) -> Hypothesis:
         least_squares.write_weighted_pairs(
             self._pool, self._n_blocks, targets, weights, self._pairs, self._in_bag
         )
-        (tree, _), leaves = self._grower.grow(key), self._bench.leaf_of_row
+        (tree, _), leaves = self._grower.grow(key), self._grower.leaf_of_row
         sums = least_squares.leaf_sums(
             targets, weights, leaves, len(tree.nodes), self._pool, self._comm
         )

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stagewise.backends.cpu.binning import BinnedTable, bin_tables, find_bins
-from stagewise.backends.cpu.grower import Grower
+from stagewise.backends.cpu.grower import NO_WEIGHTS, CpuGrower
 from stagewise.backends.cpu.quantiles import ranked
 from stagewise.backends.cpu.sums import average
-from stagewise.backends.cpu.workbench import NO_WEIGHTS, Workbench
 from stagewise.data.training import TrainingSet
 from stagewise.inference.trees import Predictor
 from stagewise.model.batched import FitTable, joined, mapped, placed_batches
@@ -81,8 +80,8 @@ class Problem:
             offsets = offsets[:, output : output + 1]
         return replace(self, y=y, offsets=offsets)
 
-    def grower(self, settings: TreeSettings) -> Grower:
-        return Grower(Workbench(self._binned(), self.shard, self.weights, settings, self.pool))
+    def grower(self, settings: TreeSettings) -> CpuGrower:
+        return CpuGrower(self._binned(), self.shard, self.weights, settings, self.pool)
 
     def scores_under(self, forest: Forest) -> np.ndarray:
         """Every row's scores, output by output, added up in the order that a fit adds them."""
