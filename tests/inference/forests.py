@@ -50,7 +50,7 @@ def random_forest(
 
 
 def random_rows(rng, forest, category_counts, n_rows):
-    """Cells on thresholds and just past them, infinities, gaps, and codes out of range."""
+    """Cells on thresholds and just past them, infinities, NaN, and codes out of range."""
     X = rng.normal(size=(n_rows, len(category_counts)))
     for feature, n_codes in enumerate(category_counts):
         if n_codes:
@@ -60,7 +60,7 @@ def random_rows(rng, forest, category_counts, n_rows):
         for special in specials:
             chosen = rng.random(n_rows) < 0.06
             X[chosen, feature] = rng.choice(special, chosen.sum())
-    X[::2][np.isnan(X[::2])] = 0  # rows with no gap take a road of their own
+    X[::2][np.isnan(X[::2])] = 0  # complete rows take a faster path
     return X
 
 

@@ -14,7 +14,8 @@ from inference.forests import (
     slow_stages,
 )
 
-from stagewise.inference.trees import FEW_ROWS, Predictor, finding
+from stagewise.inference.trees import FEW_ROWS, Predictor
+from stagewise.inference.trees import leaf_finder as leaf_finder
 from stagewise.model.table import CELL_TYPES, DenseTable, SparseTable
 from stagewise.runtime.threads import thread_pool
 
@@ -60,13 +61,13 @@ def example(request):
     return forest, counts, X, slow_leaves(forest, X)
 
 
-@pytest.mark.parametrize("way", ["sifting", "walking", "csr", "csc"])
-def test_every_way_matches_a_slow_traversal(example, way, monkeypatch):
+@pytest.mark.parametrize("kernel", ["bitmask", "traversal", "csr", "csc"])
+def test_every_kernel_matches_a_slow_traversal(example, kernel, monkeypatch):
     forest, counts, X, leaves = example
-    monkeypatch.setattr(finding.LeafFinder, "walking_is_quicker", way == "walking")
+    monkeypatch.setattr(leaf_finder.LeafFinder, "traversal_is_quicker", kernel == "traversal")
     table = dense(X)
-    if way in ("csr", "csc"):
-        table = SparseTable(scipy.sparse.csr_array(X).asformat(way))
+    if kernel in ("csr", "csc"):
+        table = SparseTable(scipy.sparse.csr_array(X).asformat(kernel))
     predictor, pool, stages = Predictor(forest, counts), thread_pool(2), slow_stages(forest, leaves)
     assert_same_bits(predictor.leaves(table, pool), leaves)
     assert_same_bits(predictor.scores(table, pool), stages[-1])
@@ -96,7 +97,7 @@ def test_no_rows(example):
 @pytest.mark.parametrize("n_rows", [1, FEW_ROWS + 1, 511, 512, 513, 7000])
 @pytest.mark.parametrize("n_jobs", [1, 3])
 def test_any_length_and_pool(n_rows, n_jobs, monkeypatch):
-    monkeypatch.setattr(finding, "_SLAB_BYTES_PER_THREAD", 0)
+    monkeypatch.setattr(leaf_finder, "_BATCH_BYTES_PER_THREAD", 0)
     forest, counts, X = make("tree per class", n_rows)
     predictor, expected = Predictor(forest, counts), slow_scores(forest, X)
     for table in dense(X), SparseTable(scipy.sparse.csr_array(X)):
@@ -124,10 +125,10 @@ def test_any_layout(dtype, n_rows, case):
 
 
 @pytest.mark.parametrize("n_rows", [5, 600])
-@pytest.mark.parametrize("walks", [False, True])
+@pytest.mark.parametrize("traverses", [False, True])
 @pytest.mark.parametrize("dtypes", [CELL_TYPES, ["f4", "i1", "i2", "u1", "u2"] * 2])
-def test_columns_of_every_type(n_rows, walks, dtypes, monkeypatch):
-    monkeypatch.setattr(finding.LeafFinder, "walking_is_quicker", walks)
+def test_columns_of_every_type(n_rows, traverses, dtypes, monkeypatch):
+    monkeypatch.setattr(leaf_finder.LeafFinder, "traversal_is_quicker", traverses)
     rng, counts = np.random.default_rng(1), np.array([0, 3] * 5)
     forest = random_forest(rng, counts)
     columns = [rng.integers(-1, 3, n_rows).astype(dtype) for dtype in dtypes]

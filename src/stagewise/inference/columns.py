@@ -1,4 +1,4 @@
-"""Reading the columns of a dense table where they lie, whatever their types and strides.
+"""Reading the columns of a dense table in place, whatever their types and strides.
 
 Kernels see a directory of addresses rather than the arrays, so one compilation serves every table.
 """
@@ -15,7 +15,7 @@ FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64 = _TY
 
 
 def column_directory(table: DenseTable) -> np.ndarray:
-    """A row per column. It is good for as long as the table is alive."""
+    """The ADDRESS, STRIDE and CELL_TYPE of each column, valid while the table is alive."""
     columns = table.columns
     if not isinstance(columns, np.ndarray):
         entries = [(c.ctypes.data, c.strides[0], _TYPE_NUMBERS[c.dtype]) for c in columns]

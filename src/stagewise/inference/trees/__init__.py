@@ -2,9 +2,9 @@
 
 A table goes through in blocks of rows: first find each row's leaves, then add them up or take
 their median. Leaves are found without following any row down a tree. A *mask* holds one bit for
-each row of a block. `marking` makes a mask for every question that the forest asks, and `sifting`
-uses those to divide all the rows among a tree's leaves at once. `walking` is the plain descent,
-which is quicker for a few rows and for very large trees.
+each row of a block. `condition_masks` makes a mask for every distinct split condition, and
+`bitmask` uses those to divide all the rows among a tree's leaves at once. `traversal` is the plain
+descent, which is quicker for a few rows and for very large trees.
 """
 
 from stagewise.inference.trees.medians import MedianPredictor, weighted_medians

@@ -1,4 +1,4 @@
-"""The units in which rows are handled."""
+"""Blocks of rows: the unit of work of every prediction kernel."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from stagewise.runtime.threads import ThreadPool
 # vector of consecutive rows becomes one bit of every byte, with no moves between lanes.
 MASK_BYTES = 64
 BLOCK_ROWS = 8 * MASK_BYTES
-PITCH = BLOCK_ROWS + 8  # between a block's columns; a power of two would crowd one cache set
+COLUMN_STRIDE = BLOCK_ROWS + 8  # a power of two would map every column to the same cache set
 _PAGE_BYTES, _GAP_PAGES = 4096, 32
 
 
@@ -22,8 +22,8 @@ def count_blocks(n_rows: int) -> int:
 def thread_scratch(pool: ThreadPool, length: int, dtype: type) -> np.ndarray:
     """A row of at least `length` for each thread.
 
-    The rows are far apart, or the processor's prefetching would run on into a neighbour's and take
-    its cache lines away. The gaps are never touched.
+    The rows lie far apart, or hardware prefetching would cause false sharing between threads. The
+    gaps are never touched, so they use no memory.
     """
     itemsize = np.dtype(dtype).itemsize
     pages = -(-length * itemsize // _PAGE_BYTES) + _GAP_PAGES * (pool.size > 1)
@@ -31,8 +31,8 @@ def thread_scratch(pool: ThreadPool, length: int, dtype: type) -> np.ndarray:
 
 
 @dataclass(frozen=True, slots=True)
-class Slab:
-    """The leaves that a run of rows reaches in a run of trees."""
+class LeafBatch:
+    """The leaves that a range of rows reaches in a range of trees."""
 
     rows: slice
     first_tree: int

@@ -1,4 +1,4 @@
-"""Responses for a few rows in one call, where the cost of calling is most of the cost."""
+"""Predicting a few rows in one compiled call, since call overhead dominates their cost."""
 
 import functools
 from collections.abc import Callable
@@ -8,22 +8,22 @@ import numba
 import numpy as np
 
 from stagewise.inference.trees.links import IDENTITY, LOGISTIC, respond
-from stagewise.inference.trees.walking import LANES, Walk, descent
+from stagewise.inference.trees.traversal import LANES, Traversal, make_descend
 from stagewise.model.forest import Forest
 from stagewise.runtime.compiling import brief_kernel, inlined
 from stagewise.runtime.lookups import count_leading, stack_array, struct_at
 from stagewise.runtime.simd import convert, load, splat, store
 from stagewise.runtime.structs import Struct
 
-_PACK = 20  # trees whose steps are written out side by side
-_TREES_AT_ONCE = LANES - LANES % _PACK
+_UNROLL = 20  # trees traversed together in one unrolled loop
+_TREES_AT_ONCE = LANES - LANES % _UNROLL
 _MAX_COPIED, _COPY_LANES = 1024, 8
 
 
 class RowModel(Struct):
-    walk: Walk
-    roots: np.ndarray  # padded to whole packs
-    may_race: bool
+    traversal: Traversal
+    roots: np.ndarray  # padded to a multiple of _UNROLL
+    all_numeric: bool  # and few enough features to copy a row onto the stack
     values: np.ndarray
     outputs: np.ndarray
     baseline: np.ndarray
@@ -33,17 +33,22 @@ class RowModel(Struct):
 
 
 def bind_row_kernel(
-    forest: Forest, walk: Walk, n_features: int, link: int, link_scale: float, dtype: np.dtype
+    forest: Forest,
+    traversal: Traversal,
+    n_features: int,
+    link: int,
+    link_scale: float,
+    dtype: np.dtype,
 ) -> Callable[[np.ndarray, np.ndarray], None]:
     """A function of a matrix of `dtype` and a flat array, which it fills with the responses.
 
-    It is the compiled code itself, so nothing looks at the types: any layout will do, but the
-    caller must see to the number of axes and the dtype.
+    It bypasses Numba's dispatcher, so argument types are not checked. Any memory layout works, but
+    the caller must guarantee the number of axes and the dtype.
     """
     model = RowModel(
-        walk=walk,
-        roots=np.pad(walk.roots, (0, _PACK)),
-        may_race=n_features <= _MAX_COPIED and not forest.nodes["set_size"].any(),
+        traversal=traversal,
+        roots=np.pad(traversal.roots, (0, _UNROLL)),
+        all_numeric=n_features <= _MAX_COPIED and not forest.nodes["set_size"].any(),
         values=np.ascontiguousarray(forest.values),
         outputs=forest.nodes["output"].astype(np.uint32),
         baseline=np.ascontiguousarray(forest.baseline),
@@ -55,7 +60,7 @@ def bind_row_kernel(
     dispatcher: Any = _respond_to_rows
     kind = numba.types.TypeRef(numba.typeof(model))
     entry = dispatcher.compile((kind, numba.int64, matrix, numba.float64[::1]))
-    # A type's place in a call is never read, so the model can sit there and be kept alive.
+    # Numba never reads a TypeRef argument, so passing the model there keeps it alive for free.
     return functools.partial(entry, model, model._address)
 
 
@@ -64,7 +69,7 @@ def _read_row(matrix: np.ndarray, row: int, lane: int, feature: int) -> float:
     return np.float64(matrix[np.uint64(row), feature])
 
 
-_descend_trees = descent(_read_row)
+_descend_trees = make_descend(_read_row)
 
 
 @brief_kernel
@@ -72,22 +77,22 @@ def _respond_to_rows(kind: Any, address: int, matrix: np.ndarray, responses: np.
     model = struct_at(address, kind)
     if matrix.shape[1] != model.n_features:
         raise ValueError("The rows do not have as many columns as the model takes.")
-    walk, roots, baseline = model.walk, model.roots, model.baseline
-    n_trees, n_outputs = len(walk.roots), len(baseline)
-    at, cells = stack_array(LANES, np.uint32), stack_array(_MAX_COPIED, np.float64)
+    plan, roots, baseline = model.traversal, model.roots, model.baseline
+    n_trees, n_outputs = len(plan.roots), len(baseline)
+    nodes, cells = stack_array(LANES, np.uint32), stack_array(_MAX_COPIED, np.float64)
     width = 2 if model.link == LOGISTIC else n_outputs
     for row in range(len(matrix)):
         scores = responses[row * width : (row + 1) * width]
         for output in range(n_outputs):
             scores[output] = baseline[output]
-        is_plain = model.may_race and _copy_unless_missing(matrix, row, cells)
-        levels_raced = walk.shared_levels * is_plain
+        is_fast = model.all_numeric and _copy_unless_missing(matrix, row, cells)
+        levels_done = plan.fixed_levels * is_fast
         for first in range(0, n_trees, _TREES_AT_ONCE):
             n_lanes = min(_TREES_AT_ONCE, n_trees - first)
-            for lane in range(0, n_lanes, _PACK):
-                _race(walk.steps, roots, first + lane, levels_raced, cells, at, lane)
-            _descend_trees(walk, at, n_lanes, walk.shared_levels - levels_raced, matrix, row)
-            _add_leaves(model, at, n_lanes, scores)
+            for lane in range(0, n_lanes, _UNROLL):
+                _descend_numeric(plan.compact, roots, first + lane, levels_done, cells, nodes, lane)
+            _descend_trees(plan, nodes, n_lanes, plan.fixed_levels - levels_done, matrix, row)
+            _add_leaves(model, nodes, n_lanes, scores)
         if model.link != IDENTITY:
             respond(model.link, model.link_scale, n_outputs, scores, scores)
 
@@ -100,47 +105,47 @@ def _copy_unless_missing(matrix: np.ndarray, row: int, cells: np.ndarray) -> boo
         vector = load(matrix, (row, number * _COPY_LANES), _COPY_LANES)
         are_present &= vector == vector
         store(cells, number * _COPY_LANES, convert(vector, np.float64))
-    is_whole = count_leading(are_present) == _COPY_LANES
+    is_complete = count_leading(are_present) == _COPY_LANES
     for column in range(np.uint64(n_vectors * _COPY_LANES), np.uint64(matrix.shape[1])):
         cells[column] = value = _read_row(matrix, row, 0, column)
         if value != value:
             return False
-    return is_whole
+    return is_complete
 
 
 @inlined
-def _race(
-    steps: np.ndarray,
+def _descend_numeric(
+    compact: np.ndarray,
     roots: np.ndarray,
     first_tree: int,
     levels: int,
     cells: np.ndarray,
-    at: np.ndarray,
+    nodes: np.ndarray,
     first_lane: int,
 ) -> None:
-    """Take a pack of trees down some levels, with no missing value or category to test for."""
-    pack = stack_array(_PACK, np.uint32)
-    for tree in range(_PACK):
-        pack[tree] = roots[np.uint64(first_tree + tree)]
+    """Descend _UNROLL trees by `levels`, with no test for missing values or categories."""
+    current = stack_array(_UNROLL, np.uint32)
+    for tree in range(_UNROLL):
+        current[tree] = roots[np.uint64(first_tree + tree)]
     for _ in range(levels):
-        for tree in range(_PACK):
-            step = steps[pack[tree]]
-            pack[tree] = step["left"] + (not cells[step["feature"]] <= step["threshold"])
-    for tree in range(_PACK):
-        at[np.uint64(first_lane + tree)] = pack[tree]
+        for tree in range(_UNROLL):
+            node = compact[current[tree]]
+            current[tree] = node["left"] + (not cells[node["feature"]] <= node["threshold"])
+    for tree in range(_UNROLL):
+        nodes[np.uint64(first_lane + tree)] = current[tree]
 
 
 @inlined
-def _add_leaves(model: RowModel, at: np.ndarray, n_lanes: int, scores: np.ndarray) -> None:
+def _add_leaves(model: RowModel, nodes: np.ndarray, n_lanes: int, scores: np.ndarray) -> None:
     values, outputs = model.values, model.outputs
     if len(model.baseline) == 1:
         total = scores[0]
         for lane in range(n_lanes):
-            total += values[at[lane], 0]
+            total += values[nodes[lane], 0]
         scores[0] = total
     else:
         for lane in range(n_lanes):
-            leaf = at[lane]
+            leaf = nodes[lane]
             first = outputs[leaf]
             for output in range(values.shape[1]):
                 scores[np.uint64(first + output)] += values[leaf, output]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.inference.trees.blocks import BLOCK_ROWS, Slab, count_blocks, thread_scratch
-from stagewise.inference.trees.finding import LeafFinder
+from stagewise.inference.trees.blocks import BLOCK_ROWS, LeafBatch, count_blocks, thread_scratch
+from stagewise.inference.trees.leaf_finder import LeafFinder
 from stagewise.model.forest import Forest
 from stagewise.model.table import Table
 from stagewise.runtime.compiling import subroutine
@@ -34,23 +34,27 @@ class MedianPredictor:
         if not len(self._weights):
             return np.full(table.n_rows, self._forest.baseline[0])
         medians = np.empty(table.n_rows)
-        for slab in self._finder.row_slabs(table, pool):
-            self._fill(slab, self._weights, medians[slab.rows], pool)
+        for batch in self._finder.row_batches(table, pool):
+            self._fill(batch, self._weights, medians[batch.rows], pool)
         return medians
 
     def staged_medians(self, table: Table, pool: ThreadPool) -> Iterator[np.ndarray]:
-        for slab in self._finder.tree_slabs(table, pool, max(len(self._weights), 1)):
-            for tree in slab.trees:
-                self._fill(slab, self._weights[: tree + 1], medians := np.empty(table.n_rows), pool)
+        for batch in self._finder.tree_batches(table, pool, max(len(self._weights), 1)):
+            for tree in batch.trees:
+                self._fill(
+                    batch, self._weights[: tree + 1], medians := np.empty(table.n_rows), pool
+                )
                 yield medians
 
     @cached_property
     def _values(self) -> np.ndarray:
         return self._forest.values[self._finder.numbering.leaf_nodes, 0]
 
-    def _fill(self, slab: Slab, weights: np.ndarray, medians: np.ndarray, pool: ThreadPool) -> None:
-        leaves = slab.leaves, self._finder.numbering.leaf_starts, self._values
-        _medians_of_leaves(pool, slab.n_blocks, *leaves, weights, _scratch(weights, pool), medians)
+    def _fill(
+        self, batch: LeafBatch, weights: np.ndarray, medians: np.ndarray, pool: ThreadPool
+    ) -> None:
+        leaves = batch.leaves, self._finder.numbering.leaf_starts, self._values
+        _medians_of_leaves(pool, batch.n_blocks, *leaves, weights, _scratch(weights, pool), medians)
 
 
 def weighted_medians(predictions: np.ndarray, weights: np.ndarray, pool: ThreadPool) -> np.ndarray:
@@ -95,7 +99,11 @@ def _medians_of_leaves(
     for row in range(0, min(BLOCK_ROWS, len(medians) - start), _LANES):
         for tree in range(len(weights)):
             place = tree * BLOCK_ROWS + row
-            store(votes, tree * _LANES, look_up(values, leaf_starts[tree], picks, place, _LANES))
+            store(
+                votes,
+                tree * _LANES,
+                look_up(values, leaf_starts[tree], picks, place, _LANES),
+            )
         _bisect(votes, weights, medians, start + row)
 
 

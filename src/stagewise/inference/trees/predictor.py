@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from numpy import empty
 
-from stagewise.inference.trees.adding import Adder
 from stagewise.inference.trees.blocks import BLOCK_ROWS, count_blocks
 from stagewise.inference.trees.few_rows import bind_row_kernel
-from stagewise.inference.trees.finding import LeafFinder
+from stagewise.inference.trees.leaf_finder import LeafFinder
+from stagewise.inference.trees.leaf_sums import LeafAdder
 from stagewise.inference.trees.links import IDENTITY, LINKS, LOGISTIC, link_blocks
 from stagewise.model.forest import Forest
 from stagewise.model.table import DenseTable, Table
 from stagewise.runtime.forking import cached_property
 from stagewise.runtime.threads import ThreadPool, parallel, thread_pool
 
-FEW_ROWS = 64  # up to here, walking each row is quicker than sifting a block
+FEW_ROWS = 64  # up to here, traversal is quicker than bit masks
 _ROW_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
 _STAGED_ROUNDS = 128  # whose leaves are held at once
 
@@ -93,10 +93,10 @@ class Predictor:
         """A new array of scores after each round."""
         per_round, scratch = self._forest.trees_per_round, self._adder.scratch(pool)
         before, scores = np.array([self._forest.baseline]), empty((table.n_rows, self._n_outputs))
-        for slab in self._finder.tree_slabs(table, pool, _STAGED_ROUNDS * per_round):
-            for first in slab.trees[::per_round]:
+        for batch in self._finder.tree_batches(table, pool, _STAGED_ROUNDS * per_round):
+            for first in batch.trees[::per_round]:
                 self._adder.add(
-                    slab, range(first, first + per_round), before, scores, scratch, pool
+                    batch, range(first, first + per_round), before, scores, scratch, pool
                 )
                 before = scores
                 yield scores.copy()
@@ -106,30 +106,30 @@ class Predictor:
         numbering, roots = self._finder.numbering, self._forest.tree_starts[:-1]
         nodes = numbering.leaf_nodes - roots.repeat(numbering.leaf_counts)
         reached = empty((table.n_rows, len(roots)), np.int32)
-        for slab in self._finder.row_slabs(table, pool):
-            rows = reached[slab.rows]
-            _name_leaves(pool, slab.n_blocks, slab.leaves, numbering.leaf_starts, nodes, rows)
+        for batch in self._finder.row_batches(table, pool):
+            rows = reached[batch.rows]
+            _name_leaves(pool, batch.n_blocks, batch.leaves, numbering.leaf_starts, nodes, rows)
         return reached
 
     @cached_property
-    def _adder(self) -> Adder:
-        return Adder(self._forest, self._finder.numbering)
+    def _adder(self) -> LeafAdder:
+        return LeafAdder(self._forest, self._finder.numbering)
 
     def _add_trees(
         self, table: Table, pool: ThreadPool, before: np.ndarray | None, scores: np.ndarray
     ) -> np.ndarray:
         trees, scratch = range(self._forest.n_trees), self._adder.scratch(pool)
         baseline = np.array([self._forest.baseline])
-        for slab in self._finder.row_slabs(table, pool):
-            start = baseline if before is None else before[slab.rows]
-            self._adder.add(slab, trees, start, scores[slab.rows], scratch, pool)
+        for batch in self._finder.row_batches(table, pool):
+            start = baseline if before is None else before[batch.rows]
+            self._adder.add(batch, trees, start, scores[batch.rows], scratch, pool)
         return scores
 
     def _row_kernel(self, kernels: dict[np.dtype, Any], link: int, dtype: np.dtype) -> Any:
         if dtype not in kernels:
-            walk, n_features = self._finder.walk, len(self._finder.category_counts)
+            traversal, n_features = self._finder.traversal, len(self._finder.category_counts)
             kernels[dtype] = bind_row_kernel(
-                self._forest, walk, n_features, link, self._link_scale, dtype
+                self._forest, traversal, n_features, link, self._link_scale, dtype
             )
         return kernels[dtype]
 

@@ -5,7 +5,7 @@ import numpy as np
 from stagewise.model.forest import LEAF, Forest
 
 
-class Numbering:
+class LeafNumbering:
     """A root is number 0. A left child keeps its parent's number; a right child takes the next."""
 
     def __init__(self, forest: Forest) -> None:
@@ -20,12 +20,13 @@ class Numbering:
 
         numbers = np.zeros(len(is_split), np.int64)
         numbers[lefts + 1] = np.arange(len(lefts)) + 1 - self.split_starts[trees[self.splits]]
-        lenders = np.arange(len(is_split))
-        lenders[lefts] = self.splits
-        while not np.array_equal(lenders, further := lenders[lenders]):
-            lenders = further
-        self.node_numbers = numbers[lenders]
+        # Pointer jumping: follow each left child up to the ancestor whose number it keeps.
+        sources = np.arange(len(is_split))
+        sources[lefts] = self.splits
+        while not np.array_equal(sources, further := sources[sources]):
+            sources = further
+        self.node_numbers = numbers[sources]
 
         leaves = np.flatnonzero(~is_split)
-        self.leaf_nodes = np.empty_like(leaves)  # the node of each tree's each number
+        self.leaf_nodes = np.empty_like(leaves)  # by tree, then by leaf number
         self.leaf_nodes[self.leaf_starts[trees[leaves]] + self.node_numbers[leaves]] = leaves
