@@ -252,7 +252,7 @@ def test_warm_start_refuses_another_algorithm():
         model.set_params(algorithm="real", n_estimators=60).fit(X, y)
 
 
-@pytest.mark.parametrize("says", [[], [1.0, -1.0], [1.0, np.nan]])
+@pytest.mark.parametrize("estimator_weights", [[], [1.0, -1.0], [1.0, np.nan]])
 def test_a_file_whose_median_has_no_sound_weights_is_refused(estimator_weights, tmp_path):
     model = AdaBoostRegressor(n_estimators=2).fit(X, TARGET)
     history = {"estimator_weight": np.array(estimator_weights)} if estimator_weights else {}
