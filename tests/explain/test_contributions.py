@@ -98,7 +98,7 @@ def test_they_add_up_to_the_decision_function(classifier, n_classes):
 def test_a_derived_feature_is_credited_to_its_sources():
     frame, target = messy_frame()
     model = deriving_regressor(frame, target)
-    features = explain(model._model.forest, model.encode(frame))[:, 0]
+    features = explain(model.model_.forest, model.encode(frame))[:, 0]
     own, calendar, (first, second), town, pair, base = np.split(features.T, [7, 11, 13, 15, 17])
     expected = np.vstack([own, base])
     expected[4] += calendar.sum(axis=0)
@@ -121,7 +121,7 @@ def fitted_to_derived(X, y, derived):
     forest = (
         GradientBoostingRegressor(n_estimators=80, learning_rate=0.1)
         .fit(model.encode(X)[:, -1:], y)
-        ._model.forest
+        .model_.forest
     )
     forest.nodes["feature"][forest.nodes["feature"] == 0] = X.shape[1]
     return adopting(model, forest=forest)

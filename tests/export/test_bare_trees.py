@@ -39,7 +39,7 @@ def test_treelite_runs_random_trees(random_model, n_trees):
 
 
 def test_treelite_gives_the_probabilities(classifier):
-    if classifier._model.link == "normalised_logistic":
+    if classifier.model_.link == "normalised_logistic":
         with pytest.raises(ValueError, match="cannot express this model's 'normalised_logistic'"):
             classifier.to_treelite(encoded=True)
         return
@@ -108,7 +108,7 @@ def test_an_unknown_link_or_step_is_refused(export):
     model = (
         GradientBoostingRegressor(n_estimators=1, learning_rate=0.1)
         .fit(NUMBERS, NUMBERS[:, 0])
-        ._model
+        .model_
     )
     with pytest.raises(ValueError, match="cannot express this model's 'probit' link"):
         export(replace(model, link="probit"))

@@ -63,7 +63,7 @@ def test_projections_of_a_matrix():
     model = adopting(
         GradientBoostingRegressor(n_estimators=3, learning_rate=0.1).fit(X, TARGET), derived=derived
     )
-    nodes = model._model.forest.nodes
+    nodes = model.model_.forest.nodes
     nodes["feature"][nodes["feature"] == 0] = 2
     found = run_onnx(model.to_onnx(), {"X": X})["prediction"]
     np.testing.assert_allclose(found, adopting(model).predict(X), atol=1e-12)
@@ -93,7 +93,7 @@ def test_times_and_their_calendar_parts_agree_to_the_bit(times, zone):
         frame[-999:], frame.index[-999:]
     )
     calendar = Derived(calendar=np.array([[0, part] for part in range(4)]))
-    model, graph = adopting(estimator, derived=calendar)._model, Graph()
+    model, graph = adopting(estimator, derived=calendar).model_, Graph()
     columns = declare_columns(graph, model)
     features = graph.side_by_side(columns(0), *derived_features(columns, calendar, model.schema))
     graph.output("features", features, np.float64, 5)

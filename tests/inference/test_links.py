@@ -3,7 +3,8 @@ import pytest
 from inference.forests import assert_same_bits, random_forest, random_rows
 from scipy.special import expit, log_expit, softmax
 
-from stagewise.inference.trees import Predictor
+from stagewise.inference.predictor import Predictor
+from stagewise.model.link import Link
 from stagewise.model.table import DenseTable
 from stagewise.runtime.threads import thread_pool
 
@@ -23,7 +24,7 @@ LINKS = [
 
 def make(link, n_outputs):
     forest = random_forest(np.random.default_rng(0), COUNTS, n_outputs=n_outputs, votes=True)
-    return forest, Predictor(forest, COUNTS, link, link_scale=2.0)
+    return forest, Predictor(forest, COUNTS, Link(link), link_scale=2.0)
 
 
 @pytest.mark.parametrize(("link", "n_outputs"), LINKS)

@@ -4,7 +4,11 @@ import scipy.sparse
 from inference.forests import AWKWARD, random_forest, random_rows, slow_leaves
 from sklearn.ensemble import AdaBoostRegressor
 
-from stagewise.inference.trees import MedianPredictor, weighted_medians
+from stagewise.inference.predictor import Predictor
+from stagewise.inference.trees.medians import weighted_medians
+from stagewise.model.fitted import Model
+from stagewise.model.link import Aggregation
+from stagewise.model.schema import Schema
 from stagewise.model.table import DenseTable, SparseTable
 from stagewise.runtime.threads import thread_pool
 
@@ -55,17 +59,22 @@ def test_medians_of_a_forest_at_every_stage(n_rows):
     X, weights = random_rows(rng, forest, COUNTS, n_rows), rng.random(forest.n_trees)
     votes = forest.values[slow_leaves(forest, X) + forest.tree_starts[:-1], 0]
     stages = [slow_medians(votes[:, :n], weights[:n]) for n in range(1, forest.n_trees + 1)]
-    predictor = MedianPredictor(forest, COUNTS, weights)
+    predictor = Predictor(forest, COUNTS, median_weights=weights)
     for table in DenseTable(X.T, n_rows), SparseTable(scipy.sparse.csr_array(X)):
-        np.testing.assert_array_equal(predictor.medians(table, pool), stages[-1])
-        np.testing.assert_array_equal(list(predictor.staged_medians(table, pool)), stages)
+        np.testing.assert_array_equal(predictor.scores(table, pool)[:, 0], stages[-1])
+        np.testing.assert_array_equal(
+            [scores[:, 0] for scores in predictor.staged_scores(table, pool)], stages
+        )
 
 
 def test_a_forest_of_no_trees_gives_its_baseline():
     forest = random_forest(np.random.default_rng(3), COUNTS, n_trees=0)
-    predictor, table = MedianPredictor(forest, COUNTS, np.zeros(0)), DenseTable(np.zeros((3, 2)), 2)
-    assert predictor.medians(table, thread_pool(1)).tolist() == [forest.baseline[0]] * 2
-    assert list(predictor.staged_medians(table, thread_pool(1))) == []
+    predictor, table = (
+        Predictor.of(Model(Schema(3), None, 0, forest, aggregation=Aggregation.WEIGHTED_MEDIAN)),
+        DenseTable(np.zeros((3, 2)), 2),
+    )
+    assert predictor.scores(table, thread_pool(1))[:, 0].tolist() == [forest.baseline[0]] * 2
+    assert list(predictor.staged_scores(table, thread_pool(1))) == []
 
 
 def test_weights_must_match_the_learners():

@@ -14,8 +14,9 @@ from inference.forests import (
     slow_stages,
 )
 
-from stagewise.inference.trees import FEW_ROWS, Predictor
-from stagewise.inference.trees import leaf_finder as leaf_finder
+from stagewise.inference.predictor import FEW_ROWS, Predictor
+from stagewise.inference.trees import leaf_finder
+from stagewise.model.link import Link
 from stagewise.model.table import CELL_TYPES, DenseTable, SparseTable
 from stagewise.runtime.threads import thread_pool
 
@@ -209,7 +210,7 @@ def test_threads_share_a_fresh_predictor():
 
 def test_a_used_predictor_can_be_pickled():
     forest, counts, X = make("numbers", 3)
-    predictor = Predictor(forest, counts, "logistic", 2.0)
+    predictor = Predictor(forest, counts, Link.LOGISTIC, 2.0)
     expected = predictor.row_responses(X)
     assert_same_bits(pickle.loads(pickle.dumps(predictor)).row_responses(X), expected)
 

@@ -61,7 +61,7 @@ def cut(values, cuts=CUTS):
 
 
 def state_of(estimator):
-    return dumps(*estimator._model.to_state())
+    return dumps(*estimator.model_.to_state())
 
 
 def eventually(is_true, seconds=10):

@@ -98,7 +98,7 @@ def messy_frame(n_rows=400, seed=0):
 
 def adopting(estimator, **changes):
     """The estimator with parts of its model replaced."""
-    estimator._adopt(replace(estimator._model, **changes), {})
+    estimator._adopt(replace(estimator.model_, **changes), {})
     return estimator
 
 
@@ -118,7 +118,7 @@ def deriving_regressor(frame, target):
         values=rng.normal(size=(4 + len(pairs), 2)).astype(np.float32),
     )
     features = adopting(estimator, derived=derived).encode(frame)
-    forest = weighed_forest(rng, estimator._model.category_counts, n_trees=40)
+    forest = weighed_forest(rng, estimator.model_.category_counts, n_trees=40)
     for node in forest.nodes:
         if node["feature"] != LEAF:  # rows lie on the thresholds, so one wrong bit shows
             values = features[:, node["feature"]]

@@ -155,7 +155,7 @@ def test_no_split_gains_less_than_the_minimum():
         model = GradientBoostingRegressor(
             n_estimators=5, learning_rate=0.1, min_split_gain=least
         ).fit(X, Y)
-        nodes = model._model.forest.nodes
+        nodes = model.model_.forest.nodes
         return nodes["gain"][nodes["feature"] >= 0]
 
     assert gains(0).min() < 100 <= gains(100).min()

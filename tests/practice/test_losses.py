@@ -153,5 +153,5 @@ def test_many_categories_with_few_claims_each_are_not_split_on():
     frame = pd.DataFrame({"age": rng.random(20_000), "postcode": rng.integers(70, size=20_000)})
     y = rng.exponential(size=len(frame)) * (rng.random(len(frame)) < 0.2 * frame.age)
     options = {"categorical_features": ["postcode"], "derived_features": ["category_statistics"]}
-    nodes = regressor("tweedie", **options).fit(frame, y)._model.forest.nodes
+    nodes = regressor("tweedie", **options).fit(frame, y).model_.forest.nodes
     assert 0 in nodes["feature"] and 1 not in nodes["feature"]

@@ -56,7 +56,7 @@ def fit_together():
 @pytest.fixture
 def assert_same_model():
     def check(found, expected):
-        (header, arrays), (their_header, theirs) = (m._model.to_state() for m in (found, expected))
+        (header, arrays), (their_header, theirs) = (m.model_.to_state() for m in (found, expected))
         assert header == their_header and arrays.keys() == theirs.keys()
         assert [name for name in theirs if arrays[name].tobytes() != theirs[name].tobytes()] == []
 

@@ -172,7 +172,7 @@ def test_every_kind_of_derived_feature(check_sharded, kind):
     layout = np.array([0, 300, 1000, 1500]), np.array([2, 0, 2])
     derived = check_sharded(
         estimator, table, y, sample_weight=WEIGHTS, layout=layout
-    )._model.derived
+    ).model_.derived
     assert len(derived.calendar) and len(derived.directions) > 8 and len(derived.grouped) > 0
 
 
@@ -189,7 +189,7 @@ def test_the_defaults(check_sharded, loss):
 
 def test_the_defaults_when_they_validate_once_and_then_refit(check_sharded):
     model = check_sharded(Regressor(n_models=1, learning_rate=0.5), X, Y, n_members=2)
-    assert "refit_rounds" in model._model.chosen
+    assert "refit_rounds" in model.model_.chosen
 
 
 def check_taking_up(fit_together, assert_same_model, case, **arguments):

@@ -39,9 +39,9 @@ def test_a_value_that_the_user_sets_wins():
     given = {"learning_rate": 0.4, "max_leaf_nodes": 3, "n_models": 2, "rows_per_threshold": None}
     model = GradientBoostingRegressor(**given, derived_features=None).fit(X[TRAIN], Y[TRAIN])
     assert given.items() <= model.chosen_parameters_.items()
-    forest = model._model.forest
+    forest = model.model_.forest
     assert (forest.trees_per_round, np.diff(forest.tree_starts).max()) == (2, 5)
-    assert not model._model.derived.n_features
+    assert not model.model_.derived.n_features
 
 
 def test_a_whole_number_of_rounds_is_the_plain_algorithm():
@@ -56,7 +56,7 @@ def test_a_committee_is_the_mean_of_boosters_that_each_leave_out_a_fold():
     table, y = np.round(X[TRAIN], 1), Y[TRAIN]  # few values, so that every fold has the same bins
     settings = {"n_estimators": 1, "max_leaf_nodes": 6, "learning_rate": 1.0, "random_state": 0}
     committee = GradientBoostingRegressor(n_models=3, **settings).fit(table, y)
-    folds = deal_folds(read_training_set(table, y, classify=False), 3, committee._model.seed)
+    folds = deal_folds(read_training_set(table, y, classify=False), 3, committee.model_.seed)
     members = [
         GradientBoostingRegressor(**settings).fit(table[folds != fold], y[folds != fold])
         for fold in range(3)
@@ -69,14 +69,14 @@ def test_a_vector_leaf_takes_a_newton_step_for_every_class():
     y, weights = np.digitize(Y, [10, 14, 18]), np.resize([0.5, 1, 2], len(Y))
     settings = {"n_estimators": 4, "learning_rate": 0.3, "l2_regularization": 2.0}
     model = GradientBoostingClassifier(vector_leaves=True, **settings).fit(X, y, weights)
-    scores = np.tile(model._model.forest.baseline, (len(y), 1))
-    for tree in take_apart(model._model.forest):
+    scores = np.tile(model.model_.forest.baseline, (len(y), 1))
+    for tree in take_apart(model.model_.forest):
         p = softmax(scores, axis=1)
         for node, rows in zip(tree.nodes, trees.rows_of_nodes(tree, X), strict=True):
             if node["feature"] < 0:
                 hessians = weights[rows] @ (p * (1 - p))[rows] * 4 / 3 + 2
                 scores[rows] += 0.3 * (weights[rows] @ (np.eye(4)[y] - p)[rows]) / hessians
-    assert model._model.forest.n_trees == 4
+    assert model.model_.forest.n_trees == 4
     assert_allclose(model.decision_function(X), scores, atol=1e-5)
 
 
@@ -110,7 +110,7 @@ def test_a_large_table_is_refitted_on_all_its_rows(monkeypatch, tmp_path):
     model = GradientBoostingRegressor(random_state=0).fit(X[TRAIN], Y[TRAIN])
     assert model.chosen_parameters_["n_models"] == 1
     assert model.n_estimators_ == model.history_["validation_loss"].argmin() + 1
-    forest = model._model.forest
+    forest = model.model_.forest
     assert_array_equal(forest.nodes["weight"][forest.tree_starts[:-1]], 600)
     model.save(tmp_path / "model")
     resumed = load(tmp_path / "model").set_params(warm_start=True).fit(X[TRAIN], Y[TRAIN])
@@ -123,7 +123,7 @@ def test_heavy_tails_and_rare_amounts_are_not_clipped():
         model = GradientBoostingRegressor(n_estimators=1, learning_rate=0.1, clip_targets=True).fit(
             X[TRAIN], y
         )
-        assert model._model.forest.baseline == pytest.approx(y.mean())
+        assert model.model_.forest.baseline == pytest.approx(y.mean())
 
 
 def test_a_share_too_small_to_hold_a_row_still_fits():
@@ -170,7 +170,7 @@ def test_clipping_leaves_counts_that_their_exposure_explains():
         "poisson", n_estimators=1, learning_rate=0.1, clip_targets=True
     )
     model.fit(X[TRAIN], counts, offset=np.log(exposures))
-    assert np.exp(model._model.forest.baseline) == pytest.approx(counts.sum() / exposures.sum())
+    assert np.exp(model.model_.forest.baseline) == pytest.approx(counts.sum() / exposures.sum())
 
 
 @pytest.mark.parametrize("argument", ["groups", "time"])

@@ -44,7 +44,7 @@ def fit(X=FRAME, y=Y, kinds=EVERY_KIND, **parameters):
 
 
 def features_of(estimator, X):
-    model = estimator._model
+    model = estimator.model_
     return derive(read_table(X, model.schema), model.derived, model.schema, thread_pool(2))
 
 
@@ -74,7 +74,7 @@ def test_a_weekly_pattern_carries_into_the_future():
 def test_projections_are_sums_of_clipped_standardised_columns():
     X = RNG.normal(size=(N_ROWS, 6)) @ RNG.normal(size=(6, 6))
     model = fit(X, X.sum(axis=1), ["components", "pairs"])
-    derived, new = model._model.derived, 3 * X
+    derived, new = model.model_.derived, 3 * X
     new[::7, 1], new[::11, 2] = np.nan, np.inf
     low, high, centre, spread = derived.standards.T
     standardised = np.nan_to_num((new[:, derived.projected].clip(low, high) - centre) / spread)
@@ -146,7 +146,7 @@ def test_saved_models_and_single_rows_agree_with_the_batch(tmp_path):
     ],
 )
 def test_damaged_derived_features_are_refused(damage):
-    model = fit(n_estimators=1)._model
+    model = fit(n_estimators=1).model_
     arrays = replace(model.derived, **damage(model.derived)).to_arrays()
     with pytest.raises(ModelFileError):
         Derived.from_arrays(arrays, model.schema)

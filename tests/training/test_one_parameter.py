@@ -64,7 +64,7 @@ def test_a_textbook_example_of_ten_rows_is_scikit_learns():
 def test_a_depth_alone_lifts_the_cap_on_leaves(schedule):
     model = GradientBoostingRegressor(max_depth=8, random_state=0, **schedule).fit(NEW_X, NEW_Y)
     assert model.chosen_parameters_["max_leaf_nodes"] is None
-    assert np.diff(model._model.forest.tree_starts).max() > 2 * 40
+    assert np.diff(model.model_.forest.tree_starts).max() > 2 * 40
 
 
 @pytest.mark.parametrize("arguments", [{}, {"time": np.arange(len(Y))}, {"X_val": NEW_X}])

@@ -43,7 +43,7 @@ def test_one_telling_category_among_many_is_split_off():
         only, y
     )
     assert model.predict({"article": "7"})[0] > 1
-    assert (np.diff(model._model.forest.tree_starts) > 1).all()
+    assert (np.diff(model.model_.forest.tree_starts) > 1).all()
 
 
 def flagged_table(n_flagged, size):

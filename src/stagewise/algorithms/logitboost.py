@@ -14,6 +14,7 @@ from stagewise.backends.cpu.dataset import Problem
 from stagewise.backends.cpu.leaves import BLOCK, add_leaf_values
 from stagewise.model.fitted import Model
 from stagewise.model.forest import Forest
+from stagewise.model.link import Link
 
 _LARGEST_STEP = 4.0  # in log odds, for one learner
 
@@ -28,7 +29,9 @@ class LogitBoost:
     ) -> None:
         self.problem, self.learner, self.past = problem, learner, past
         self.loss, K = _Likelihood(problem, max_response), problem.n_classes
-        self.link, self.labels = ("logistic", range(1, 2)) if K == 2 else ("softmax", range(K))
+        self.link, self.labels = (
+            (Link.LOGISTIC, range(1, 2)) if K == 2 else (Link.SOFTMAX, range(K))
+        )
         self.trees_per_round, self.baseline = len(self.labels), np.zeros(len(self.labels))
         self.rate = rate if K == 2 else rate * (K - 1) / K
 

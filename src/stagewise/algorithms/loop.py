@@ -9,6 +9,7 @@ import numpy as np
 
 from stagewise.formulas.draws import derive_key
 from stagewise.model.forest import Forest
+from stagewise.model.link import Link
 
 VALIDATION_SCORE = "validation_score"  # if a round records it, it stands in for the loss
 
@@ -25,7 +26,7 @@ class Algorithm(Protocol):
 
     baseline: np.ndarray
     trees_per_round: int
-    link: str
+    link: Link
     link_scale: float
 
     def start(self, forest: Forest) -> None:

@@ -13,10 +13,14 @@ from stagewise.backends.cpu.dataset import Problem
 from stagewise.backends.cpu.reweighting import count_blocks
 from stagewise.backends.cpu.row_weights import RowWeights
 from stagewise.formulas.draws import derive_key
-from stagewise.inference.ensembles import each_prediction
-from stagewise.inference.trees import weighted_medians
-from stagewise.model.fitted import ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, MEDIAN, Model
+from stagewise.inference.predictor import Predictor
+from stagewise.inference.trees.medians import weighted_medians
+from stagewise.model.batched import FitTable, joined
+from stagewise.model.fitted import ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, Model
 from stagewise.model.forest import Forest
+from stagewise.model.link import Aggregation, Link
+from stagewise.model.trees import take_apart
+from stagewise.runtime.threads import ThreadPool
 
 LOSSES = {
     "linear": resampling.LINEAR,
@@ -29,7 +33,8 @@ _ROUNDING = 1e-12  # of a leaf's mean, as a share of the targets' range
 
 class AdaBoostR2:
     baseline = np.zeros(1)
-    trees_per_round, link, link_scale = 1, MEDIAN, 1.0
+    trees_per_round, link, link_scale = 1, Link.IDENTITY, 1.0
+    aggregation = Aggregation.WEIGHTED_MEDIAN
 
     def __init__(
         self,
@@ -136,3 +141,11 @@ class Reweighting:
             yield Hypothesis(None, every_row, predictions)
             self.measure(every_row, predictions)
             self.weights.multiply(self.losses(model.history[LARGEST_MISS][number]), say, credit=say)
+
+
+def each_prediction(model: Model, table: FitTable, pool: ThreadPool) -> Iterator[np.ndarray]:
+    matrix = model.external and model.external[0].present(table)
+    for term in model.external:
+        yield term.values(matrix)[0]
+    for tree in take_apart(model.forest):
+        yield joined(table, partial(Predictor.of_tree(tree, model).scores, pool=pool))[:, 0]

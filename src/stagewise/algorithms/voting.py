@@ -9,9 +9,10 @@ from stagewise.backends.cpu import votes
 from stagewise.backends.cpu.dataset import Problem
 from stagewise.backends.cpu.reweighting import count_blocks
 from stagewise.backends.cpu.row_weights import RowWeights
-from stagewise.inference.ensembles import predictor_for
+from stagewise.inference.predictor import Predictor
 from stagewise.model.fitted import ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, Model
 from stagewise.model.forest import Forest
+from stagewise.model.link import Link
 
 
 class Voting:
@@ -24,10 +25,10 @@ class Voting:
         self.is_signed = problem.n_classes == 2
         self.baseline = np.zeros(1 if self.is_signed else problem.n_classes)
         self.trees_per_round = len(self.baseline) if self.is_one_against_all else 1
-        self.link = "normalised_logistic" if self.is_one_against_all else "softmax"
+        self.link = Link.NORMALISED_LOGISTIC if self.is_one_against_all else Link.SOFTMAX
         self.link_scale = 2.0 if self.is_signed or self.is_one_against_all else 1.0
         if self.is_signed:
-            self.link = "logistic"
+            self.link = Link.LOGISTIC
         self._per_row = np.empty(problem.n_train)
 
     def start(self, forest: Forest) -> None:
@@ -80,13 +81,13 @@ class Voting:
 
 def scores_so_far(model: Model, problem: Problem) -> np.ndarray:
     """Every row's scores, output by output, under trees or foreign learners."""
-    predictor = predictor_for(model)
+    predictor = Predictor.of(model)
     return problem.for_each_row(lambda table: predictor.scores(table, problem.pool))
 
 
-def class_margins(link: str, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+def class_margins(link: Link, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
     """For each learner of a round, the margins `m` such that its row weights go as `exp(-m)`."""
-    if link == "softmax":
+    if link is Link.SOFTMAX:
         return scores[np.arange(len(y)), y][None]
     labels = _against_all(y, scores.shape[1]) if scores.shape[1] > 1 else y[None]
     return (2 * labels - 1) * scores.T

@@ -31,7 +31,7 @@ def predict_table(
     model = load_model(model_path, threads)
     roles = given.or_remembered(model.metadata_, *OFFSETS)
     check_offset(model, roles)
-    if coverage is not None and model._model.calibration is None:
+    if coverage is not None and model.model_.calibration is None:
         raise ValueError("--coverage needs a regressor that was calibrated before it was saved")
     table = open_table(file, model, [*roles.names, *kept])
     copied = {column.name: column.cells for column in table.find(kept)}

@@ -30,13 +30,13 @@ def is_ranker(model: Any) -> bool:
 
 
 def count_targets(model: Any) -> int:
-    return 1 if is_classifier(model) else model._model.n_targets
+    return 1 if is_classifier(model) else model.model_.n_targets
 
 
 def check_offset(model: Any, roles: Roles) -> None:
-    if model._model.has_offset and not roles.has_offset:
+    if model.model_.has_offset and not roles.has_offset:
         raise ValueError("the model was fitted with an offset; pass --offset or --exposure")
-    if roles.has_offset and not model._model.has_offset:
+    if roles.has_offset and not model.model_.has_offset:
         raise ValueError("the model was fitted without an offset or exposure, so it takes neither")
     check_exposure(model, roles)
 

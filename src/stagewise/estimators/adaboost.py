@@ -20,6 +20,7 @@ from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak import RULES, WeakLearnerBooster, for_every_row, one_type
 from stagewise.estimators.weak_trees import CLASSIFICATION_TREE, REGRESSION_TREE
 from stagewise.model.fitted import ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, Model
+from stagewise.model.link import Link
 from stagewise.tree.growing import Criterion
 
 _ALGORITHMS = {
@@ -36,7 +37,7 @@ class AdaBooster(WeakLearnerBooster):
     @property
     def estimator_weights_(self) -> np.ndarray:
         """Each round's say. For two classes that is alpha: twice the step in the score."""
-        return self._model.estimator_weights
+        return self.model_.estimator_weights
 
     @property
     @on_one_model
@@ -58,7 +59,7 @@ class ReweightingClassifier(BoostedClassifier, WeakLearnerBooster):
         They are worked out again from the model, so the rows need not be the training rows. Where
         a round fits a learner for each class, there is a column for each.
         """
-        model, rows = self._model, self._read_labelled(X, y, sample_weight)
+        model, rows = self.model_, self._read_labelled(X, y, sample_weight)
         log_priors = 0.0 if rows.weights is None else np.log(rows.weights)
         scores = np.tile(model.forest.baseline, (len(rows.y), 1))
         for next_scores in self._predictor.staged_scores(rows.table, self._pool):
@@ -128,12 +129,12 @@ class AdaBoostClassifier(ReweightingClassifier, AdaBooster):
         For two classes it is `y f(x) / sum |beta|`. For more, it is the lead of the true class's
         score over the best of the others, as a share of the largest lead there could be.
         """
-        model, owner = self._model, type(self).__name__
+        model, owner = self.model_, type(self).__name__
         rows = read_labelled_set(
             self._flat(X), one_type(y), None, model.schema, model.classes, "", owner=owner
         )
         scores = self._predictor.scores(rows.table, self._pool)
-        if model.link == "logistic":
+        if model.link is Link.LOGISTIC:
             scores = np.hstack([-scores, scores])
         is_true = rows.y[:, None] == np.arange(scores.shape[1])
         leads = scores[is_true] - np.where(is_true, -np.inf, scores).max(axis=1)
@@ -181,7 +182,7 @@ class AdaBoostClassifier(ReweightingClassifier, AdaBooster):
         )
 
     def _log_weights(self, scores: np.ndarray, rows: TrainingSet) -> np.ndarray:
-        return -class_margins(self._model.link, scores, rows.y)
+        return -class_margins(self.model_.link, scores, rows.y)
 
     def _suits(self, model: Model) -> bool:
         return super()._suits(model) and self._has_its_history(model)

@@ -28,8 +28,8 @@ from stagewise.estimators.peer_names import OUR_NAMES, advice_on
 from stagewise.estimators.scorers import drop_lone_axis
 from stagewise.estimators.state import Fitted, on_one_model, pinned
 from stagewise.inference.derived import derive, extended
-from stagewise.inference.regression_links import linked_predictor
-from stagewise.model.fitted import MEDIAN, Model
+from stagewise.inference.predictor import Predictor
+from stagewise.model.fitted import Model
 from stagewise.model.schema import Schema
 from stagewise.model.table import DenseTable, Table
 from stagewise.runtime.threads import ThreadPool, thread_pool
@@ -153,7 +153,7 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         is_direct = model.schema.is_plain and not (has_derived or model.has_offset)
         fitted = Fitted(
             model,
-            self._make_predictor(model),
+            Predictor.of(model),
             self._binding() if binding is None else binding,
             has_derived,
             (1, model.schema.n_features) if is_direct else None,
@@ -171,16 +171,14 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
 
     def _suits(self, model: Model) -> bool:
         """Whether this kind of estimator could have made a model that comes from a file."""
-        return is_classifier(self) == (model.classes is not None) and model.link != MEDIAN
+        return is_classifier(self) == (model.classes is not None) and not model.is_median
 
     def _parameters_to_save(self) -> dict[str, Any]:
         return dict(self.get_params(deep=False))
 
-    def _make_predictor(self, model: Model) -> Any:
-        return linked_predictor(model.forest, model.category_counts, model.link, model.link_scale)
-
     @property
-    def _model(self) -> Model:
+    def model_(self) -> Model:
+        """The fitted model, which never changes. Its attributes are internal."""
         return self._state.model
 
     @property
@@ -221,7 +219,7 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
             return pinned(self)._lazily(Booster._respond, X, lazy.responses, offset)
         if has_offset:
             own = pinned(self)
-            model, responses = own._model, own._predictor.apply_link(own._scores(X, offset))
+            model, responses = own.model_, own._predictor.apply_link(own._scores(X, offset))
         else:
             responses = fitted.predictor.responses(self._read(X, fitted), self._pool)
         return drop_lone_axis(responses) if model.classes is None else responses
@@ -246,18 +244,18 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     def _read_offset(self, offset: Any, table: Table) -> np.ndarray | None:
         if not self._offset_option(offset):
             return None
-        model, offsets = self._model, read_matrix(offset, table.n_rows, "offset")
+        model, offsets = self.model_, read_matrix(offset, table.n_rows, "offset")
         check_offset_width(offsets, len(model.forest.baseline), model.classes is not None)
         return offsets
 
     def _offset_option(self, offset: Any) -> dict[str, Any]:
         """The keyword to pass on, once it is known to suit the model."""
-        if self._model.has_offset and offset is None:
+        if self.model_.has_offset and offset is None:
             raise ValueError(
                 "The model was fitted with an offset, so it needs offset= to predict. "
                 "Zeros give the prediction for one unit of exposure."
             )
-        if offset is not None and not self._model.has_offset:
+        if offset is not None and not self.model_.has_offset:
             raise ValueError("The model was fitted without an offset, so it cannot take one.")
         return {} if offset is None else {"offset": offset}
 
@@ -269,22 +267,22 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     @property
     def n_estimators_(self) -> int:
         """The number of rounds in the model."""
-        return self._model.n_rounds
+        return self.model_.n_rounds
 
     @property
     def history_(self) -> dict[str, np.ndarray]:
         """Figures for each round that was tried, which early stopping may take past the best."""
-        return self._model.history
+        return self.model_.history
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the gain of all splits."""
-        return self._model.feature_importances()
+        return self.model_.feature_importances()
 
     @property
     def schema_(self) -> Schema:
         """The name and kind of each training column."""
-        return self._model.schema
+        return self.model_.schema
 
     @property
     def n_features_in_(self) -> int:

@@ -82,7 +82,7 @@ class _ShareFit:
         )
         estimator._schedule = schedule
         try:
-            return estimator._fit(*(_rows(arguments | self.scalars, s) for s in _SUFFIXES))._model
+            return estimator._fit(*(_rows(arguments | self.scalars, s) for s in _SUFFIXES)).model_
         finally:
             del estimator._schedule
 

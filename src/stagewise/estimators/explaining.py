@@ -13,7 +13,7 @@ from stagewise.estimators import lazy
 from stagewise.estimators.state import on_one_model
 from stagewise.export.nodes import centred
 from stagewise.export.requirements import require_package, require_plain_columns
-from stagewise.model.fitted import MEDIAN, Model
+from stagewise.model.fitted import Model
 
 if TYPE_CHECKING:
     from stagewise.explain.scoring import Scorer
@@ -27,7 +27,7 @@ class Explaining:
         @property
         def _predictor(self) -> Any: ...
         @property
-        def _model(self) -> Model: ...
+        def model_(self) -> Model: ...
         @property
         def _pool(self) -> Any: ...
         def _read(self, X: Any) -> Any: ...
@@ -69,7 +69,7 @@ class Explaining:
         """
         from stagewise.explain.dependence import partial_dependence
 
-        table = read_table(self._flat(X), self._model.schema, owner=type(self).__name__)
+        table = read_table(self._flat(X), self.model_.schema, owner=type(self).__name__)
         grid, values = partial_dependence(self._scorer(), X, table, column, grid, max_rows)
         return grid, self._as_scored(values, axis=-1)
 
@@ -78,7 +78,7 @@ class Explaining:
         """The positions of all the rows, from the likeliest to have a wrong label to the least."""
         from stagewise.explain.suspects import suspect_rows
 
-        model, owner = self._model, type(self).__name__
+        model, owner = self.model_, type(self).__name__
         if not (is_classifier(self) or is_regressor(self)):
             raise ValueError(
                 "suspect_rows compares predictions with labels, but a ranker's scores only order "
@@ -147,7 +147,7 @@ class Explaining:
 
         if is_dask(X):
             return lazy.mapped(self, Explaining.encode, X, lazy.features)
-        return feature_matrix(self._model, self._read(X))
+        return feature_matrix(self.model_, self._read(X))
 
     def _flat(self, X: Any) -> Any:
         return X
@@ -155,10 +155,10 @@ class Explaining:
     def _scorer(self) -> "Scorer":
         from stagewise.explain.scoring import Scorer
 
-        return Scorer(self._model, self._predictor, self._pool)
+        return Scorer(self.model_, self._predictor, self._pool)
 
     def _is_centred(self) -> bool:
-        return self._centres_scores and len(self._model.forest.baseline) > 1
+        return self._centres_scores and len(self.model_.forest.baseline) > 1
 
     def _as_scored(self, values: np.ndarray, axis: int) -> np.ndarray:
         return values - values.mean(axis, keepdims=True) if self._is_centred() else values
@@ -167,16 +167,16 @@ class Explaining:
         return replace(model, forest=centred(model.forest)) if self._is_centred() else model
 
     def _of_trees(self, method: str) -> Model:
-        if self._model.external:
-            learner = type(self._model.external[0].learner).__name__
+        if self.model_.external:
+            learner = type(self.model_.external[0].learner).__name__
             raise ValueError(
                 f"{method} reads the built-in trees, but this model's learners are {learner} "
                 "objects. Leave out estimator= to use it."
             )
-        return self._model
+        return self.model_
 
     def _sum_of_trees(self, method: str) -> Model:
-        if self._model.link == MEDIAN:
+        if self.model_.is_median:
             raise ValueError(
                 f"{method} needs a model that is a sum of trees, but AdaBoost.R2 predicts the "
                 "weighted median of its learners, which is not a sum."

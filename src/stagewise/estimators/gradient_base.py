@@ -183,5 +183,5 @@ class GradientBooster(Booster):
     def chosen_parameters_(self) -> dict[str, Any]:
         """What the parameters came to, "auto" ones included. Passing them back skips the search."""
         own = self.get_params(deep=False)
-        chosen = {name: value for name, value in self._model.chosen.items() if name in own}
+        chosen = {name: value for name, value in self.model_.chosen.items() if name in own}
         return {"n_estimators": self.n_estimators_, "early_stopping": False} | chosen

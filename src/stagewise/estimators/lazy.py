@@ -18,7 +18,7 @@ def mapped(
     """`method(estimator, X)` as a Dask collection. If `axes_of` is None, it gives labels."""
     from stagewise.dask.predicting import Prediction
 
-    model = estimator._model
+    model = estimator.model_
     axes, classes = ([], model.classes) if axes_of is None else (axes_of(model), None)
     return Prediction(estimator._snapshot(model), method, axes, classes).lazily(X, offset)
 

@@ -19,12 +19,12 @@ _PICKLED_BINDING = "_binding_parameters"
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
-    if external := estimator._model.external:
+    if external := estimator.model_.external:
         raise TypeError(
             f"A model file holds no code, so it cannot hold this model's "
             f"{type(external[0].learner).__name__} learners. Use pickle instead."
         )
-    header, arrays = estimator._model.to_state()
+    header, arrays = estimator.model_.to_state()
     parameters = estimator._parameters_to_save()
     header |= {
         "estimator": next(k.__name__ for k in type(estimator).__mro__ if k in _LOADABLE.values()),

@@ -19,7 +19,7 @@ from stagewise.estimators.base import Booster
 from stagewise.estimators.parameters import PROPER_SHARE
 from stagewise.estimators.scorers import drop_lone_axis
 from stagewise.estimators.state import on_one_model, pinned
-from stagewise.model.fitted import SORTED
+from stagewise.model.link import Link
 from stagewise.training import conformal
 
 _ndarray = np.ndarray
@@ -63,7 +63,7 @@ class BoostedRegressor(RegressorMixin, ValuePredictor):
     def calibrate(self, X: Any, y: Any, *, offset: Any = None) -> Self:
         """Prepare `predict_interval`, from rows new to the model. See docs/uncertainty.md."""
         own = pinned(self)
-        fitted, model, table = own._state, own._model, own._read(X)
+        fitted, model, table = own._state, own.model_, own._read(X)
         targets = read_matrix(y, table.n_rows, "y")
         if targets.shape[1] != model.n_targets:
             raise ValueError(
@@ -84,14 +84,14 @@ class BoostedRegressor(RegressorMixin, ValuePredictor):
         """
         if not PROPER_SHARE.accepts(coverage):
             raise ValueError(f"coverage must be {PROPER_SHARE.description}, not {coverage!r}.")
-        if self._model.calibration is None:
+        if self.model_.calibration is None:
             raise ValueError("Call 'calibrate' first, with rows that 'fit' has not seen.")
         if is_dask(X):
             method = partial(BoostedRegressor.predict_interval, coverage=coverage)
             return self._lazily(method, X, lazy.intervals, offset)
         predicted = self._predicted_columns(X, offset)
         return drop_lone_axis(
-            conformal.intervals(self._model, self._read(X), predicted, coverage, self._pool)
+            conformal.intervals(self.model_, self._read(X), predicted, coverage, self._pool)
         )
 
     def _predicted_columns(self, X: Any, offset: Any) -> np.ndarray:
@@ -102,10 +102,10 @@ class BoostedRegressor(RegressorMixin, ValuePredictor):
         if is_dask(predicted):
             from stagewise.dask.scoring import r2
 
-            return r2(y, predicted, sample_weight, self._model.link == SORTED)
+            return r2(y, predicted, sample_weight, self.model_.link is Link.SORTED)
         from sklearn.metrics import r2_score
 
-        middle = np.median(predicted, axis=1) if self._model.link == SORTED else predicted
+        middle = np.median(predicted, axis=1) if self.model_.link is Link.SORTED else predicted
         return r2_score(y, middle, sample_weight=sample_weight)
 
 
@@ -113,7 +113,7 @@ class BoostedClassifier(ClassifierMixin, Booster):
     @property
     def classes_(self) -> np.ndarray:
         """The labels, in the order of the columns of `predict_proba`."""
-        classes = self._model.classes
+        classes = self.model_.classes
         assert classes is not None
         return classes
 

@@ -8,8 +8,6 @@ import numpy as np
 from stagewise.algorithms.r2 import DRAWS, LARGEST_MISS, LOSSES, AdaBoostR2, Reweighting
 from stagewise.algorithms.weak_learners import WeakLearner
 from stagewise.backends.cpu.dataset import Problem, pose_problem
-from stagewise.data.lazy import is_dask
-from stagewise.estimators import lazy
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.adaboost import AdaBooster
 from stagewise.estimators.persistence import loadable
@@ -17,7 +15,7 @@ from stagewise.estimators.predicting import BoostedRegressor
 from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak import HELD_OUT, RULES, for_every_row
 from stagewise.formulas.draws import derive_key
-from stagewise.model.fitted import ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, MEDIAN, Model
+from stagewise.model.fitted import ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, Model
 
 
 @loadable
@@ -70,22 +68,6 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         self._keep(locals())
 
     @on_one_model
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
-        """The weighted median of the learners' predictions for each row."""
-        self._offset_option(offset)
-        if is_dask(X):
-            return lazy.mapped(self, AdaBoostRegressor.predict, X, lazy.scores)
-        table = self._read(X)
-        return self._predictor.medians(table, self._pool)
-
-    @on_one_model
-    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
-        """Yield `predict(X)` as it stood after each round."""
-        self._offset_option(offset)
-        table = self._read(X)
-        yield from self._predictor.staged_medians(table, self._pool)
-
-    @on_one_model
     def staged_sample_weights(
         self, X: Any, y: Any, sample_weight: Any = None
     ) -> Iterator[np.ndarray]:
@@ -94,7 +76,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         They are worked out again from the model, so the rows need not be the training rows.
         """
         rows, places = self._rows_again(X, y, sample_weight, 0.0)
-        for _ in rows.replay(self._model):
+        for _ in rows.replay(self.model_):
             yield for_every_row(rows.weights.shares(), places, len(y))
 
     @on_one_model
@@ -102,7 +84,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         self, X: Any, y: Any, sample_weight: Any = None
     ) -> Iterator[np.ndarray]:
         """Yield how often each round drew each row, given the arguments that `fit` had."""
-        model = self._model
+        model = self.model_
         rows, places = self._rows_again(X, y, sample_weight, model.chosen.get(HELD_OUT, 0.0))
         for number, _ in enumerate(rows.replay(model)):
             key, draw = derive_key(model.seed, number), int(model.history[DRAWS][number]) - 1
@@ -113,7 +95,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
     ) -> tuple[Reweighting, np.ndarray]:
         """The rows before the first round, and which of the given rows they are."""
         given = self._read_labelled(X, y, sample_weight)
-        held_out = self._held_out(given, held_out_fraction, self._model.seed)
+        held_out = self._held_out(given, held_out_fraction, self.model_.seed)
         places = np.arange(len(given.y)) if given.kept is None else given.kept
         problem = pose_problem(given, None, held_out, 0, self._pool)
         return Reweighting(problem, self.loss), places[~held_out]
@@ -134,11 +116,12 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
     def _check_ending(self, algorithm: AdaBoostR2, model: Model) -> None:
         if algorithm.last_error >= 0.5:
             self._warn(
-                f"AdaBoost.R2 ended after {len(algorithm.estimator_weights)} of {self.n_estimators} rounds: "
+                f"AdaBoost.R2 ended after {len(algorithm.estimator_weights)} of "
+                f"{self.n_estimators} rounds: "
                 f"all max_draws={self.max_draws} resamples had a weighted loss of 0.5 or more "
                 f"(the last {algorithm.last_error:.3f}). Deeper trees, a lower learning_rate or "
                 "more draws may go further."
             )
 
     def _suits(self, model: Model) -> bool:
-        return model.link == MEDIAN and self._has_its_history(model)
+        return model.is_median and self._has_its_history(model)

@@ -15,6 +15,7 @@ from stagewise.estimators.persistence import loadable
 from stagewise.estimators.predicting import ValuePredictor
 from stagewise.estimators.state import on_one_model
 from stagewise.model.fitted import Model
+from stagewise.model.link import Link
 
 
 @loadable
@@ -101,7 +102,7 @@ class GradientBoostingRanker(ValuePredictor, GradientBooster):
         self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, offset: Any = None
     ) -> float:
         """The mean NDCG of the queries that have a relevant row. Ties count as wrongly ordered."""
-        schema, owner = self._model.schema, type(self).__name__
+        schema, owner = self.model_.schema, type(self).__name__
         rows = read_labelled_set(X, y, sample_weight, schema, None, "", owner=owner)
         rows = _queries(qid, None, "qid").added_to(rows)
         self._loss_choice().check_targets(rows, "y")
@@ -111,7 +112,7 @@ class GradientBoostingRanker(ValuePredictor, GradientBooster):
         return mean_ndcg(rows.groups, rows.y, weights, scores, self.ndcg_at, self._pool)
 
     def _suits(self, model: Model) -> bool:
-        return super()._suits(model) and (model.link, model.n_targets) == ("identity", 1)
+        return super()._suits(model) and (model.link, model.n_targets) == (Link.IDENTITY, 1)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from stagewise.inference.regression_links import linked_predictor
+from stagewise.inference.predictor import Predictor
+from stagewise.model.link import Link
 from stagewise.model.trees import assemble
 from stagewise.training.scoring import Judge
 
@@ -18,10 +19,10 @@ def judge_by(scoring: Any, classes: np.ndarray | None) -> Judge | None:
     scorer, reader = get_scorer(scoring), _ValueReader() if classes is None else _ClassReader()
     reader.classes_ = classes
 
-    def judge(link: str, scale: float, scores: np.ndarray, y: np.ndarray, weights: Any) -> float:
+    def judge(link: Link, scale: float, scores: np.ndarray, y: np.ndarray, weights: Any) -> float:
         if reader.predictor is None:
             no_trees = assemble([], np.zeros(scores.shape[1]), 1)
-            reader.predictor = linked_predictor(no_trees, np.zeros(1, np.int64), link, scale)
+            reader.predictor = Predictor(no_trees, np.zeros(1, np.int64), link, scale)
         options = {} if weights is None else {"sample_weight": weights}
         figure = float(scorer(reader, scores, y if classes is None else classes[y], **options))
         if np.isnan(figure):

@@ -16,7 +16,6 @@ from stagewise.estimators import parameters as allowed
 from stagewise.estimators.base import Booster
 from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak_trees import REGRESSION_TREE, TREE_SIZE, WeakTree, honoured_size
-from stagewise.inference.ensembles import predictor_for
 from stagewise.model.fitted import Model
 from stagewise.model.trees import take_apart
 from stagewise.training.duplicates import with_copies_grouped
@@ -166,12 +165,9 @@ class WeakLearnerBooster(Booster):
         return X.reshape(len(X), -1) if self._has_deep_rows(X) else X
 
     def _read_labelled(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
-        model, class_weight = self._model, getattr(self, "class_weight", None)
+        model, class_weight = self.model_, getattr(self, "class_weight", None)
         rows = self._flat(X), one_type(y), sample_weight, model.schema, model.classes
         return read_labelled_set(*rows, "", class_weight=class_weight, owner=type(self).__name__)
-
-    def _make_predictor(self, model: Model) -> Any:
-        return predictor_for(model)
 
     def _parameters_to_save(self) -> dict[str, Any]:
         """A request for a scikit-learn tree is saved as the tree size that it came to."""
@@ -203,7 +199,7 @@ class WeakLearnerBooster(Booster):
         """The unfitted weak learner: `estimator`, or the scikit-learn tree that is like ours."""
         import sklearn.tree
 
-        if self._model and self.estimator is not None:
+        if self.model_ and self.estimator is not None:
             return self.estimator
         return getattr(sklearn.tree, self._tree_kinds()[0])(**self._tree_size() or {})
 
@@ -211,7 +207,7 @@ class WeakLearnerBooster(Booster):
     @on_one_model
     def feature_importances_(self) -> np.ndarray:
         """The learners' own importances, averaged in proportion to their say."""
-        model, per_round = self._model, self._model.forest.trees_per_round
+        model, per_round = self.model_, self.model_.forest.trees_per_round
         if not (model.external or len(model.estimator_weights)):
             return model.feature_importances()
         estimator_weights = (

@@ -10,7 +10,7 @@ from stagewise.algorithms.external import seed_from
 from stagewise.data.tables import read_table
 from stagewise.data.targets import accuracy
 from stagewise.formulas.draws import derive_key
-from stagewise.inference.ensembles import tree_predictor
+from stagewise.inference.predictor import Predictor
 from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF
 from stagewise.model.trees import Tree
@@ -47,7 +47,7 @@ class WeakTree:
         """The label it votes for. If it does not vote: its prediction, or its part of the score."""
         model = self._model
         table = read_table(X, model.schema, owner=type(self).__name__)
-        leaves = tree_predictor(self._tree, model).leaves(table, thread_pool(1))[:, 0]
+        leaves = Predictor.of_tree(self._tree, model).leaves(table, thread_pool(1))[:, 0]
         if not self._votes:
             return self._tree.values[leaves]
         if len(self.classes_) == 2:

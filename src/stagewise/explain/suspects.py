@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from stagewise.explain.scoring import Scorer
-from stagewise.inference.trees import Predictor
-from stagewise.model.fitted import LOG, MEDIAN, SORTED
+from stagewise.inference.predictor import Predictor
+from stagewise.model.link import Link
 from stagewise.model.table import Table
 
 
@@ -33,15 +33,15 @@ def _deficits(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.where(is_given, -np.inf, scores).max(axis=1) - scores[is_given]
 
 
-def _misses(scores: np.ndarray, y: np.ndarray, link: str) -> np.ndarray:
+def _misses(scores: np.ndarray, y: np.ndarray, link: Link) -> np.ndarray:
     """Each row's largest residual, in units of that target's mean residual."""
-    if link == SORTED:
+    if link is Link.SORTED:
         scores = np.median(scores, axis=1, keepdims=True)
     if y.shape != scores.shape:
         raise ValueError(
             f"y has {y.shape[1]} columns, but the model has {scores.shape[1]} targets."
         )
-    if link == LOG:  # noise grows with the mean, and that of a square root much less
+    if link is Link.LOG:  # noise grows with the mean, and that of a square root much less
         y, scores = np.sign(y) * np.sqrt(np.abs(y)), np.exp(scores / 2)
     residuals = np.abs(y - scores)
     return (residuals / np.maximum(residuals.mean(axis=0), np.finfo(float).tiny)).max(axis=1)
@@ -52,10 +52,8 @@ def _mean_over_rounds(scorer: Scorer, table: Table) -> np.ndarray:
     if not model.n_rounds:
         return scorer.scores(table)
     if not scorer.sums_trees:
-        predictor = scorer.predictor
-        stages = predictor.staged_medians if model.link == MEDIAN else predictor.staged_scores
-        total = functools.reduce(np.add, stages(table, scorer.pool))
-        return total.reshape(table.n_rows, -1) / model.n_rounds
+        stages = scorer.predictor.staged_scores(table, scorer.pool)
+        return functools.reduce(np.add, stages) / model.n_rounds
     # A tree counts in its own round and in all that follow.
     presence = 1 - np.arange(forest.n_trees) // forest.trees_per_round / forest.n_rounds
     values = forest.values * presence.repeat(np.diff(forest.tree_starts))[:, None]

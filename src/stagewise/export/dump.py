@@ -9,7 +9,7 @@ import numpy as np
 from stagewise.data.decoding import decode
 from stagewise.export.nodes import category_bits, tree_numbers
 from stagewise.model.derived import CALENDAR_PARTS, NO_COLUMN
-from stagewise.model.fitted import MEDIAN, Model
+from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF
 from stagewise.model.schema import CODED_KINDS, Column
 
@@ -85,12 +85,12 @@ def to_json(model: Model) -> str:
         "columns": list(map(_column_entry, model.schema.columns)),
         "derived": _derived_entries(model),
         "classes": None if model.classes is None else list(map(_plain, model.classes)),
-        "link": model.link,
+        "link": model.link_name,
         "link_scale": model.link_scale,
         "has_offset": model.has_offset,
         "baseline": forest.baseline.tolist(),
         "trees_per_round": forest.trees_per_round,
-        **({"tree_weights": model.estimator_weights.tolist()} if model.link == MEDIAN else {}),
+        **({"tree_weights": model.estimator_weights.tolist()} if model.is_median else {}),
         "trees": _tree_entries(model),
     }
     return json.dumps(document, allow_nan=False)

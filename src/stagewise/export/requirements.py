@@ -6,10 +6,11 @@ from dataclasses import fields
 
 from stagewise.data.sources import listing
 from stagewise.model.fitted import Model
+from stagewise.model.link import Link
 
 # A part of `Model` that is not listed here may change its predictions, so it stops every export.
 _UNDERSTOOD = {
-    *("schema", "classes", "forest", "link", "link_scale", "derived", "has_offset"),
+    *("schema", "classes", "forest", "link", "link_scale", "aggregation", "derived", "has_offset"),
     *("seed", "history", "chosen", "external", "calibration", "rows_checksum", "n_inherited"),
 }
 
@@ -19,10 +20,10 @@ def require_package(name: str) -> None:
         raise ImportError(f"This export needs {name}: pip install 'stagewise[export]'", name=name)
 
 
-def require_expressible(model: Model, target: str, links: Collection[str]) -> None:
+def require_expressible(model: Model, target: str, links: Collection[Link]) -> None:
     if model.link not in links:
         raise ValueError(
-            f"The export to {target} cannot express this model's {model.link!r} link, which "
+            f"The export to {target} cannot express this model's {model.link_name!r} link, which "
             "turns its scores into predictions."
         )
     for part in fields(model):

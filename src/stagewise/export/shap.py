@@ -13,19 +13,20 @@ import numpy as np
 from stagewise.export.nodes import category_bits, full_values, never_empty
 from stagewise.export.requirements import require_expressible
 from stagewise.export.shap_background import guarded
-from stagewise.model.fitted import LOG, SORTED, Model
+from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF, Forest
+from stagewise.model.link import Link
 
 MAX_ADDED_NODES = 1_000_000
 
 # By link: what shap calls the raw score. It is told nothing of links that it would apply wrongly.
 _OUTPUTS = {
-    "identity": "raw_value",
-    "logistic": "log_odds",
-    "softmax": None,
-    LOG: None,
-    SORTED: None,
-    "normalised_logistic": None,
+    Link.IDENTITY: "raw_value",
+    Link.LOGISTIC: "log_odds",
+    Link.SOFTMAX: None,
+    Link.LOG: None,
+    Link.SORTED: None,
+    Link.NORMALISED_LOGISTIC: None,
 }
 
 # The greatest value of a run, the child that it goes to, and whether missing values join it.

@@ -9,14 +9,15 @@ from treelite.model_builder import Metadata, ModelBuilder, PostProcessorFunc, Tr
 
 from stagewise.export.nodes import codes_apart_from_missing, full_values, never_empty, tree_numbers
 from stagewise.export.requirements import require_expressible
-from stagewise.model.fitted import LOG, Model
+from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF, Forest
+from stagewise.model.link import Link
 
 _POSTPROCESSORS = {
-    "identity": "identity",
-    "logistic": "sigmoid",
-    "softmax": "softmax",
-    LOG: "exponential",
+    Link.IDENTITY: "identity",
+    Link.LOGISTIC: "sigmoid",
+    Link.SOFTMAX: "softmax",
+    Link.LOG: "exponential",
 }
 
 

@@ -5,6 +5,7 @@ import scipy.sparse
 
 from stagewise.inference.columns import column_directory, read_column
 from stagewise.model.derived import CALENDAR_PARTS, CENTRE, HIGH, LOW, NO_COLUMN, SPREAD, Derived
+from stagewise.model.fitted import Model
 from stagewise.model.schema import Column, Schema
 from stagewise.model.table import DenseTable, SparseTable, Table
 from stagewise.runtime.compiling import inlined, kernel
@@ -37,6 +38,13 @@ def derive(table: Table, derived: Derived, schema: Schema, pool: ThreadPool) -> 
         outputs = features[-derived.n_looked_up :], np.empty((pool.size, 2, _BLOCK))
         _look_up_block(pool, -(-table.n_rows // _BLOCK), directory, *lookups, *outputs)
     return features
+
+
+def with_derived(table: Table, model: Model, pool: ThreadPool) -> Table:
+    """The features that the model's trees see: the user's columns, then the derived ones."""
+    if not model.derived.n_features:
+        return table
+    return extended(table, derive(table, model.derived, model.schema, pool))
 
 
 def extended(table: Table, features: np.ndarray) -> Table:

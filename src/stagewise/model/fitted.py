@@ -11,17 +11,13 @@ from stagewise.model.derived import Derived
 from stagewise.model.file import Arrays, Header, damaged
 from stagewise.model.forest import LEAF, NODE, Forest
 from stagewise.model.forest_checks import forest_from_arrays, forest_to_arrays
+from stagewise.model.link import Aggregation, Link
 from stagewise.model.schema import Schema
 from stagewise.model.values import decode_value, encode_value
 from stagewise.runtime.forking import cached_property
 
-MEDIAN = "median"  # the link of a model that is the weighted median of its learners, not their sum
-LOG = "log"  # the prediction is exp(score)
-SORTED = "sorted"  # the scores are quantiles, which are put in order
-ESTIMATOR_WEIGHT, ESTIMATOR_ERROR = (
-    "estimator_weight",
-    "estimator_error",
-)  # AdaBoost's entries in the history
+# AdaBoost's entries in the history.
+ESTIMATOR_WEIGHT, ESTIMATOR_ERROR = "estimator_weight", "estimator_error"
 
 _HISTORY = "history."
 NO_TREES = Forest(
@@ -40,21 +36,31 @@ class Model:
     classes: np.ndarray | None
     seed: int
     forest: Forest = NO_TREES
-    link: str = "identity"  # from scores to predictions
+    link: Link = Link.IDENTITY
     link_scale: float = 1.0
+    aggregation: Aggregation = Aggregation.SUM
     history: dict[str, np.ndarray] = field(default_factory=dict)  # an entry for each round tried
     chosen: dict[str, Any] = field(default_factory=dict)  # what each "auto" came to
     derived: Derived = field(default_factory=Derived)
     external: tuple[Any, ...] = ()  # a user's weak learners; the forest then has no trees
     has_offset: bool = False  # so that its scores mean nothing until one is added
     calibration: Calibration | None = None
-    rows_checksum: int = -1  # of the latest fit's targets, if known; tells a warm start's apart
+    rows_checksum: int = -1  # of the latest fit's rows, so that a warm start can tell new ones
     n_inherited: int = 0  # the first rounds, which were fitted to other rows than those
 
     @property
     def n_targets(self) -> int:
         """Of a regression model."""
-        return 1 if self.link == SORTED else len(self.forest.baseline)
+        return 1 if self.link is Link.SORTED else len(self.forest.baseline)
+
+    @property
+    def is_median(self) -> bool:
+        return self.aggregation is Aggregation.WEIGHTED_MEDIAN
+
+    @property
+    def link_name(self) -> str:
+        """Files have one field for both the link and the aggregation."""
+        return (self.aggregation if self.is_median else self.link).value
 
     @property
     def n_rounds(self) -> int:
@@ -97,7 +103,7 @@ class Model:
             "schema": self.schema.to_state(),
             "classes": encode_value(self.classes),
             "seed": self.seed,
-            "link": self.link,
+            "link": self.link_name,
             "link_scale": self.link_scale,
             "chosen": encode_value(self.chosen),
             "has_offset": self.has_offset,
@@ -116,13 +122,19 @@ class Model:
         except ValueError as error:
             raise damaged(str(error).removesuffix(".")) from None
         derived = Derived.from_arrays(arrays, schema)
+        is_median = header.get("link") == Aggregation.WEIGHTED_MEDIAN
+        try:
+            link = Link.IDENTITY if is_median else Link(header.get("link", ""))
+        except ValueError:
+            raise damaged("its scores do not match its classes") from None
         model = cls(
             derived=derived,
             schema=schema,
             classes=decode_value(header.get("classes")),
             seed=header.get("seed", -1),
             forest=forest_from_arrays(arrays, _with_derived(schema, derived)),
-            link=header.get("link", ""),
+            link=link,
+            aggregation=Aggregation.WEIGHTED_MEDIAN if is_median else Aggregation.SUM,
             link_scale=header.get("link_scale", math.nan),
             history={
                 n.removeprefix(_HISTORY): v for n, v in arrays.items() if n.startswith(_HISTORY)
@@ -152,7 +164,7 @@ class Model:
         for values in self.history.values():
             if values.dtype != np.float64 or values.ndim != 1 or len(values) < self.forest.n_rounds:
                 raise damaged("its history does not cover its rounds")
-        if self.link == MEDIAN and not (
+        if self.is_median and not (
             len(self.estimator_weights) == self.forest.n_trees
             and ((self.estimator_weights > 0) & (self.estimator_weights < math.inf)).all()
         ):
@@ -161,12 +173,16 @@ class Model:
     def _link_fits(self) -> bool:
         n_outputs = len(self.forest.baseline)
         if self.classes is None:
-            return self.link in ("identity", LOG, MEDIAN if n_outputs == 1 else SORTED)
+            if n_outputs == 1:
+                return self.link in (Link.IDENTITY, Link.LOG)
+            return self.link in (Link.IDENTITY, Link.LOG, Link.SORTED) and not self.is_median
         if not isinstance(self.classes, np.ndarray) or self.classes.ndim != 1:
             return False
-        if self.link == "logistic":
+        if self.link is Link.LOGISTIC:
             return n_outputs == 1 and len(self.classes) == 2
-        return self.link in ("softmax", "normalised_logistic") and n_outputs == len(self.classes)
+        return self.link in (Link.SOFTMAX, Link.NORMALISED_LOGISTIC) and n_outputs == len(
+            self.classes
+        )
 
 
 def _with_derived(schema: Schema, derived: Derived) -> np.ndarray:

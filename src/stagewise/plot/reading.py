@@ -10,7 +10,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.explain.columns import column_values
-from stagewise.model.fitted import LOG
+from stagewise.model.link import Link
 from stagewise.plot.text import brief
 
 Value = TypeVar("Value")
@@ -27,7 +27,7 @@ def labelled_rows(model: Any, X: Any, y: Any) -> TrainingSet:
 def _obstacle(model: Any) -> str | None:
     if not (is_classifier(model) or is_regressor(model)):
         return "a ranker's scores only order the rows of a query"
-    if model._model.has_offset:
+    if model.model_.has_offset:
         return "the model was fitted with an offset"
     if is_regressor(model) and n_scores(model) > 1:
         return "the model predicts several targets or quantiles"
@@ -35,7 +35,7 @@ def _obstacle(model: Any) -> str | None:
 
 
 def n_scores(model: Any) -> int:
-    return len(model._model.forest.baseline)
+    return len(model.model_.forest.baseline)
 
 
 def score_owners(model: Any) -> list[Any]:
@@ -80,8 +80,8 @@ def in_round(staged: Iterable[Value], number: int) -> Value:
 
 
 def score_name(model: Any) -> str:
-    if is_regressor(model) and not model._model.has_offset:
-        return "log prediction" if model._model.link == LOG else "prediction"
+    if is_regressor(model) and not model.model_.has_offset:
+        return "log prediction" if model.model_.link is Link.LOG else "prediction"
     is_binary = len(getattr(model, "classes_", ())) == 2
     return f"score for {brief(model.classes_[1])}" if is_binary else "score"
 

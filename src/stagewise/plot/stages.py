@@ -8,7 +8,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 from sklearn.base import is_classifier, is_regressor
 
-from stagewise.model.fitted import LOG
+from stagewise.model.link import Link
 from stagewise.plot.reading import checked_round, in_round, points, require, span
 from stagewise.plot.style import BLUE, GREY, INK, RED, colour, label, legend, or_new
 from stagewise.plot.text import brief
@@ -63,8 +63,8 @@ def residuals(
     x, targets, number = _regression_rows(model, X, y, at_round)
     grid, after = _curve(model, x, number)
     if number == 1:
-        start = model._model.forest.baseline[0]
-        fitted = before = np.exp(start) if model._model.link == LOG else start
+        start = model.model_.forest.baseline[0]
+        fitted = before = np.exp(start) if model.model_.link is Link.LOG else start
     else:
         fitted = in_round(model.staged_predict(X), number - 1)
         before = _curve(model, x, number - 1)[1]

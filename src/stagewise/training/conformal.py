@@ -15,10 +15,11 @@ from stagewise.algorithms.losses import LossChoice
 from stagewise.backends.cpu.dataset import pose_problem
 from stagewise.data.training import TrainingSet
 from stagewise.inference.derived import extended
-from stagewise.inference.trees import Predictor
+from stagewise.inference.predictor import Predictor
 from stagewise.model.calibration import Calibration, with_predictions
-from stagewise.model.fitted import LOG, SORTED, Model
+from stagewise.model.fitted import Model
 from stagewise.model.forest import Forest
+from stagewise.model.link import Link
 from stagewise.model.table import DenseTable, SparseTable, Table
 from stagewise.model.trees import assemble
 from stagewise.runtime.threads import ThreadPool
@@ -42,7 +43,7 @@ def calibrate(
     sizes = np.abs(y - centres)
     floors = np.where(sizes.any(axis=0), _LEAST_NOISE * sizes.mean(axis=0), 1.0)
     spread, is_judged = assemble([], np.log(floors), 1), np.ones(len(y), bool)
-    if model.link != SORTED and len(y) >= _FEWEST_ROWS_TO_LEARN_NOISE:
+    if model.link is not Link.SORTED and len(y) >= _FEWEST_ROWS_TO_LEARN_NOISE:
         rows = TrainingSet(model.schema, extended(table, centres.T), sizes + floors, None, None)
         is_judged = hold_out(rows, 0.5, model.seed)
         spread = _learn_noise(model, _take(rows, np.flatnonzero(~is_judged)), pool)
@@ -64,11 +65,11 @@ def intervals(
         )
     noise = gaps + _noise(model.calibration.spread, model, table, centres, pool)
     ends = centres[..., None] + noise[..., None] * misses[[rank - 1, -rank]].T
-    return np.maximum(ends, 0) if model.link == LOG else ends
+    return np.maximum(ends, 0) if model.link is Link.LOG else ends
 
 
 def _centres_and_gaps(model: Model, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
-    if model.link != SORTED:
+    if model.link is not Link.SORTED:
         return predicted, 0.0
     low, high = predicted[:, :1] / 2, predicted[:, -1:] / 2
     return high + low, high - low

@@ -8,6 +8,7 @@ import numpy as np
 
 from stagewise.algorithms.loop import VALIDATION_SCORE, Algorithm, EarlyStopping, Stage, boost
 from stagewise.model.fitted import Model
+from stagewise.model.link import Aggregation
 from stagewise.model.trees import Tree, assemble, take_apart
 from stagewise.training.progress import progress_bar
 
@@ -61,6 +62,7 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
             forest=assemble(trees, baseline, algorithm.trees_per_round),
             external=() if trees else tuple(learners),
             link=algorithm.link,
+            aggregation=getattr(algorithm, "aggregation", Aggregation.SUM),
             link_scale=algorithm.link_scale,
             history={n: np.array([s.record.get(n, np.nan) for s in stages]) for n in names},
         )

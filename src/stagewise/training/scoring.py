@@ -7,9 +7,10 @@ import numpy as np
 from stagewise.algorithms.gradient import GradientBoosting
 from stagewise.algorithms.loop import VALIDATION_SCORE, Algorithm, Stage
 from stagewise.model.forest import Forest
+from stagewise.model.link import Link
 
 # From a link, its scale, and rows of scores, targets and weights to a figure; higher is better.
-Judge = Callable[[str, float, np.ndarray, np.ndarray, np.ndarray | None], float]
+Judge = Callable[[Link, float, np.ndarray, np.ndarray, np.ndarray | None], float]
 
 
 class Judged:

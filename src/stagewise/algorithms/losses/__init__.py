@@ -16,7 +16,7 @@ from stagewise.algorithms.losses.regression import AbsoluteError, Huber, Quantil
 from stagewise.backends.cpu.dataset import Problem
 from stagewise.data.row_metadata import check_offset_width
 from stagewise.data.training import TrainingSet
-from stagewise.model.fitted import SORTED
+from stagewise.model.link import Link
 
 __all__ = ["LOG_LINKED", "RANKING", "Loss", "LossChoice"]
 
@@ -49,7 +49,7 @@ class LossChoice:
                 replace(self, quantile=level).make(problem.of_output(at))
                 for at, level in enumerate(levels)
             ]
-            return MultiOutputLoss(problem, parts, SORTED)
+            return MultiOutputLoss(problem, parts, Link.SORTED)
         return Quantile(problem, *levels) if levels else self._single(problem)
 
     def _single(self, problem: Problem) -> Loss:

@@ -11,6 +11,7 @@ from stagewise.backends.cpu.dataset import Problem
 from stagewise.backends.cpu.derivatives import Sweep, leaf_derivatives, loss_pass, new_sweep
 from stagewise.backends.cpu.sums import add_up, settle
 from stagewise.formulas.losses import Formula
+from stagewise.model.link import Link
 
 NO_STATISTICS = np.empty(0, np.float32)
 
@@ -26,7 +27,7 @@ class Loss:
     formula: Formula
     parameter = 0.0
     n_outputs = 1
-    link = "identity"
+    link = Link.IDENTITY
     link_scale = 1.0
     has_curvature = True  # enough of it everywhere for a Newton step
     is_trusted_with_newton = True  # whether "auto" may use that step

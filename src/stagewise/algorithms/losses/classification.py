@@ -11,6 +11,7 @@ from stagewise.backends.cpu.derivatives import Sweep
 from stagewise.backends.cpu.sums import average, class_totals, settle
 from stagewise.formulas import losses
 from stagewise.formulas.losses import Formula
+from stagewise.model.link import Link
 
 # A pure leaf's best step is infinite, and a Newton step from a confident mistake is enormous.
 LOG_ODDS_LIMIT = 10.0
@@ -19,7 +20,7 @@ _MOST_RESCALINGS = 100
 
 class LogLoss(Loss):
     formula: Formula = staticmethod(losses.log_loss)
-    link = "logistic"
+    link = Link.LOGISTIC
     step_limit = LOG_ODDS_LIMIT
 
     def baseline(self) -> np.ndarray:
@@ -40,7 +41,7 @@ class Multinomial(Loss):
     """A tree for each class. With the others held still, a class's loss is a binary log loss."""
 
     formula: Formula = staticmethod(losses.log_loss)
-    link = "softmax"
+    link = Link.SOFTMAX
     step_limit = LOG_ODDS_LIMIT
 
     def __init__(self, problem: Problem) -> None:

@@ -10,6 +10,7 @@ from stagewise.algorithms.losses.classification import LOG_ODDS_LIMIT
 from stagewise.backends.cpu.dataset import Problem
 from stagewise.backends.cpu.derivatives import Sweep
 from stagewise.backends.cpu.sums import add_up, add_up_runs, average
+from stagewise.model.link import Link
 
 _RUNAWAY = 1e30  # a search that has gone this many times its reach has found no minimum
 
@@ -25,7 +26,7 @@ class CustomLoss(Loss):
         self.has_curvature = getattr(definition, "hessian", None) is not None
         self._y, self._weights = problem.y.astype(np.float64), problem.weights_of(0, problem.n_rows)
         if problem.n_classes:
-            self.link, self.step_limit = "logistic", LOG_ODDS_LIMIT
+            self.link, self.step_limit = Link.LOGISTIC, LOG_ODDS_LIMIT
 
     def baseline(self) -> np.ndarray:
         leaf = self.one_leaf(0.0)

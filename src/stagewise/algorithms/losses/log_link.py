@@ -9,14 +9,14 @@ from stagewise.backends.cpu.derivatives import Sweep
 from stagewise.backends.cpu.sums import add_up, average
 from stagewise.formulas import losses
 from stagewise.formulas.losses import Formula
-from stagewise.model.fitted import LOG
+from stagewise.model.link import Link
 
 
 class Tweedie(Loss):
     """Half the deviance where the variance is the mean to the power `parameter`."""
 
     formula: Formula = staticmethod(losses.tweedie)
-    link = LOG
+    link = Link.LOG
     step_limit = 2.0  # a leaf of zeros has no best step, and Newton's overshoots a large count
 
     def __init__(self, problem: Problem, power: float) -> None:

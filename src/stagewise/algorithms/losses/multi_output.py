@@ -6,12 +6,13 @@ import numpy as np
 
 from stagewise.algorithms.losses.base import Loss
 from stagewise.backends.cpu.dataset import Problem
+from stagewise.model.link import Link
 
 
 class MultiOutputLoss(Loss):
     """The mean of `parts`, which are all of one kind."""
 
-    def __init__(self, problem: Problem, parts: Sequence[Loss], link: str) -> None:
+    def __init__(self, problem: Problem, parts: Sequence[Loss], link: Link) -> None:
         super().__init__(problem)
         self.parts, self.n_outputs, self.link, first = parts, len(parts), link, parts[0]
         self.has_curvature, self.is_quadratic = first.has_curvature, first.is_quadratic

@@ -10,7 +10,7 @@ from stagewise.backends.cpu.grower import NO_WEIGHTS, CpuGrower
 from stagewise.backends.cpu.quantiles import ranked
 from stagewise.backends.cpu.sums import average
 from stagewise.data.training import TrainingSet
-from stagewise.inference.trees import Predictor
+from stagewise.inference.predictor import Predictor
 from stagewise.model.batched import FitTable, joined, mapped, placed_batches
 from stagewise.model.forest import Forest
 from stagewise.model.table import DenseTable, Table
@@ -89,7 +89,7 @@ class Problem:
         if forest.n_trees:
             predictor = Predictor(forest, self.category_counts)
             for places, batch in placed_batches(self.tables, self.order):
-                scores[:, places] = predictor.continued(scores[:, places].T, batch, self.pool).T
+                scores[:, places] = predictor.scores(batch, self.pool, scores[:, places].T).T
         return scores
 
     def constant_scores(self, baseline: np.ndarray) -> np.ndarray:

@@ -11,7 +11,8 @@ from stagewise.export.onnx.graph import Graph, Tensor
 from stagewise.export.onnx.inputs import Columns, declare_columns
 from stagewise.export.onnx.trees import scores_in_order, summed_scores, weighted_median
 from stagewise.export.requirements import require_expressible
-from stagewise.model.fitted import LOG, MEDIAN, SORTED, Model
+from stagewise.model.fitted import Model
+from stagewise.model.link import Link
 
 
 def _softmax(scores: Tensor) -> Tensor:
@@ -23,14 +24,13 @@ def _log_logistic(scores: Tensor) -> Tensor:
     return scores.apply("Min", 0.0) - tail
 
 
-_LINKS: dict[str, Callable[[Tensor], Tensor]] = {
-    "identity": lambda scores: scores,
-    MEDIAN: lambda scores: scores,
-    LOG: lambda scores: scores.apply("Exp"),
-    SORTED: lambda scores: scores.sorted_rows()[0],
-    "logistic": lambda scores: _softmax(scores * [0.0, 1.0]),
-    "softmax": _softmax,
-    "normalised_logistic": lambda scores: _softmax(_log_logistic(scores)),
+_LINKS: dict[Link, Callable[[Tensor], Tensor]] = {
+    Link.IDENTITY: lambda scores: scores,
+    Link.LOG: lambda scores: scores.apply("Exp"),
+    Link.SORTED: lambda scores: scores.sorted_rows()[0],
+    Link.LOGISTIC: lambda scores: _softmax(scores * [0.0, 1.0]),
+    Link.SOFTMAX: _softmax,
+    Link.NORMALISED_LOGISTIC: lambda scores: _softmax(_log_logistic(scores)),
 }
 
 
@@ -38,7 +38,7 @@ def to_onnx(model: Model) -> ModelProto:
     require_expressible(model, "ONNX", _LINKS)
     graph, n_outputs = Graph(), len(model.forest.baseline)
     features = _features(graph, model)
-    if model.link == MEDIAN and model.n_rounds:
+    if model.is_median and model.n_rounds:
         scores = weighted_median(features, model.forest, model.estimator_weights)
     elif len(
         model.estimator_weights

@@ -6,8 +6,3 @@ each row of a block. `condition_masks` makes a mask for every distinct split con
 `bitmask` uses those to divide all the rows among a tree's leaves at once. `traversal` is the plain
 descent, which is quicker for a few rows and for very large trees.
 """
-
-from stagewise.inference.trees.medians import MedianPredictor, weighted_medians
-from stagewise.inference.trees.predictor import FEW_ROWS, Predictor
-
-__all__ = ["FEW_ROWS", "MedianPredictor", "Predictor", "weighted_medians"]

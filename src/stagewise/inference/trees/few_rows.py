@@ -7,7 +7,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from stagewise.inference.trees.links import IDENTITY, LOGISTIC, respond
+from stagewise.inference.links import IDENTITY, LOGISTIC, respond
 from stagewise.inference.trees.traversal import LANES, Traversal, make_descend
 from stagewise.model.forest import Forest
 from stagewise.runtime.compiling import brief_kernel, inlined

@@ -1,16 +1,9 @@
 """Weighted medians: the lowest value at which the cumulative weight reaches half the total."""
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 
 from stagewise.inference.trees.blocks import BLOCK_ROWS, LeafBatch, count_blocks, thread_scratch
-from stagewise.inference.trees.leaf_finder import LeafFinder
-from stagewise.model.forest import Forest
-from stagewise.model.table import Table
 from stagewise.runtime.compiling import subroutine
-from stagewise.runtime.forking import cached_property
 from stagewise.runtime.lookups import look_up, stack_array
 from stagewise.runtime.simd import lane_max, load, splat, store, where
 from stagewise.runtime.threads import ThreadPool, parallel
@@ -18,43 +11,19 @@ from stagewise.runtime.threads import ThreadPool, parallel
 _LANES = 16  # rows whose medians are sought together
 
 
-class MedianPredictor:
-    """Medians of the trees' leaf values. A forest of no trees gives its baseline."""
-
-    def __init__(
-        self, forest: Forest, category_counts: np.ndarray, tree_weights: np.ndarray
-    ) -> None:
-        self._forest, self._finder = forest, LeafFinder(forest, category_counts)
-        self._weights = _one_weight_each(tree_weights, forest.n_trees)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._forest, self._finder.category_counts, self._weights)
-
-    def medians(self, table: Table, pool: ThreadPool) -> np.ndarray:
-        if not len(self._weights):
-            return np.full(table.n_rows, self._forest.baseline[0])
-        medians = np.empty(table.n_rows)
-        for batch in self._finder.row_batches(table, pool):
-            self._fill(batch, self._weights, medians[batch.rows], pool)
-        return medians
-
-    def staged_medians(self, table: Table, pool: ThreadPool) -> Iterator[np.ndarray]:
-        for batch in self._finder.tree_batches(table, pool, max(len(self._weights), 1)):
-            for tree in batch.trees:
-                self._fill(
-                    batch, self._weights[: tree + 1], medians := np.empty(table.n_rows), pool
-                )
-                yield medians
-
-    @cached_property
-    def _values(self) -> np.ndarray:
-        return self._forest.values[self._finder.numbering.leaf_nodes, 0]
-
-    def _fill(
-        self, batch: LeafBatch, weights: np.ndarray, medians: np.ndarray, pool: ThreadPool
-    ) -> None:
-        leaves = batch.leaves, self._finder.numbering.leaf_starts, self._values
-        _medians_of_leaves(pool, batch.n_blocks, *leaves, weights, _scratch(weights, pool), medians)
+def medians_of_leaves(
+    batch: LeafBatch,
+    leaf_starts: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+    pool: ThreadPool,
+) -> np.ndarray:
+    """The median of each row's leaf values in the first trees, as many as there are weights."""
+    medians, scratch = np.empty(batch.rows.stop - batch.rows.start), _scratch(weights, pool)
+    _medians_of_leaves(
+        pool, batch.n_blocks, batch.leaves, leaf_starts, values, weights, scratch, medians
+    )
+    return medians
 
 
 def weighted_medians(predictions: np.ndarray, weights: np.ndarray, pool: ThreadPool) -> np.ndarray:
@@ -63,7 +32,9 @@ def weighted_medians(predictions: np.ndarray, weights: np.ndarray, pool: ThreadP
     n_rows, n_learners = predictions.shape
     if not n_learners:
         raise ValueError("A median needs at least one learner.")
-    weights, medians = _one_weight_each(weights, n_learners), np.empty(n_rows)
+    if np.shape(weights) != (n_learners,):
+        raise ValueError(f"{n_learners} learners need as many weights, not {np.shape(weights)}.")
+    weights, medians = np.array(weights, np.float64), np.empty(n_rows)
     scratch = _scratch(weights, pool)
     _medians_of_rows(pool, count_blocks(n_rows), predictions, weights, scratch, medians)
     # The kernel reads NaN as infinity.
@@ -72,12 +43,6 @@ def weighted_medians(predictions: np.ndarray, weights: np.ndarray, pool: ThreadP
     is_nan = (is_number @ weights < weights.sum() / 2) | ~is_number.any(axis=1)
     medians[doubtful[is_nan]] = np.nan
     return medians
-
-
-def _one_weight_each(weights: np.ndarray, n_learners: int) -> np.ndarray:
-    if np.shape(weights) != (n_learners,):
-        raise ValueError(f"{n_learners} learners need as many weights, not {np.shape(weights)}.")
-    return np.array(weights, np.float64)
 
 
 def _scratch(weights: np.ndarray, pool: ThreadPool) -> np.ndarray:

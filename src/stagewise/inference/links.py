@@ -1,21 +1,47 @@
-"""From scores to probabilities."""
+"""From scores to predictions."""
 
 import numpy as np
 
 from stagewise.formulas.elementary import exp
-from stagewise.inference.trees.blocks import BLOCK_ROWS
+from stagewise.inference.trees.blocks import BLOCK_ROWS, count_blocks
+from stagewise.model.link import Link
 from stagewise.runtime.compiling import subroutine
-from stagewise.runtime.threads import parallel
+from stagewise.runtime.threads import ThreadPool, parallel
 
-LINKS = ("identity", "logistic", "softmax", "normalised_logistic")
-IDENTITY, LOGISTIC, SOFTMAX, NORMALISED_LOGISTIC = range(len(LINKS))
+# Kernels take a link as a number. They apply those that give probabilities, and NumPy the others.
+IDENTITY, LOGISTIC, SOFTMAX, NORMALISED_LOGISTIC = range(4)
+LINK_CODES = {
+    Link.LOGISTIC: LOGISTIC,
+    Link.SOFTMAX: SOFTMAX,
+    Link.NORMALISED_LOGISTIC: NORMALISED_LOGISTIC,
+}
 
 # Below this the logistic function equals exp, so adding to all scores alike keeps their ratios.
 _LOGISTIC_TAIL = -40.0
 
 
+def apply_link(
+    link: Link, scale: float, scores: np.ndarray, pool: ThreadPool, overwrite: bool = False
+) -> np.ndarray:
+    """Predictions for scores that are rows by outputs, and are used up if `overwrite` is set."""
+    if link is Link.LOG:
+        return np.exp(scores)
+    if link is Link.SORTED:
+        # Sorting quantiles that cross never raises their pinball loss (Chernozhukov et al. 2010).
+        return np.sort(scores)
+    if link is Link.IDENTITY:
+        return scores
+    scores = np.require(scores, np.float64, ["C", "A", "W"])
+    n_rows, n_outputs = scores.shape
+    shape = n_rows, 2 if link is Link.LOGISTIC else n_outputs
+    responses = scores if overwrite and scores.shape == shape else np.empty(shape)
+    settings = LINK_CODES[link], float(scale), n_outputs
+    _link_block(pool, count_blocks(n_rows), *settings, scores.ravel(), responses.ravel())
+    return responses
+
+
 @parallel
-def link_blocks(
+def _link_block(
     block: int,
     thread: int,
     link: int,
