@@ -28,11 +28,12 @@ from oracles.samples import as_classes, regression_sample
 from sklearn.base import clone
 
 from stagewise import AdaBoostClassifier, GradientBoostingClassifier, GradientBoostingRegressor
-from stagewise.dask import cluster, member
+from stagewise.dask import cluster
+from stagewise.dask import worker as worker_side
 from stagewise.dask.attempt import Attempt
-from stagewise.dask.following import Follower
-from stagewise.dask.link import Link
-from stagewise.dask.pieces import Piece
+from stagewise.dask.communicator import WorkerCommunicator
+from stagewise.dask.progress import ProgressRecorder
+from stagewise.dask.spilling import SpilledPartition
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -73,14 +74,14 @@ def plant_in(client, position, *fault):
 @pytest.mark.parametrize(
     ("model", "y", "position", "moment", "kept"),
     [
-        (PLAIN, Y, 0, (Piece, "__init__", 2), []),
-        (PLAIN, Y, 1, (Link, "join", 1), [0]),
-        (AUTOMATIC, Y, 0, (Link, "exchange", 300), [0]),
-        (PLAIN, Y, 0, (Follower, "before_round", 8), [7]),
-        (GradientBoostingClassifier(), NOISY_LABELS, 1, (Follower, "before_round", 8), [7]),
-        (AdaBoostClassifier(n_estimators=12), Y > 4, 1, (Follower, "before_round", 8), [7]),
+        (PLAIN, Y, 0, (SpilledPartition, "__init__", 2), []),
+        (PLAIN, Y, 1, (WorkerCommunicator, "join", 1), [0]),
+        (AUTOMATIC, Y, 0, (WorkerCommunicator, "exchange", 300), [0]),
+        (PLAIN, Y, 0, (ProgressRecorder, "before_round", 8), [7]),
+        (GradientBoostingClassifier(), NOISY_LABELS, 1, (ProgressRecorder, "before_round", 8), [7]),
+        (AdaBoostClassifier(n_estimators=12), Y > 4, 1, (ProgressRecorder, "before_round", 8), [7]),
     ],
-    ids=["intake", "muster", "recipe search", "rounds", "defaults", "AdaBoost"],
+    ids=["loading", "connecting", "search", "rounds", "defaults", "AdaBoost"],
 )
 def test_a_killed_worker_does_not_change_the_model(
     client, caplog, model, y, position, moment, kept
@@ -97,23 +98,28 @@ def test_a_killed_worker_does_not_change_the_model(
 def test_a_kill_during_the_refit_keeps_the_history_of_validation(client, caplog):
     expected = clone(AUTOMATIC).fit(FRAME, Y)
     plant_in(
-        client, 0, Follower, "before_round", len(expected.history_["validation_loss"]) + 4, die
+        client,
+        0,
+        ProgressRecorder,
+        "before_round",
+        len(expected.history_["validation_loss"]) + 4,
+        die,
     )
     assert state_of(clone(AUTOMATIC).fit(cut(FRAME), cut(Y))) == state_of(expected)
     assert rounds_kept(caplog) == [3]
 
 
 def test_with_no_survivor_the_fit_resumes_from_the_copy_on_the_client(client, caplog):
-    def die_once_the_client_has_heard():
-        (seat,) = member._seats.values()
-        eventually(lambda: not seat.follower._checkpoints)
+    def die_once_the_client_has_a_checkpoint():
+        (active,) = worker_side._active_fits.values()
+        eventually(lambda: not active.recorder._checkpoints)
         time.sleep(0.5)
         die()
 
     X = cut(MATRIX, (0, len(MATRIX))).persist()
     wait(X)
     ((holder,),) = client.who_has(futures_of(X)).values()
-    fault = Follower, "before_round", 8, die_once_the_client_has_heard
+    fault = ProgressRecorder, "before_round", 8, die_once_the_client_has_a_checkpoint
     client.run(plant, *fault, workers=[holder])
     resumed = clone(PLAIN).set_params(checkpoint_seconds=0).fit(X, AMOUNTS)
     assert state_of(resumed) == state_of(clone(PLAIN).fit(MATRIX, AMOUNTS))
@@ -122,7 +128,7 @@ def test_with_no_survivor_the_fit_resumes_from_the_copy_on_the_client(client, ca
 
 def test_a_frozen_worker_is_left_behind_once_the_scheduler_gives_it_up(client, caplog):
     pids = client.run(os.getpid)
-    victim = plant_in(client, 0, Follower, "before_round", 8, freeze)
+    victim = plant_in(client, 0, ProgressRecorder, "before_round", 8, freeze)
     process = psutil.Process(pids[victim])
 
     async def remove(dask_scheduler):
@@ -145,7 +151,7 @@ def test_lost_scattered_rows_end_the_fit(client):
     halves = zip(np.split(MATRIX, 2), client.nthreads(), strict=True)
     parts = [client.scatter(half, workers=[worker]) for half, worker in halves]
     X = da.concatenate([da.from_delayed(part, (300, 4), float) for part in parts])
-    plant_in(client, 1, Follower, "before_round", 3, die)
+    plant_in(client, 1, ProgressRecorder, "before_round", 3, die)
     with pytest.raises(RuntimeError, match="scattered data is lost"):
         clone(PLAIN).fit(X, AMOUNTS)
     for part in parts:  # the traceback may keep these for a while
@@ -154,7 +160,7 @@ def test_lost_scattered_rows_end_the_fit(client):
 
 def test_rows_that_come_out_differently_the_second_time_end_the_fit(client):
     X = cut(MATRIX).map_blocks(lambda rows: np.random.default_rng().permutation(rows))
-    plant_in(client, 1, Follower, "before_round", 3, die)
+    plant_in(client, 1, ProgressRecorder, "before_round", 3, die)
     with pytest.raises(RuntimeError, match="had other rows when Dask computed them again"):
         clone(PLAIN).fit(X, AMOUNTS)
 
@@ -163,7 +169,7 @@ def test_attempts_that_add_nothing_are_limited(monkeypatch):
     async def unreachable(*_, **__):
         raise OSError("a firewall is in the way")
 
-    monkeypatch.setattr("stagewise.dask.link.connect", unreachable)
+    monkeypatch.setattr("stagewise.dask.communicator.connect", unreachable)
     with (
         local_client(processes=False) as client,
         client.as_current(),
@@ -175,7 +181,7 @@ def test_attempts_that_add_nothing_are_limited(monkeypatch):
 def test_losing_the_last_worker_ends_the_fit(monkeypatch):
     monkeypatch.setattr(cluster, "SECONDS_WITHOUT_WORKERS", 0.5)
     with local_client(1, processes=False) as client, client.as_current():
-        plant(Follower, "before_round", 3, lambda: client.cluster.scale(0))
+        plant(ProgressRecorder, "before_round", 3, lambda: client.cluster.scale(0))
         with pytest.raises(RuntimeError, match="has had no workers"):
             clone(PLAIN).set_params(n_estimators=10**8).fit(cut(MATRIX), AMOUNTS)
 

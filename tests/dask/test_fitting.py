@@ -30,8 +30,8 @@ from stagewise import (
     GradientBoostingRegressor,
     LogitBoostClassifier,
 )
-from stagewise.dask import member
-from stagewise.dask.following import Follower
+from stagewise.dask import worker as worker_side
+from stagewise.dask.progress import ProgressRecorder
 
 pytestmark = pytest.mark.timeout(300)  # the workers may have to compile
 
@@ -51,13 +51,13 @@ def quick(**parameters):
 def assert_same_fit(model, lazy, *arguments, **options):
     """`lazy` has the arguments of `fit` that are passed in another form."""
     given = dict(zip(("X", "y", "sample_weight"), arguments, strict=False)) | options
-    shared = clone(model).fit(**given | lazy)
-    assert state_of(shared) == state_of(clone(model).fit(**given))
-    return shared
+    distributed = clone(model).fit(**given | lazy)
+    assert state_of(distributed) == state_of(clone(model).fit(**given))
+    return distributed
 
 
 @pytest.fixture
-def crew_sizes(caplog):
+def worker_counts(caplog):
     caplog.set_level(logging.INFO, "stagewise.dask")
     return lambda: [r.args["workers"] for r in caplog.records if r.name == "stagewise.dask"]
 
@@ -95,12 +95,12 @@ def crew_sizes(caplog):
     ],
     ids=lambda value: repr(value)[:60] if hasattr(value, "fit") else "",
 )
-def test_the_model_is_that_of_one_machine(client, crew_sizes, model, y):
+def test_the_model_is_that_of_one_machine(client, worker_counts, model, y):
     whole = FRAME.assign(y=y, weight=WEIGHTS)
     lazy = cut(whole)
     parts = {"X": lazy[list(FRAME)], "y": lazy["y"], "sample_weight": lazy["weight"]}
     assert_same_fit(model.set_params(random_state=1), parts, FRAME, whole["y"], WEIGHTS)
-    assert crew_sizes() == [2]
+    assert worker_counts() == [2]
 
 
 @pytest.mark.parametrize(
@@ -126,11 +126,13 @@ def test_rows_are_matched_by_position_in_any_mix_of_collections(client, lazy):
 def test_validation_rows_offsets_and_several_targets(client, make_lazy):
     X_val, y_val = regression_sample(len(Y), seed=1)
     training = {"X": MATRIX, "y": np.c_[AMOUNTS, Y], "offset": Y / 9}
-    watched = {"X_val": X_val, "y_val": np.c_[y_val, Y], "offset_val": Y / 9}
+    validation = {"X_val": X_val, "y_val": np.c_[y_val, Y], "offset_val": Y / 9}
     lazy = {name: cut(values) for name, values in training.items()}
-    lazy |= {name: make_lazy(values) for name, values in watched.items()}
+    lazy |= {name: make_lazy(values) for name, values in validation.items()}
     model = quick(n_estimators=30, early_stopping=True, n_iter_no_change=3)
-    assert_same_fit(model, lazy, **training, **watched, sample_weight=2, sample_weight_val=WEIGHTS)
+    assert_same_fit(
+        model, lazy, **training, **validation, sample_weight=2, sample_weight_val=WEIGHTS
+    )
 
 
 def test_categories_that_each_partition_found_for_itself(client):
@@ -162,16 +164,16 @@ def test_parquet_files_are_fitted_predicted_and_scored(client, tmp_path):
     assert model.score(X, y) == pytest.approx(model.score(FRAME, Y))
 
 
-def test_rows_that_lie_on_one_worker_are_shared_out(client, crew_sizes):
+def test_rows_that_lie_on_one_worker_are_rebalanced(client, worker_counts):
     parts = client.scatter(np.split(MATRIX, 4), workers=[*client.nthreads()][:1])
     X = da.concatenate([da.from_delayed(part, (150, 4), float) for part in parts])
     assert_same_fit(quick(), {"X": X}, MATRIX, AMOUNTS)
-    assert crew_sizes() == [2]
+    assert worker_counts() == [2]
 
 
-def test_a_worker_without_rows_stays_out(client, crew_sizes):
+def test_a_worker_without_rows_stays_out(client, worker_counts):
     assert_same_fit(quick(), {"X": cut(MATRIX, (0, 0, 600, 600))}, MATRIX, AMOUNTS)
-    assert crew_sizes() == [1]
+    assert worker_counts() == [1]
 
 
 def test_a_generator_is_drawn_from_as_on_one_machine(client):
@@ -233,12 +235,12 @@ def test_bad_rows_give_their_own_error(client, changes, message):
 
 
 @pytest.mark.parametrize("position", [0, 1])
-def test_a_member_that_fails_alone_releases_the_other(client, position):
+def test_a_worker_that_fails_alone_releases_the_other(client, position):
     def fault():
         raise MemoryError(f"No room on {get_worker().address}")
 
     culprit = sorted(client.nthreads())[position]
-    client.run(plant, Follower, "before_round", 3, fault, workers=[culprit])
+    client.run(plant, ProgressRecorder, "before_round", 3, fault, workers=[culprit])
     with pytest.raises(MemoryError, match=culprit):
         quick().fit(cut(MATRIX), AMOUNTS)
 
@@ -246,8 +248,10 @@ def test_a_member_that_fails_alone_releases_the_other(client, position):
 @pytest.mark.parametrize("cuts", [CUTS, (0, 600)])
 def test_ctrl_c_stops_the_workers(client, cuts):
     def is_in_the_rounds():
-        seats = client.run(lambda: [seat.follower.n_rounds for seat in member._seats.values()])
-        return any(map(any, seats.values()))
+        counts = client.run(
+            lambda: [active.recorder.n_rounds for active in worker_side._active_fits.values()]
+        )
+        return any(map(any, counts.values()))
 
     def interrupt():
         eventually(is_in_the_rounds, 240)
@@ -277,12 +281,12 @@ def test_fits_at_the_same_time_and_from_inside_tasks(client):
 
 
 @pytest.mark.parametrize("options", [{"processes": False}, {"processes": False, "security": True}])
-def test_three_workers_in_one_process_and_under_tls(crew_sizes, options):
+def test_three_workers_in_one_process_and_under_tls(worker_counts, options):
     X, y = regression_sample(600, 60, n_values=255)  # with histograms that are large messages
     with local_client(3, **options) as client, client.as_current():
         assert client.scheduler.address.startswith("tls" if "security" in options else "inproc")
         assert_same_fit(quick(), {"X": cut(X, range(0, 601, 100))}, X, y)
-    assert crew_sizes() == [3]
+    assert worker_counts() == [3]
 
 
 def test_more_partitions_than_a_worker_may_open_files(client):

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stagewise.dask.balancing import balance
 from stagewise.dask.partitions import spans_of
-from stagewise.dask.placing import place
 
 CUTS = st.lists(st.integers(0, 30), max_size=8).map(sorted)
 
@@ -19,18 +19,18 @@ def test_spans_pick_the_rows_of_each_partition(cuts, table_cuts):
 
 
 def test_partitions_stay_where_the_load_is_about_even():
-    assert place([100, 104, 99, 101], list("abab"), {"a": 1, "b": 1}) == list("abab")
+    assert balance([100, 104, 99, 101], list("abab"), {"a": 1, "b": 1}) == list("abab")
 
 
 def test_no_more_partitions_move_than_must():
-    assert sorted(place([10] * 6, list("aaaaab"), {"a": 1, "b": 1})) == list("aaabbb")
-    assert place([10] * 6, list("aaaaab"), {"a": 1, "b": 1})[-1] == "b"
-    assert place([10], ["b"], {"a": 1, "b": 1}) == ["b"]
+    assert sorted(balance([10] * 6, list("aaaaab"), {"a": 1, "b": 1})) == list("aaabbb")
+    assert balance([10] * 6, list("aaaaab"), {"a": 1, "b": 1})[-1] == "b"
+    assert balance([10], ["b"], {"a": 1, "b": 1}) == ["b"]
 
 
 def test_a_worker_gets_rows_in_proportion_to_its_threads():
-    assert sorted(place([10] * 8, list("abababab"), {"a": 1, "b": 3})) == list("aabbbbbb")
+    assert sorted(balance([10] * 8, list("abababab"), {"a": 1, "b": 3})) == list("aabbbbbb")
 
 
 def test_a_worker_that_cannot_train_gives_up_all_its_partitions():
-    assert place([10, 10, 10], list("cac"), {"a": 1, "b": 2}) == list("bab")
+    assert balance([10, 10, 10], list("cac"), {"a": 1, "b": 2}) == list("bab")

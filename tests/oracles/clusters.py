@@ -17,7 +17,7 @@ import psutil
 from distributed import Client, LocalCluster
 from oracles.samples import regression_sample
 
-from stagewise.dask import member
+from stagewise.dask import worker as worker_side
 from stagewise.model.file import dumps
 
 CUTS = 0, 90, 90, 250, 251, 420, 600  # an empty partition, and one with a single row
@@ -42,7 +42,7 @@ def local_client(n_workers=2, **options):
 
 
 def messy_sample(n_rows=CUTS[-1], seed=0):
-    """Gaps, dates, and text whose last word only the last rows have."""
+    """Missing values, dates, and text whose last word only the last rows have."""
     X, y = regression_sample(n_rows, seed=seed, n_values=1000)
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame(X, columns=list("abcd"))
@@ -84,11 +84,16 @@ def _leftovers(dask_worker):
     ports = {socket.laddr.port for socket in sockets if socket.status == psutil.CONN_LISTEN}
     own_ports = {dask_worker.port, dask_worker.http_server.port}
     threads = [thread.name for thread in threading.enumerate() if "Dask-Default" in thread.name]
-    return [*files, *member._seats, *ports - own_ports, *threads[dask_worker.state.nthreads :]]
+    return [
+        *files,
+        *worker_side._active_fits,
+        *ports - own_ports,
+        *threads[dask_worker.state.nthreads :],
+    ]
 
 
 def plant(kind, method, n_calls, fault):
-    """For `client.run`: `fault` happens once, as the method is called for that many times."""
+    """For `client.run`: `fault` happens once, on the method's call number `n_calls`."""
     original, calls = getattr(kind, method), count(1)
 
     def planted(*arguments, **options):

@@ -13,6 +13,7 @@ _WORD = 2**64
 
 
 def table_of(argument: str) -> str:
+    """The feature matrix whose rows an argument of `fit` must match."""
     return "X_val" if argument.endswith("_val") else "X"
 
 
@@ -44,25 +45,25 @@ def _name_of(key: Any) -> str:
     return str(key[0] if isinstance(key, tuple) else key)
 
 
-class Labelling(NamedTuple):
+class IndexHash(NamedTuple):
     """Sums of the hashes of a partition's index, which add up to those of the whole index."""
 
     n_rows: int
-    plain: int
-    by_position: int
+    unordered: int
+    ordered: int  # each hash is weighted by its position
 
 
-def labelling_of(part: Any) -> Labelling | None:
+def hash_index(part: Any) -> IndexHash | None:
     pd = get_pandas()
     if pd is None or not isinstance(part, pd.Series | pd.DataFrame):
         return None
     hashes = pd.util.hash_pandas_object(part.index).to_numpy()
-    return Labelling(len(part), int(hashes.sum()), int(hashes @ np.arange(len(part), dtype="u8")))
+    return IndexHash(len(part), int(hashes.sum()), int(hashes @ np.arange(len(part), dtype="u8")))
 
 
-def refuse_reordered(labellings: Mapping[str, Sequence[Labelling | None]]) -> None:
-    """Other labels say nothing, but the same ones in another order show that rows have moved."""
-    sums = {name: _whole_sums(parts) for name, parts in labellings.items()}
+def refuse_reordered(index_hashes: Mapping[str, Sequence[IndexHash | None]]) -> None:
+    """Different indexes prove nothing, but the same labels in another order show moved rows."""
+    sums = {name: _whole_sums(parts) for name, parts in index_hashes.items()}
     for name, own in sums.items():
         theirs = sums[table := table_of(name)]
         if own and theirs and own[0] == theirs[0] and own[1] != theirs[1]:
@@ -73,11 +74,12 @@ def refuse_reordered(labellings: Mapping[str, Sequence[Labelling | None]]) -> No
             )
 
 
-def _whole_sums(parts: Sequence[Labelling | None]) -> tuple[int, int] | None:
-    start = plain = by_position = 0
+def _whole_sums(parts: Sequence[IndexHash | None]) -> tuple[int, int] | None:
+    start = unordered = ordered = 0
     for part in parts:
         if part is None:
             return None
-        plain, by_position = plain + part.plain, by_position + part.by_position + start * part.plain
+        unordered += part.unordered
+        ordered += part.ordered + start * part.unordered
         start += part.n_rows
-    return plain % _WORD, by_position % _WORD
+    return unordered % _WORD, ordered % _WORD

@@ -1,4 +1,4 @@
-"""One crew's attempt at a fit, as the client sees it: muster, watch, and recall if need be."""
+"""One attempt at a fit, from the client: start the workers, poll them, and collect results."""
 
 import pickle
 import uuid
@@ -8,108 +8,125 @@ from typing import Any, Self
 import cloudpickle
 from distributed import Future
 
-from stagewise.dask import member
-from stagewise.dask.cluster import Stall, ask, fetch, live_workers, raise_failure, ticks
-from stagewise.dask.following import News
-from stagewise.dask.intake import Intake
-from stagewise.dask.member import Orders, Outcome
-from stagewise.dask.pieces import Bundle
-from stagewise.dask.portions import portions_of
+from stagewise.dask.assignment import assign_partitions
+from stagewise.dask.cluster import (
+    StallDetector,
+    fetch,
+    live_workers,
+    polling,
+    raise_failure,
+    run_on_workers,
+)
+from stagewise.dask.loading import PartitionLoader
+from stagewise.dask.progress import ProgressUpdate
+from stagewise.dask.spilling import PartitionGroup
+from stagewise.dask.worker import (
+    FitRequest,
+    WorkerResult,
+    address_of,
+    poll_progress,
+    run_fit,
+    set_addresses,
+    stop_fit,
+)
 
 
 class Attempt:
-    def __init__(self, intake: Intake, orders: Orders) -> None:
-        self.client, self.token, census = intake.client, uuid.uuid4().hex, intake.census()
-        self.portions = portions_of(intake.positions, census)
+    def __init__(self, loader: PartitionLoader, request: FitRequest) -> None:
+        self.client, self.token = loader.client, uuid.uuid4().hex
+        located = loader.locate()
+        self.assignments = assign_partitions(loader.positions, located)
         self.lost: set[str] = set()
         self._futures: dict[str, Future] = {}
         self._moves: list[Future] = []
-        self._intake, self._holders = intake, census.holders
-        self._orders = cloudpickle.dumps(orders)
+        self._loader, self._holders = loader, located.holders
+        self._request = cloudpickle.dumps(request)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        """A member stops when it finds that its task is no longer wanted."""
+        """Releasing a worker's future cancels its task, which it checks for between exchanges."""
         for future in *self._futures.values(), *self._moves:
             future.release()
 
-    def run(self, hear: Callable[[News], None]) -> list[Outcome]:
-        """The outcomes of the members that are left, as far as one that has finished the model."""
+    def run(self, on_update: Callable[[ProgressUpdate], None]) -> list[WorkerResult]:
+        """The results of the surviving workers, up to the first that has a finished model."""
         self._submit()
-        if not self._muster():
+        if not self._connect_workers():
             raise_failure(self._futures.values())
             return []
         leader = next(iter(self._futures))
-        self._watch(leader, hear)
+        self._poll(leader, on_update)
         first = next((worker for worker, task in self._futures.items() if task.done()), leader)
-        outcomes: list[Outcome] = []
+        results: list[WorkerResult] = []
         for worker in dict.fromkeys([first, *self._futures]):
-            is_finished = any(outcome.interruption is None for outcome in outcomes)
-            if is_finished and worker != leader:  # only the leader has news
+            is_finished = any(result.interruption is None for result in results)
+            if is_finished and worker != leader:  # only the leader reports progress
                 break
-            if (outcome := self._outcome_of(worker, may_finish=is_finished)) is not None:
-                hear(outcome.news)
-                outcomes.append(outcome)
-        if all(outcome.interruption for outcome in outcomes):
+            if (result := self._result_of(worker, may_finish=is_finished)) is not None:
+                on_update(result.update)
+                results.append(result)
+        if all(result.interruption for result in results):
             raise_failure(self._futures.values())
-        return outcomes
+        return results
 
     def _submit(self) -> None:
-        for rank, (worker, portion) in enumerate(self.portions.items()):
+        for rank, (worker, assignment) in enumerate(self.assignments.items()):
             self._futures[worker] = self.client.submit(
-                member.serve,
+                run_fit,
                 self.token,
-                self._orders,
-                pickle.dumps(portion),
-                *self._bring(portion.outlines, worker),
+                self._request,
+                pickle.dumps(assignment),
+                *self._move_to(assignment.infos, worker),
                 key=f"stagewise-fit-{self.token}-{rank}",
                 workers=[worker],
                 retries=0,
             )
 
-    def _bring(self, positions: Iterable[int], worker: str) -> Iterator[Future]:
-        """Each move waits for the last, or all the bundles would pass through memory at once."""
+    def _move_to(self, positions: Iterable[int], worker: str) -> Iterator[Future]:
+        """Each move waits for the last, or all the partitions would pass through memory at once."""
         last = None
         for position in positions:
-            bundle = self._intake.bundles[position]
+            group = self._loader.groups[position]
             if self._holders[position] != worker:
                 key = f"stagewise-move-{self.token}", len(self._moves)
-                bundle = last = self.client.submit(_moved, bundle, last, key=key, workers=[worker])
-                self._moves.append(bundle)
-            yield bundle
+                group = last = self.client.submit(_moved, group, last, key=key, workers=[worker])
+                self._moves.append(group)
+            yield group
 
-    def _muster(self) -> bool:
-        """Tell each member where the others listen, once all have begun."""
+    def _connect_workers(self) -> bool:
+        """Send every worker the addresses of the others, once all have started."""
         addresses: dict[str, str] = {}
-        stall = Stall(self.client)
-        for _ in ticks(self._has_any_ended):
-            answers = self._ask(self._futures.keys() - addresses, member.address_of)
+        stall = StallDetector(self.client)
+        for _ in polling(self._has_any_ended):
+            answers = self._call(self._futures.keys() - addresses, address_of)
             addresses |= {worker: address for worker, address in answers.items() if address}
             if len(addresses) == len(self._futures):
                 break
             if self._is_over():
                 return False
             stall.check(len(addresses), self._futures.keys() - addresses)
-        self._ask(self._futures, member.begin, [addresses[worker] for worker in self._futures])
+        self._call(self._futures, set_addresses, [addresses[worker] for worker in self._futures])
         return True
 
-    def _watch(self, leader: str, hear: Callable[[News], None]) -> None:
-        for _ in ticks(self._has_any_ended):
-            if self._is_over() or (news := self._ask([leader], member.news_of).get(leader)) is None:
+    def _poll(self, leader: str, on_update: Callable[[ProgressUpdate], None]) -> None:
+        for _ in polling(self._has_any_ended):
+            if self._is_over():
                 return
-            hear(pickle.loads(news))
+            if (update := self._call([leader], poll_progress).get(leader)) is None:
+                return
+            on_update(pickle.loads(update))
 
-    def _outcome_of(self, worker: str, may_finish: bool) -> Outcome | None:
+    def _result_of(self, worker: str, may_finish: bool) -> WorkerResult | None:
         future = self._futures[worker]
-        pauses = ticks(future.done)
+        pauses = polling(future.done)
         while not future.done():
             self._count_losses()
             if worker in self.lost:
                 return None
             if self.lost or not may_finish:
-                self._ask(self._futures.keys() - self.lost, member.recall)
+                self._call(self._futures.keys() - self.lost, stop_fit)
             next(pauses)
         content = fetch(self.client, worker, future) if future.status == "finished" else None
         return content and pickle.loads(content)
@@ -124,9 +141,9 @@ class Attempt:
         self.lost |= self._futures.keys() - live_workers(self.client)
         return len(self.lost)
 
-    def _ask(self, workers: Any, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-        return ask(self.client, workers, function, self.token, *arguments)
+    def _call(self, workers: Any, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        return run_on_workers(self.client, workers, function, self.token, *arguments)
 
 
-def _moved(bundle: Bundle, last: Bundle | None) -> Bundle:
-    return bundle
+def _moved(group: PartitionGroup, last: PartitionGroup | None) -> PartitionGroup:
+    return group

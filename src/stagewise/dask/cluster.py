@@ -1,4 +1,4 @@
-"""The client's dealings with the workers. No wait outlasts the worker that it is for."""
+"""Calling and waiting for workers from the client, without blocking on one that is lost."""
 
 import asyncio
 import concurrent.futures
@@ -43,10 +43,10 @@ def live_workers(client: Client) -> set[str]:
     return set(client.nthreads())
 
 
-def ask(
+def run_on_workers(
     client: Client, workers: Iterable[str], function: Callable[..., Any], *arguments: Any
 ) -> dict[str, Any]:
-    """Call a quick function on workers, outside their tasks. Those that are lost give no answer."""
+    """Call a quick function on workers, outside their tasks. Lost workers are left out."""
 
     async def call(worker: str) -> dict[str, Any]:
         try:
@@ -86,8 +86,8 @@ def _start(client: Client, work: Any) -> concurrent.futures.Future[Any]:
     return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
 
 
-def ticks(is_ready: Callable[[], bool]) -> Iterator[None]:
-    """Yield for ever, at first often and then less so, and at once when `is_ready()` turns true."""
+def polling(is_ready: Callable[[], bool]) -> Iterator[None]:
+    """Yield for ever with exponential backoff, and at once when `is_ready()` turns true."""
     pause, was_ready = 0.004, False
     while True:
         until = time.monotonic() + pause
@@ -97,33 +97,33 @@ def ticks(is_ready: Callable[[], bool]) -> Iterator[None]:
         yield
 
 
-class Stall:
+class StallDetector:
     """A worker that is short of memory pauses, and may never start another task."""
 
     def __init__(self, client: Client) -> None:
         self._client, self._n_done, self._since = client, 0, time.monotonic()
 
     def check(self, n_done: int, awaited: Collection[str] = ()) -> None:
-        """Raise if nothing has got done for long, and a paused worker is what holds it up."""
+        """Raise if a paused worker has blocked all progress for `SECONDS_STALLED`."""
         if n_done != self._n_done:
             self._n_done, self._since = n_done, time.monotonic()
         if time.monotonic() - self._since < SECONDS_STALLED:
             return
         workers = self._client.scheduler_info(n_workers=-1)["workers"]
-        paused = {worker for worker, facts in workers.items() if facts["status"] == "paused"}
+        paused = {worker for worker, info in workers.items() if info["status"] == "paused"}
         awaited = awaited or [worker for worker, own in self._client.processing().items() if own]
-        if culprits := paused if paused == workers.keys() else paused.intersection(awaited):
+        if blockers := paused if paused == workers.keys() else paused.intersection(awaited):
             raise MemoryError(
-                f"The worker at {min(culprits)} is paused, as workers are near their memory limit, "
+                f"The worker at {min(blockers)} is paused, as workers are near their memory limit, "
                 f"and has held up the fit for {SECONDS_STALLED:g} seconds. Give the workers more "
                 "memory, add workers, or do not persist the table."
             )
 
 
 def wait_for(client: Client, futures: Sequence[Future]) -> None:
-    """Until all have results. Dask computes again whatever a lost worker held."""
-    seen_at, stall = time.monotonic(), Stall(client)
-    for _ in ticks(lambda: futures[-1].done() and all(future.done() for future in futures)):
+    """Block until all have results. Dask recomputes whatever a lost worker held."""
+    seen_at, stall = time.monotonic(), StallDetector(client)
+    for _ in polling(lambda: futures[-1].done() and all(future.done() for future in futures)):
         raise_failure(futures)
         if (n_done := sum(future.status == "finished" for future in futures)) == len(futures):
             return

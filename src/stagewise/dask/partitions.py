@@ -35,7 +35,7 @@ def by_rows(collection: Any, argument: str) -> Any:
 
 
 def partitions_of(collections: Mapping[str, Any]) -> dict[str, list[Delayed]]:
-    """They are optimised together, so that a step which they share, such as a shuffle, runs once.
+    """The collections are optimised together, so that a shared shuffle runs once.
 
     Each on its own could come out with its rows in another order.
     """

@@ -34,20 +34,20 @@ class Prediction:
         X = by_rows(X, "X")
         if is_frame(X):
             check_columns(X._meta, self.estimator.schema_, type(self.estimator).__name__)
-        offsets = [] if offset is None else [_beside(X, offset)]
+        offsets = [] if offset is None else [_aligned_offset(X, offset)]
         # One task holds the model, so that it reaches each worker once.
         key = f"stagewise-model-{uuid.uuid4().hex}"
-        shipped = dask.delayed(cloudpickle.loads)(cloudpickle.dumps(self), dask_key_name=key)
+        task = dask.delayed(cloudpickle.loads)(cloudpickle.dumps(self), dask_key_name=key)
         if is_frame(X):
             meta = _predict_frame(X._meta, self)
             return X.map_partitions(
-                _predict_frame, shipped, *offsets, meta=meta, enforce_metadata=False
+                _predict_frame, task, *offsets, meta=meta, enforce_metadata=False
             )
         new_axes = dict(zip("ab", map(len, self.axes), strict=False))
         return da.blockwise(
             _predict,
             "r" + "".join(new_axes),
-            *(X, "rc", shipped, None),
+            *(X, "rc", task, None),
             *(entry for values in offsets for entry in (values, "ro"[: values.ndim])),
             new_axes=new_axes,
             concatenate=True,
@@ -82,7 +82,7 @@ def _predict_frame(X: Any, prediction: Prediction, offset: Any = None) -> Any:
     return pd.DataFrame(values.reshape(len(X), len(columns)), X.index, columns)
 
 
-def _beside(X: Any, offset: Any) -> Any:
+def _aligned_offset(X: Any, offset: Any) -> Any:
     """The offset as a collection of X's kind and partitions. Nothing is computed to find those."""
     offset = by_rows(offset if is_dask(offset) else da.asarray(np.asarray(offset)), "offset")
     refuse_separate_shuffles(partitions_of({"X": X, "offset": offset}))

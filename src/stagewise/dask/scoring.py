@@ -6,7 +6,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from stagewise.dask.alignment import labelling_of, refuse_reordered, refuse_separate_shuffles
+from stagewise.dask.alignment import hash_index, refuse_reordered, refuse_separate_shuffles
 from stagewise.dask.partitions import partitions_of, spans_of
 from stagewise.dask.targets import as_collection, checked_partition
 from stagewise.data import targets
@@ -21,7 +21,7 @@ def accuracy(y: Any, predicted: Any, sample_weight: Any) -> float:
 
 def r2(y: Any, predicted: Any, sample_weight: Any, takes_middle: bool) -> float:
     """The mean over the targets. A constant one scores 1 if it is predicted exactly, or else 0."""
-    summarise = _middle_squares if takes_middle else _squares
+    summarise = _median_squares if takes_middle else _squares
     weights, squares = _sums(summarise, y, predicted, sample_weight, has_labels=False)
     means, variances, errors = squares.swapaxes(0, 1)
     means = means - means[0]
@@ -39,7 +39,7 @@ def _squares(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.nd
     return np.array([mean, *squares])
 
 
-def _middle_squares(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _median_squares(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return _squares(y, np.median(predicted, axis=1), weights)
 
 
@@ -53,18 +53,18 @@ def _sums(
     collections = {name: as_collection(values, name, has_labels) for name, values in given.items()}
     found = partitions_of(collections | {"X": predicted})
     refuse_separate_shuffles(found)
-    labellings = {name: list(map(dask.delayed(labelling_of), own)) for name, own in found.items()}
-    labellings |= {name: [labelling_of(own)] for name, own in given.items() if not is_dask(own)}
+    index_hashes = {name: list(map(dask.delayed(hash_index), own)) for name, own in found.items()}
+    index_hashes |= {name: [hash_index(own)] for name, own in given.items() if not is_dask(own)}
     check = dask.delayed(checked_partition)
     parts = {"X": list(map(dask.delayed(np.asarray), found.pop("X")))} | {
         name: [check(part, number, name, has_labels) for number, part in enumerate(own)]
         for name, own in found.items()
     }
     # These few columns are kept until their lengths have shown which rows belong together.
-    parts, labellings = dask.persist(parts, labellings)
+    parts, index_hashes = dask.persist(parts, index_hashes)
     sizes = {name: list(map(dask.delayed(len), own)) for name, own in parts.items()}
-    sizes, labellings = dask.compute(sizes, labellings)
-    refuse_reordered(labellings)
+    sizes, index_hashes = dask.compute(sizes, index_hashes)
+    refuse_reordered(index_hashes)
     runs = {
         name: [
             [parts[name][number][rows] for number, rows in spans]
@@ -80,8 +80,8 @@ def _sums(
     ]
     if not (summaries := list(filter(None, dask.compute(*tasks)))):
         raise ValueError("There is nothing to score: X has no rows, or their weights are all zero.")
-    weights, figures = map(np.array, zip(*summaries, strict=True))
-    return weights, figures
+    weights, statistics = map(np.array, zip(*summaries, strict=True))
+    return weights, statistics
 
 
 def _summary(

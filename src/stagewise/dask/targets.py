@@ -25,7 +25,7 @@ def as_collection(values: Any, argument: str, has_labels: bool) -> Any:
 
 
 def as_target(collection: Any, argument: str) -> Any:
-    """A lone column is taken out here, so that it is the client that warns of it."""
+    """Flatten a column vector here, so that the client warns once, rather than each worker."""
     if collection.shape[1:] != (1,):
         return collection
     open_target(np.zeros((1, 1)), 1, argument.removeprefix("y"), "")
@@ -38,7 +38,7 @@ def checked_partition(values: Any, number: int, argument: str, has_labels: bool)
 
 
 def _checked(values: Any, argument: str, has_labels: bool) -> np.ndarray:
-    """In the shape that they came in."""
+    """The checked values, in their original shape."""
     n_rows, shape = values.shape[0], values.shape
     if not n_rows:
         return np.empty(shape)

@@ -18,7 +18,7 @@ from stagewise.model.fitted import Model
 from stagewise.training.rounds import Observer, Schedule
 
 if TYPE_CHECKING:
-    from stagewise.dask.following import Follower
+    from stagewise.dask.progress import ProgressRecorder
 
 _NAMES, _SUFFIXES = ("X", "y", "sample_weight", "offset"), ("", "_val")
 
@@ -33,7 +33,7 @@ def fit_on_dask(estimator: Any, given: Rows, watched: Rows, previous: Model | No
     _check_arguments(arguments, type(estimator).__name__)
     if find_spec("distributed") is None:
         raise ImportError("A fit on Dask needs its cluster: pip install 'stagewise[dask]'.")
-    from stagewise.dask.driver import Listener, fit_on_cluster
+    from stagewise.dask.driver import ProgressListener, fit_on_cluster
 
     # Every member, at every attempt, draws the seed from its own copy of one state.
     random_state = check_random_state(estimator.random_state)
@@ -53,7 +53,7 @@ def fit_on_dask(estimator: Any, given: Rows, watched: Rows, previous: Model | No
     save = None if estimator.checkpoint is None else estimator._save_checkpoint
     fit, listener = (
         _ShareFit(type(estimator), parameters, scalars),
-        Listener(estimator.verbose, save),
+        ProgressListener(estimator.verbose, save),
     )
     return fit_on_cluster(fit, arguments, is_classifier(estimator), previous, listener)
 
@@ -65,7 +65,11 @@ class _ShareFit:
     scalars: dict[str, Any]
 
     def __call__(
-        self, arguments: dict[str, Any], previous: Model | None, follower: "Follower", threads: int
+        self,
+        arguments: dict[str, Any],
+        previous: Model | None,
+        recorder: "ProgressRecorder",
+        threads: int,
     ) -> Model:
         n_jobs = self.parameters["n_jobs"] or -1
         n_jobs = n_jobs if n_jobs > 0 else max(threads + 1 + n_jobs, 1)
@@ -74,10 +78,10 @@ class _ShareFit:
             estimator._adopt(previous, {})
 
         def schedule(observer: Observer, start: Model, *limits: Any) -> Schedule:
-            return follower.follow(self.kind._schedule(estimator, observer, start, *limits), start)
+            return recorder.attach(self.kind._schedule(estimator, observer, start, *limits), start)
 
         # Warnings are handed over, since catching them would take those of other threads too.
-        estimator._warn = lambda message, category=ConvergenceWarning: follower.warnings.append(
+        estimator._warn = lambda message, category=ConvergenceWarning: recorder.warnings.append(
             category(message)
         )
         estimator._schedule = schedule

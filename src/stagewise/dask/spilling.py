@@ -1,4 +1,4 @@
-"""What a worker makes of a partition: it checks it, writes it to its disk, and lets go of it."""
+"""Checking each partition on its worker and spilling it to that worker's disk."""
 
 import zlib
 from collections.abc import Sequence
@@ -7,50 +7,56 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Worker, get_worker
 
-from stagewise.dask.alignment import Labelling, labelling_of
+from stagewise.dask.alignment import IndexHash, hash_index
 from stagewise.dask.targets import checked_partition
 from stagewise.data.batches import NamedSpillFile
 from stagewise.data.sources import open_source
 
-_ROWS_IN_FINGERPRINT = 8
+_ROWS_IN_CHECKSUM = 8
 
 
-class Outline(NamedTuple):
+class PartitionInfo(NamedTuple):
     """All that the client learns of a partition."""
 
     n_rows: int
-    fingerprint: int  # shows that a partition which was computed again has other rows
-    no_rows: np.ndarray | None  # the type and width of targets, weights or offsets
-    labelling: Labelling | None
+    checksum: int  # of a sample of rows, to detect a recomputed partition that differs
+    template: np.ndarray | None  # an empty array with the dtype and width of a vector argument
+    index_hash: IndexHash | None
+
+    @property
+    def signature(self) -> tuple[int, int]:
+        return self.n_rows, self.checksum
 
 
-class Piece:
+class SpilledPartition:
     """One argument's partition, on disk. Its pickle has the content, so Dask can move it."""
 
-    def __init__(self, content: Any, outline: Outline) -> None:
-        self.load, self.outline = NamedSpillFile(scratch_folder()).keep(content), outline
+    def __init__(self, content: Any, info: PartitionInfo) -> None:
+        self.load, self.info = NamedSpillFile(scratch_folder()).keep(content), info
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Piece, (self.load(), self.outline)
+        return SpilledPartition, (self.load(), self.info)
 
 
-Bundle = dict[str, Piece]  # by argument
+PartitionGroup = dict[str, SpilledPartition]  # by argument
 
 
-def take_in(number: int, arguments: Sequence[str], has_labels: bool, *parts: Any) -> Bundle:
+def spill_partitions(
+    number: int, arguments: Sequence[str], has_labels: bool, *parts: Any
+) -> PartitionGroup:
     """Nothing is written until all has been checked."""
     checked = {}
     for argument, part in zip(arguments, parts, strict=True):
-        labelling = labelling_of(part)
+        index_hash = hash_index(part)
         if argument.startswith("X"):
             refuse_sparse(part, argument)
             is_empty = getattr(part, "shape", ())[:1] == (0,)
-            n_rows, no_rows = 0 if is_empty else open_source(part, argument).n_rows, None
+            n_rows, template = 0 if is_empty else open_source(part, argument).n_rows, None
         else:
             part = checked_partition(part, number, argument, has_labels)
-            n_rows, no_rows = len(part), part[:0].copy()
-        checked[argument] = part, Outline(n_rows, _fingerprint(part), no_rows, labelling)
-    return {argument: Piece(*found) for argument, found in checked.items()}
+            n_rows, template = len(part), part[:0].copy()
+        checked[argument] = part, PartitionInfo(n_rows, _checksum(part), template, index_hash)
+    return {argument: SpilledPartition(*found) for argument, found in checked.items()}
 
 
 def refuse_sparse(part: Any, argument: str) -> None:
@@ -59,7 +65,7 @@ def refuse_sparse(part: Any, argument: str) -> None:
 
 
 def scratch_folder() -> str | None:
-    """A pickle is opened outside any task, where Dask does not say which worker it is for."""
+    """Partitions are unpickled outside any task, where `get_worker` fails."""
     try:
         return get_worker().local_directory
     except ValueError:
@@ -67,8 +73,8 @@ def scratch_folder() -> str | None:
         return next((worker.local_directory for worker in running), None)
 
 
-def _fingerprint(part: Any) -> int:
+def _checksum(part: Any) -> int:
     if not (isinstance(part, np.ndarray) or hasattr(part, "iloc")):
         return 0
-    sample = getattr(part, "iloc", part)[:: len(part) // _ROWS_IN_FINGERPRINT + 1]
+    sample = getattr(part, "iloc", part)[:: len(part) // _ROWS_IN_CHECKSUM + 1]
     return zlib.crc32(ascii(np.asarray(sample, object).tolist()).encode())

@@ -1,4 +1,4 @@
-"""Two members in this process, joined over loopback."""
+"""Two communicators in this process, joined over loopback."""
 
 import asyncio
 import gc
@@ -14,7 +14,7 @@ from distributed import Security
 from distributed.comm import CommClosedError, connect
 from numpy.testing import assert_array_equal
 
-from stagewise.dask.link import Disbanded, Link
+from stagewise.dask.communicator import FitInterrupted, WorkerCommunicator
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -25,17 +25,17 @@ WORKER = SimpleNamespace(address=ADDRESS, listen_address=ADDRESS, security=Secur
 def run_pair(work, before_joining=lambda address: None):
     addresses, barrier = [None, None], Barrier(2)
 
-    def member(rank):
-        with Link(WORKER, "token", lambda: False) as link:
-            addresses[rank] = link.address
+    def run(rank):
+        with WorkerCommunicator(WORKER, "token", lambda: False) as comm:
+            addresses[rank] = comm.address
             barrier.wait()
             if rank:
                 before_joining(addresses[0])
-            link.join(lambda: addresses)
-            return work(link)
+            comm.join(lambda: addresses)
+            return work(comm)
 
     with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(member, range(2)))
+        return list(pool.map(run, range(2)))
 
 
 @pytest.mark.parametrize(
@@ -44,8 +44,8 @@ def run_pair(work, before_joining=lambda address: None):
     ids=["small", "more than a socket holds", "read-only"],
 )
 def test_both_send_at_once_and_get_arrays_of_their_own(array):
-    def work(link):
-        return [link.exchange({1 - link.rank: m}, [1 - link.rank])[0] for m in (array, {0: array})]
+    def work(comm):
+        return [comm.exchange({1 - comm.rank: m}, [1 - comm.rank])[0] for m in (array, {0: array})]
 
     for bare, wrapped in run_pair(work):
         for received in bare, wrapped[0]:
@@ -54,34 +54,34 @@ def test_both_send_at_once_and_get_arrays_of_their_own(array):
 
 
 def test_a_message_has_left_before_its_sender_goes_on():
-    def work(link):
-        if link.rank:
-            return link.exchange({}, [0])[0].min()
+    def work(comm):
+        if comm.rank:
+            return comm.exchange({}, [0])[0].min()
         message = np.ones(4_000_000)
-        link.exchange({1: message}, [])
+        comm.exchange({1: message}, [])
         message[:] = 0
 
     assert run_pair(work)[1] == 1
 
 
-def test_a_member_of_another_fit_is_turned_away():
+def test_a_worker_of_another_fit_is_turned_away():
     async def call(address):
         comm = await connect(address)
         await comm.write({"another token": 1})
         with pytest.raises(CommClosedError):
             await comm.read()
 
-    sums = run_pair(lambda link: link.count(2), lambda address: asyncio.run(call(address)))
+    sums = run_pair(lambda comm: comm.sum(2), lambda address: asyncio.run(call(address)))
     assert sums == [4, 4]
 
 
 def test_a_broken_connection_leaves_no_rows_in_memory():
-    def work(link):
+    def work(comm):
         rows = np.zeros(10_000_000)
-        if link.rank:
-            return time.sleep(0.2)  # then it hangs up on a message that it has not read
-        with pytest.raises(Disbanded, match="connection between workers failed"):
-            link.exchange({1: rows}, [1])
+        if comm.rank:
+            return time.sleep(0.2)  # then it closes with a message unread
+        with pytest.raises(FitInterrupted, match="connection between workers failed"):
+            comm.exchange({1: rows}, [1])
         return weakref.ref(rows)
 
     rows = run_pair(work)[0]

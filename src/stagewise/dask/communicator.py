@@ -1,10 +1,10 @@
-"""A crew whose members are Dask workers, joined by Dask's own connections."""
+"""A communicator whose ranks are Dask workers, joined by Dask's own connections."""
 
 import asyncio
 import pickle
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from distributed import Worker
@@ -16,140 +16,131 @@ from tornado.iostream import IOStream
 from stagewise.runtime.communicator import Communicator, Value
 
 _SECONDS_BETWEEN_CHECKS = 0.05
-_SECONDS_AWAKE = 0.002
+_SECONDS_SPINNING = 0.002
 _LARGE_ARRAY = 2**16  # bytes; a smaller one is quicker to pickle than to send as a frame of its own
 
 
-class Disbanded(Exception):
-    """This member cannot go on, for a cause that lies elsewhere."""
+class FitInterrupted(Exception):
+    """This worker must stop because of the client or another worker."""
 
 
-class Traffic(NamedTuple):
-    n_exchanges: int
-    n_bytes_sent: int
-
-
-class Link(Communicator):
+class WorkerCommunicator(Communicator):
     """Runs an event loop of its own in the calling thread, and only while that thread waits."""
 
-    def __init__(self, worker: Worker, token: str, is_dismissed: Callable[[], bool]) -> None:
-        self._n_trades = self._n_bytes = 0
-        self._worker, self._token, self._is_dismissed = worker, token, is_dismissed
+    def __init__(self, worker: Worker, token: str, is_cancelled: Callable[[], bool]) -> None:
+        self.n_exchanges = self.n_bytes_sent = 0
+        self._worker, self._token, self._is_cancelled = worker, token, is_cancelled
         self._runner = asyncio.Runner()
-        self._comms: dict[int, Comm] = {}
-        self._streams: dict[int, IOStream] = {}  # under those that are sockets
+        self._peers: dict[int, Comm] = {}
+        self._streams: dict[int, IOStream] = {}  # of the connections that are sockets
 
     def __enter__(self) -> Self:
         self._loop = self._runner.get_loop()
         self._listener = listen(
             _any_port(self._worker.listen_address),
-            self._admit,
+            self._accept,
             deserialize=False,
             default_host=get_address_host(self._worker.address),
             **self._worker.security.get_listen_args("worker"),
         )
         self._loop.run_until_complete(self._listener.start())
         self.address: str = self._listener.contact_address
-        self._loop.call_soon(self._watch)
+        self._loop.call_soon(self._poll_cancelled)
         return self
 
     def __exit__(self, *error: object) -> None:
-        """Hanging up releases whoever is waiting for this member, and they do the same."""
+        """Closing the connections interrupts the workers that wait on them, which close theirs."""
         self._listener.stop()
         self._listener.abort_handshaking_comms()
-        for comm in self._comms.values():
-            comm.abort()
+        for peer in self._peers.values():
+            peer.abort()
         self._runner.close()
         for stream in self._streams.values():
-            # Dask keeps a broken stream while its comm lives. The error's traceback would keep the
-            # comm, and all the rows of the fit, for ever.
+            # Dask keeps a broken stream while its Comm lives. The error's traceback would keep the
+            # Comm, and all the rows of the fit, for ever.
             stream.error = None
 
-    def join(self, roster: Callable[[], Sequence[str] | None]) -> None:
-        """Connect with every member, once `roster()` gives all their addresses."""
-        self._wait(self._join(roster))
-
-    @property
-    def traffic(self) -> Traffic:
-        return Traffic(self._n_trades, self._n_bytes)
+    def join(self, get_addresses: Callable[[], Sequence[str] | None]) -> None:
+        """Connect to every worker, once `get_addresses()` stops returning None."""
+        self._wait(self._join(get_addresses))
 
     def check(self) -> None:
-        if self._is_dismissed():
-            raise Disbanded("The fit was called off.")
+        if self._is_cancelled():
+            raise FitInterrupted("The fit was cancelled.")
 
     def all_reduce(self, value: Value, combine: Callable[[Value, Value], Value]) -> Value:
-        self.check()  # a crew of one never waits
+        self.check()  # a single worker never waits, so it would miss a cancellation
         return super().all_reduce(value, combine)
 
     def exchange(self, outgoing: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
-        self._n_trades += 1
-        return self._wait(self._trade(outgoing, sources))
+        self.n_exchanges += 1
+        return self._wait(self._exchange(outgoing, sources))
 
     def _wait(self, work: Coroutine[Any, Any, Value]) -> Value:
         self._task = self._loop.create_task(work)
-        self._loop.call_soon(self._stay_awake, self._task, self._loop.time() + _SECONDS_AWAKE)
+        self._loop.call_soon(self._spin, self._task, self._loop.time() + _SECONDS_SPINNING)
         try:
             return self._loop.run_until_complete(self._task)
         except asyncio.CancelledError:
-            raise Disbanded("The fit was called off.") from None
+            raise FitInterrupted("The fit was cancelled.") from None
         except OSError as error:
-            raise Disbanded(f"A connection between workers failed: {error}") from None
+            raise FitInterrupted(f"A connection between workers failed: {error}") from None
 
-    def _stay_awake(self, task: asyncio.Task[Any], until: float) -> None:
-        """Most answers come sooner than a sleeping thread wakes."""
+    def _spin(self, task: asyncio.Task[Any], until: float) -> None:
+        """Spin briefly, since most replies arrive sooner than a sleeping thread would wake."""
         if not task.done() and self._loop.time() < until:
-            self._loop.call_soon(self._stay_awake, task, until)
+            self._loop.call_soon(self._spin, task, until)
 
-    def _watch(self) -> None:
-        if self._is_dismissed():
+    def _poll_cancelled(self) -> None:
+        if self._is_cancelled():
             self._task.cancel()
-        self._loop.call_later(_SECONDS_BETWEEN_CHECKS, self._watch)
+        self._loop.call_later(_SECONDS_BETWEEN_CHECKS, self._poll_cancelled)
 
-    async def _join(self, roster: Callable[[], Sequence[str] | None]) -> None:
-        while (addresses := roster()) is None:
+    async def _join(self, get_addresses: Callable[[], Sequence[str] | None]) -> None:
+        while (addresses := get_addresses()) is None:
             await asyncio.sleep(0.002)
         self.rank, self.size = addresses.index(self.address), len(addresses)
-        await asyncio.gather(*map(self._call, range(self.rank), addresses))
-        while len(self._comms) < self.size - 1:
+        await asyncio.gather(*map(self._connect, range(self.rank), addresses))
+        while len(self._peers) < self.size - 1:
             await asyncio.sleep(0.002)
         self._listener.stop()
 
-    async def _call(self, rank: int, address: str) -> None:
+    async def _connect(self, rank: int, address: str) -> None:
         security = self._worker.security.get_connection_args("worker")
-        comm = await connect(address, deserialize=False, **security)
-        self._keep(rank, comm)
-        await comm.write({self._token: self.rank})
+        peer = await connect(address, deserialize=False, **security)
+        self._register(rank, peer)
+        await peer.write({self._token: self.rank})
         await self._flush(rank)
 
-    async def _admit(self, comm: Comm) -> None:
-        greeting = None
+    async def _accept(self, peer: Comm) -> None:
+        hello = None
         try:
             with suppress(OSError):
-                greeting = await comm.read()
+                hello = await peer.read()
         finally:
-            if isinstance(greeting, dict) and self._token in greeting:
-                self._keep(greeting[self._token], comm)
+            if isinstance(hello, dict) and self._token in hello:
+                self._register(hello[self._token], peer)
             else:
-                comm.abort()
+                peer.abort()
 
-    def _keep(self, rank: int, comm: Comm) -> None:
-        self._comms[rank], comm.allow_offload = comm, False
-        if stream := getattr(comm, "stream", None):
+    def _register(self, rank: int, peer: Comm) -> None:
+        self._peers[rank], peer.allow_offload = peer, False
+        if stream := getattr(peer, "stream", None):
             self._streams[rank] = stream
 
-    async def _trade(self, outgoing: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
+    async def _exchange(self, outgoing: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
         # A write only queues its message, and the loop sends it on while the reads wait.
         for rank, message in outgoing.items():
-            comm = self._comms[rank]
-            is_shared = comm.peer_address.startswith("inproc")
-            self._n_bytes += await comm.write(_packed(message, may_lend=not is_shared))
-        received = [_unpacked(await self._comms[rank].read()) for rank in sources]
+            peer = self._peers[rank]
+            is_shared = peer.peer_address.startswith("inproc")
+            self.n_bytes_sent += await peer.write(_packed(message, zero_copy=not is_shared))
+        received = [_unpacked(await self._peers[rank].read()) for rank in sources]
         for rank in outgoing:
             await self._flush(rank)
         return received
 
     async def _flush(self, rank: int) -> None:
-        """Or the rest of a message would stay here until this member next waits."""
+        """Otherwise the rest of a message would stay queued until this worker next waits."""
         if rank in self._streams and self._streams[rank].writing():
             await self._streams[rank].write(b"")
 
@@ -160,10 +151,10 @@ def _any_port(address: str) -> str:
     return f"{scheme}://{host}"
 
 
-def _packed(message: Any, may_lend: bool) -> Any:
-    """A large array, such as a batch of histograms, is sent from where it lies."""
+def _packed(message: Any, zero_copy: bool) -> Any:
+    """A large array, such as a batch of histograms, is sent without a copy."""
     is_numbers = type(message) is np.ndarray and message.dtype.kind in "biuf"
-    if is_numbers and may_lend and message.nbytes >= _LARGE_ARRAY:
+    if is_numbers and zero_copy and message.nbytes >= _LARGE_ARRAY:
         # The first frame shares a buffer with the header, and the second gets an aligned one.
         frames = [bytearray(1), message.ravel().view(np.uint8).data]
         return [Serialized({"dtype": message.dtype.str, "shape": message.shape}, frames)]

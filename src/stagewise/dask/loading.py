@@ -1,4 +1,4 @@
-"""Running the user's graph once, and finding out which rows it left where."""
+"""Running the user's graph once, and finding which worker holds each partition."""
 
 import uuid
 from collections import defaultdict
@@ -11,23 +11,23 @@ from dask.delayed import Delayed
 from distributed import Client, Future, Worker
 
 from stagewise.dask.alignment import (
-    labelling_of,
+    hash_index,
     refuse_reordered,
     refuse_separate_shuffles,
     table_of,
 )
-from stagewise.dask.cluster import ask, live_workers, ticks, wait_for
+from stagewise.dask.cluster import live_workers, polling, run_on_workers, wait_for
 from stagewise.dask.partitions import by_rows, partitions_of
-from stagewise.dask.pieces import Outline, refuse_sparse, take_in
+from stagewise.dask.spilling import PartitionInfo, refuse_sparse, spill_partitions
 from stagewise.dask.targets import as_collection, as_target
 from stagewise.data.lazy import is_dask
 
 
 @dataclass(frozen=True)
-class Census:
-    outlines: list[dict[str, Outline]]  # of each bundle
+class PartitionMap:
+    infos: list[dict[str, PartitionInfo]]  # of each group
     holders: list[str]
-    threads: dict[str, int]  # of the workers that can take on work
+    threads: dict[str, int]  # of the workers that are not paused
 
 
 def open_arguments(arguments: Mapping[str, Any], has_labels: bool) -> dict[str, list[Delayed]]:
@@ -48,79 +48,79 @@ def open_arguments(arguments: Mapping[str, Any], has_labels: bool) -> dict[str, 
     return partitions
 
 
-class Intake:
-    """Arguments with equally many partitions share their tasks, each of which leaves a bundle."""
+class PartitionLoader:
+    """Arguments with equally many partitions share tasks, each of which spills one group."""
 
     def __init__(self, client: Client, arguments: Mapping[str, Any]) -> None:
         self.client, self._arguments = client, arguments
-        self.bundles: list[Future] = []
-        self.positions: dict[str, range] = {}  # of each argument's partitions among the bundles
-        self._fingerprints: list[Any] | None = None
+        self.groups: list[Future] = []
+        self.positions: dict[str, range] = {}  # of each argument's partitions among the groups
+        self._signatures: list[Any] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        for bundle in self.bundles:
-            bundle.release()
+        for group in self.groups:
+            group.release()
 
     def start(self, partitions: Mapping[str, Sequence[Delayed]], has_labels: bool) -> None:
-        groups = defaultdict(list)
+        by_length = defaultdict(list)
         for argument, parts in partitions.items():
-            groups[table_of(argument), len(parts)].append(argument)
+            by_length[table_of(argument), len(parts)].append(argument)
         tasks: list[Delayed] = []
-        name, call = f"stagewise-intake-{uuid.uuid4().hex}", dask.delayed(take_in)
-        for (_, n_parts), arguments in groups.items():
+        name, call = f"stagewise-load-{uuid.uuid4().hex}", dask.delayed(spill_partitions)
+        for (_, n_parts), arguments in by_length.items():
             self.positions |= dict.fromkeys(arguments, range(len(tasks), len(tasks) + n_parts))
             for number, parts in enumerate(zip(*map(partitions.get, arguments), strict=True)):
                 key = name, len(tasks)
                 tasks.append(call(number, arguments, has_labels, *parts, dask_key_name=key))
-        self.bundles = self.client.compute(tasks, optimize_graph=False)
+        self.groups = self.client.compute(tasks, optimize_graph=False)
 
-    def census(self) -> Census:
-        """Wait until every bundle is on a worker that answers."""
-        keys = [bundle.key for bundle in self.bundles]
-        for _ in ticks(lambda: True):
-            wait_for(self.client, self.bundles)
-            answers = ask(self.client, live_workers(self.client), _stock, keys)
+    def locate(self) -> PartitionMap:
+        """Wait until every group is on a worker that answers."""
+        keys = [group.key for group in self.groups]
+        for _ in polling(lambda: True):
+            wait_for(self.client, self.groups)
+            answers = run_on_workers(self.client, live_workers(self.client), _held_partitions, keys)
             found = {
-                position: (outlines, worker)
-                for worker, (stock, _, _) in answers.items()
-                for position, outlines in stock.items()
+                position: (infos, worker)
+                for worker, (held_infos, _, _) in answers.items()
+                for position, infos in held_infos.items()
             }
             if len(found) == len(keys):
                 break
-        outlines, holders = map(list, zip(*map(found.get, range(len(keys))), strict=True))
-        self._check_unchanged(outlines)
-        self._check_order(outlines)
+        infos, holders = map(list, zip(*map(found.get, range(len(keys))), strict=True))
+        self._check_unchanged(infos)
+        self._check_order(infos)
         threads = {worker: answer[1] for worker, answer in sorted(answers.items())}
         running = {worker: count for worker, count in threads.items() if answers[worker][2]}
-        return Census(outlines, holders, running or threads)
+        return PartitionMap(infos, holders, running or threads)
 
-    def _check_order(self, outlines: list[dict[str, Outline]]) -> None:
-        labellings = {
-            name: [outlines[at][name].labelling for at in self.positions[name]]
+    def _check_order(self, infos: list[dict[str, PartitionInfo]]) -> None:
+        index_hashes = {
+            name: [infos[i][name].index_hash for i in self.positions[name]]
             if is_dask(values)
-            else [labelling_of(values)]
+            else [hash_index(values)]
             for name, values in self._arguments.items()
         }
-        refuse_reordered(labellings)
+        refuse_reordered(index_hashes)
 
-    def _check_unchanged(self, outlines: list[dict[str, Outline]]) -> None:
-        fingerprints = [[outline[:2] for outline in bundle.values()] for bundle in outlines]
-        if self._fingerprints not in (None, fingerprints):
+    def _check_unchanged(self, infos: list[dict[str, PartitionInfo]]) -> None:
+        signatures = [[info.signature for info in group.values()] for group in infos]
+        if self._signatures not in (None, signatures):
             raise RuntimeError(
                 "A worker was lost, and its partitions had other rows when Dask computed them "
                 "again. Seed whatever is random in the graph, or write the table to files first."
             )
-        self._fingerprints = fingerprints
+        self._signatures = signatures
 
 
-def _stock(keys: Sequence[Any], dask_worker: Worker) -> tuple[dict[int, Any], int, bool]:
+def _held_partitions(keys: Sequence[Any], dask_worker: Worker) -> tuple[dict[int, Any], int, bool]:
     held: Mapping[Any, Any] = dask_worker.data
-    stock = {
-        position: {name: piece.outline for name, piece in held[key].items()}
+    held_infos = {
+        position: {name: part.info for name, part in held[key].items()}
         for position, key in enumerate(keys)
         if key in held
     }
-    return stock, dask_worker.state.nthreads, dask_worker.status.name == "running"
+    return held_infos, dask_worker.state.nthreads, dask_worker.status.name == "running"

@@ -1,11 +1,11 @@
-"""Which worker trains on which partition."""
+"""Balancing partitions across workers, moving as few as possible."""
 
 from collections.abc import Mapping, Sequence
 
 _TOLERATED_LOAD = 1.05  # times the mean; every round waits for the worker with the most
 
 
-def place(sizes: Sequence[int], holders: Sequence[str], threads: Mapping[str, int]) -> list[str]:
+def balance(sizes: Sequence[int], holders: Sequence[str], threads: Mapping[str, int]) -> list[str]:
     """Partitions stay with their holders, except to relieve one that has too much for its threads.
 
     `threads` has the workers to choose from.
@@ -16,23 +16,23 @@ def place(sizes: Sequence[int], holders: Sequence[str], threads: Mapping[str, in
     def load(worker: str, n_more: int = 0) -> float:
         return (rows[worker] + n_more) / threads[worker]
 
-    def give(number: int, worker: str) -> None:
+    def assign(number: int, worker: str) -> None:
         held[worker].append(number)
         rows[worker] += sizes[number]
 
     for number in sorted(range(len(sizes)), key=lambda number: holders[number] not in threads):
-        give(number, holders[number] if holders[number] in threads else min(threads, key=load))
+        assign(number, holders[number] if holders[number] in threads else min(threads, key=load))
     fair_load = sum(sizes) / sum(threads.values())
-    while load(giver := max(threads, key=load)) > _TOLERATED_LOAD * fair_load:
-        taker = min(threads, key=load)
+    while load(busiest := max(threads, key=load)) > _TOLERATED_LOAD * fair_load:
+        idlest = min(threads, key=load)
         peak, number = min(
-            (max(load(giver, -sizes[number]), load(taker, sizes[number])), number)
-            for number in held[giver]
+            (max(load(busiest, -sizes[number]), load(idlest, sizes[number])), number)
+            for number in held[busiest]
         )
-        if peak >= load(giver):
+        if peak >= load(busiest):
             break
-        held[giver].remove(number)
-        rows[giver] -= sizes[number]
-        give(number, taker)
+        held[busiest].remove(number)
+        rows[busiest] -= sizes[number]
+        assign(number, idlest)
     placed = {number: worker for worker, numbers in held.items() for number in numbers}
     return [placed[number] for number in range(len(sizes))]
