@@ -129,7 +129,7 @@ def find_suspects(path, seed):
     order = (
         GradientBoostingClassifier(random_state=seed).fit(frame, labels).suspect_rows(frame, labels)
     )
-    tops = [order[: round(share * len(labels))] for share in (0.01, FLIPPED)]
+    tops = [order[: round(fraction * len(labels))] for fraction in (0.01, FLIPPED)]
     precisions = [f"{np.isin(top, flipped).mean():.0%}" for top in tops]
     harness.print_row(path.stem, f"{len(labels):,}", len(classes), *precisions)
 

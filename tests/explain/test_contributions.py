@@ -63,12 +63,12 @@ def test_a_path_of_150_features_loses_no_accuracy():
     np.testing.assert_allclose(found[0, 0], [*[(1 - base) / depth] * depth, base], rtol=1e-11)
 
 
-def test_threads_and_slabs_change_nothing(monkeypatch):
+def test_threads_and_batches_change_nothing(monkeypatch):
     rng, counts = np.random.default_rng(0), [0, 5, 0]
     forest = weighed_forest(rng, counts)
     X = random_rows(rng, forest, counts, 1100)
     whole = explain(forest, X, 1)
-    monkeypatch.setattr(masks, "_SLAB_CELLS", 1)
+    monkeypatch.setattr(masks, "_BATCH_CELLS", 1)
     np.testing.assert_array_equal(explain(forest, X, 2), whole)
     np.testing.assert_array_equal(explain(forest, X[700:701]), whole[700:701])
 

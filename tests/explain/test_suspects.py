@@ -57,7 +57,7 @@ def test_an_unknown_label_is_named():
         model.suspect_rows(NOISE, np.arange(400) % 3)
 
 
-def test_counts_are_judged_against_their_exposure():
+def test_counts_are_compared_with_their_exposure():
     exposure = np.resize([1.0, 300.0], 400)
     counts = np.random.default_rng(1).poisson(2 * exposure)
     counts[WRONG] = np.where(exposure[WRONG] > 1, 2, 600)
@@ -77,7 +77,7 @@ def test_a_target_on_a_small_scale_is_not_drowned_by_another():
         model.suspect_rows(NOISE, y[:, 0])
 
 
-def test_quantiles_are_judged_by_their_middle():
+def test_quantiles_are_ranked_by_their_median():
     y = NOISE[:, 0] + 20 * np.isin(range(400), WRONG)
     model = GradientBoostingRegressor(
         loss="quantile", quantile=[0.1, 0.5, 0.9], n_estimators=5, learning_rate=0.1

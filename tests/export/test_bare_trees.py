@@ -87,7 +87,7 @@ def test_other_columns_are_refused_unless_they_will_come_encoded():
     np.testing.assert_allclose(found.ravel(), model.predict(UNSEEN), atol=1e-12)
 
 
-def test_medians_and_foreign_learners_are_refused():
+def test_medians_and_external_estimators_are_refused():
     median = AdaBoostRegressor(n_estimators=2).fit(NUMBERS, NUMBERS[:, 0])
     for export in (median.to_treelite, median.to_shap):
         with pytest.raises(ValueError, match="weighted median"):

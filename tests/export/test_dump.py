@@ -23,7 +23,7 @@ def test_json_is_enough_to_score_the_users_own_values(classifier):
     np.testing.assert_allclose(scores, classifier.decision_function(FRAME), atol=1e-12)
 
 
-def test_splits_on_every_kind_of_column_and_on_gaps_alone():
+def test_splits_on_every_kind_of_column_and_on_missingness_alone():
     target = TARGET + 5 * FRAME[["size", "serial", "sold", "new"]].isna().sum(axis=1)
     model = GradientBoostingRegressor(n_estimators=30, learning_rate=0.1, min_samples_leaf=3).fit(
         FRAME, target

@@ -6,7 +6,7 @@ import pytest
 from oracles.explaining import adopting, deriving_regressor, messy_frame, messy_inputs, run_onnx
 
 from stagewise import AdaBoostRegressor, GradientBoostingClassifier, GradientBoostingRegressor
-from stagewise.export.onnx.deriving import derived_features
+from stagewise.export.onnx.derived import derived_features
 from stagewise.export.onnx.graph import Graph
 from stagewise.export.onnx.inputs import declare_columns
 from stagewise.export.onnx.model import to_onnx
@@ -95,7 +95,7 @@ def test_times_and_their_calendar_parts_agree_to_the_bit(times, zone):
     calendar = Derived(calendar=np.array([[0, part] for part in range(4)]))
     model, graph = adopting(estimator, derived=calendar).model_, Graph()
     columns = declare_columns(graph, model)
-    features = graph.side_by_side(columns(0), *derived_features(columns, calendar, model.schema))
+    features = graph.hstack(columns(0), *derived_features(columns, calendar, model.schema))
     graph.output("features", features, np.float64, 5)
     inputs = {f"t_{np.datetime_data(times.dtype)[0]}": times.view(np.int64)}
     np.testing.assert_array_equal(

@@ -52,11 +52,11 @@ def test_learning_curves_mark_the_round_that_was_kept(ax):
 
 def test_errors_and_says(ax):
     plot.errors_and_says(AdaBoostClassifier(n_estimators=10).fit(X, TWO), ax=ax)
-    errors, estimator_weights = (
+    errors, weights = (
         ax.lines[0].get_ydata(),
         [b.get_height() for b in ax.figure.axes[1].patches],
     )
-    np.testing.assert_allclose(estimator_weights, np.log((1 - errors) / errors))
+    np.testing.assert_allclose(weights, np.log((1 - errors) / errors))
 
 
 @pytest.mark.parametrize("algorithm", ["discrete", "real"])
@@ -142,14 +142,14 @@ def test_a_tree_puts_yes_above_no(ax):
     model = GradientBoostingRegressor(n_estimators=1, learning_rate=1.0)
     plot.tree(model.fit(steps, 10 * steps[:, 0]), ax=ax)
     boxes = sorted((t.get_position()[1], t.get_text()) for t in ax.texts if t.get_bbox_patch())
-    yes, question, no = (words for _, words in boxes)
+    yes, condition, no = (words for _, words in boxes)
     assert (yes, no) == ("-5\n50.0% of the weight", "+5\n50.0% of the weight")
-    assert question.startswith("x0 ≤ 1") and ax.yaxis_inverted()
+    assert condition.startswith("x0 ≤ 1") and ax.yaxis_inverted()
 
 
 @pytest.mark.parametrize("threshold", [0.125, 12345.5, 20240101.5])
 def test_a_threshold_between_whole_numbers_is_not_rounded_onto_one(threshold):
-    assert text.shown(threshold) == str(threshold)
+    assert text.format_value(threshold) == str(threshold)
 
 
 def test_equal_predictions_share_a_calibration_group(ax):

@@ -1,1 +1,1 @@
-"""Why a model predicts what it does, and which rows it doubts."""
+"""Feature contributions, partial dependence, and rows whose labels may be wrong."""

@@ -1,4 +1,4 @@
-"""One column of a table, as the trees see it and as the user knows it."""
+"""Finding one column of a table, and its encoded and original values."""
 
 from dataclasses import replace
 from typing import Any

@@ -18,7 +18,7 @@ from stagewise.model.schema import CODED_KINDS, Column
 from stagewise.model.table import DenseTable, SparseTable, Table
 
 _GRID_SIZES = {1: 50, 2: 20}  # by the number of columns
-_TAIL = 0.01  # the share of the rows at each end that a default grid leaves out
+_TAIL = 0.01  # the fraction of the rows at each end that a default grid leaves out
 _CELLS_AT_ONCE = 2**22
 
 
@@ -33,15 +33,13 @@ def partial_dependence(
     if not isinstance(given, Collection) or len(given) != len(positions):
         raise ValueError("grid must hold a list of values, or None, for each of the columns.")
     size = _GRID_SIZES[len(positions)]
-    labels, axes = zip(
-        *(
-            _default_axis(column_values(table, at), readable_column(X, schema, at), size)
-            if values is None
-            else _given_axis(values, schema.column(at))
-            for at, values in zip(positions, given, strict=True)
-        ),
-        strict=True,
-    )
+
+    def axis_of(at: int, values: Any) -> tuple[np.ndarray, np.ndarray]:
+        if values is not None:
+            return _given_axis(values, schema.column(at))
+        return _default_axis(column_values(table, at), readable_column(X, schema, at), size)
+
+    labels, axes = zip(*map(axis_of, positions, given), strict=True)
     points = [axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")]
     means = _means(scorer, _sample(table, max_rows), dict(zip(positions, points, strict=True)))
     means = means.reshape(*map(len, axes), -1)
@@ -49,7 +47,7 @@ def partial_dependence(
 
 
 def _default_axis(values: np.ndarray, column: Column, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Values that the column holds, as the user knows them and as trees see them."""
+    """Values that the column holds, decoded and encoded."""
     values = values[values >= 0 if column.kind == "category" else np.isfinite(values)]
     axis, counts = np.unique(values, return_counts=True)
     if not len(axis):
@@ -57,8 +55,8 @@ def _default_axis(values: np.ndarray, column: Column, size: int) -> tuple[np.nda
     if column.kind == "category":
         axis = axis[np.argsort(-counts, kind="stable")[:size]]
     elif len(axis) > size:
-        shares = np.linspace(_TAIL, 1 - _TAIL, size)
-        spread = np.unique(np.quantile(values, shares, method="nearest"))
+        levels = np.linspace(_TAIL, 1 - _TAIL, size)
+        spread = np.unique(np.quantile(values, levels, method="nearest"))
         # Where one value fills most rows, quantiles of the rows would show little else.
         evenly = np.linspace(0, len(axis) - 1, size).round().astype(np.intp)
         axis = spread if len(spread) > size // 4 else axis[evenly]
@@ -115,7 +113,7 @@ def _means(scorer: Scorer, table: Table, points: dict[int, np.ndarray]) -> np.nd
         grid = scorer.features(_take(table, np.zeros(n_points, np.intp), points))
         replaced = [*points, *touched]
         return mean_scores(model.forest, scorer.features(table), grid, replaced, scorer.pool)
-    # A feature that mixes a replaced column with a row's own has to be worked out for each pair.
+    # Brute force, since such a feature or model depends on the row and the grid point jointly.
     step, means = max(1, _CELLS_AT_ONCE // (table.n_rows * model.schema.n_features)), []
     for start in range(0, n_points, step):
         count = min(step, n_points - start)

@@ -1,4 +1,4 @@
-"""Sets of rows as the bits of one word, and the trees and cells that they are worked out from."""
+"""Sets of rows as 64-bit masks, and the layout of trees and values that the kernels share."""
 
 from collections.abc import Iterator
 
@@ -12,10 +12,10 @@ from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import ThreadPool
 
 WORD_ROWS = 64
-_SLAB_CELLS = 2**20
+_BATCH_CELLS = 2**20
 
 
-class Trees(Struct):
+class CompactForest(Struct):
     """A forest whose splits number their features by position in `features`."""
 
     nodes: np.ndarray
@@ -23,30 +23,29 @@ class Trees(Struct):
     starts: np.ndarray
     category_sets: np.ndarray
     features: np.ndarray
-    largest: int  # the most nodes in a tree
+    max_nodes: int  # in one tree
 
 
-def compact(forest: Forest) -> Trees:
+def compact(forest: Forest) -> CompactForest:
     nodes = forest.nodes.copy()
     is_split = nodes["feature"] != LEAF
-    features, nodes["feature"][is_split] = np.unique(
-        nodes["feature"][is_split], return_inverse=True
-    )
-    return Trees(
+    features, positions = np.unique(nodes["feature"][is_split], return_inverse=True)
+    nodes["feature"][is_split] = positions
+    return CompactForest(
         nodes=nodes,
         values=np.ascontiguousarray(forest.values),
         starts=np.ascontiguousarray(forest.tree_starts, np.int64),
         category_sets=np.ascontiguousarray(forest.category_sets),
         features=features,
-        largest=np.diff(forest.tree_starts).max(initial=1),
+        max_nodes=np.diff(forest.tree_starts).max(initial=1),
     )
 
 
-def slabs(
+def row_batches(
     table: Table, features: np.ndarray, pool: ThreadPool
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """Runs of rows, each with its cells as blocks by features by `WORD_ROWS`, padded with zeros."""
-    step = WORD_ROWS * max(4 * pool.size, _SLAB_CELLS // (WORD_ROWS * (len(features) + 1)))
+    """Ranges of rows, and their values as blocks by features by `WORD_ROWS`, padded with zeros."""
+    step = WORD_ROWS * max(4 * pool.size, _BATCH_CELLS // (WORD_ROWS * (len(features) + 1)))
     if isinstance(table, SparseTable):
         matrix = table.matrix[:, features].tocsr()
     for start in range(0, table.n_rows, step):
@@ -63,7 +62,7 @@ def slabs(
 
 
 @subroutine
-def rows_going_left(trees: Trees, number: int, cells: np.ndarray) -> np.uint64:
+def rows_going_left(trees: CompactForest, number: int, cells: np.ndarray) -> np.uint64:
     """Which rows of a block the split sends left, whether or not they reach it."""
     node, category_sets, rows = trees.nodes[number], trees.category_sets, np.uint64(0)
     values = cells[node["feature"]]

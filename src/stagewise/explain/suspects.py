@@ -1,7 +1,7 @@
 """The rows that boosting fitted last or never, whose labels are the likeliest to be wrong.
 
 Enough rounds fit even a wrong label, but only after the rounds that found the real pattern. So
-rows are judged by their score averaged over the rounds, not by the last.
+rows are ranked by their score averaged over the rounds, not by the last.
 """
 
 import functools
@@ -20,20 +20,21 @@ def suspect_rows(
 ) -> np.ndarray:
     scores = _mean_over_rounds(scorer, table) + (0.0 if offsets is None else offsets)
     if scorer.model.classes is None:
-        doubts = _misses(scores, y.reshape(len(y), -1), scorer.model.link)
+        suspicion = _scaled_residuals(scores, y.reshape(len(y), -1), scorer.model.link)
     else:
-        doubts = _deficits(scores, y)
-    return np.argsort(-doubts, kind="stable")
+        suspicion = -class_margins(scores, y)
+    return np.argsort(-suspicion, kind="stable")
 
 
-def _deficits(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """How far the score of each row's class falls behind the best of the others."""
-    scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+def class_margins(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """How far the score of each row's class is ahead of the best other class."""
+    if scores.shape[1] == 1:
+        return (2.0 * labels - 1) * scores[:, 0]
     is_given = labels[:, None] == np.arange(scores.shape[1])
-    return np.where(is_given, -np.inf, scores).max(axis=1) - scores[is_given]
+    return scores[is_given] - np.where(is_given, -np.inf, scores).max(axis=1)
 
 
-def _misses(scores: np.ndarray, y: np.ndarray, link: Link) -> np.ndarray:
+def _scaled_residuals(scores: np.ndarray, y: np.ndarray, link: Link) -> np.ndarray:
     """Each row's largest residual, in units of that target's mean residual."""
     if link is Link.SORTED:
         scores = np.median(scores, axis=1, keepdims=True)
@@ -41,7 +42,7 @@ def _misses(scores: np.ndarray, y: np.ndarray, link: Link) -> np.ndarray:
         raise ValueError(
             f"y has {y.shape[1]} columns, but the model has {scores.shape[1]} targets."
         )
-    if link is Link.LOG:  # noise grows with the mean, and that of a square root much less
+    if link is Link.LOG:  # the square root stabilises a variance that grows with the mean
         y, scores = np.sign(y) * np.sqrt(np.abs(y)), np.exp(scores / 2)
     residuals = np.abs(y - scores)
     return (residuals / np.maximum(residuals.mean(axis=0), np.finfo(float).tiny)).max(axis=1)

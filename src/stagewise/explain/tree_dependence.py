@@ -1,18 +1,12 @@
 """The mean score of a table's rows when some features are replaced, without trying each pair.
 
 A row with replaced features reaches a leaf if the row passes the splits on its own features and
-the replacements pass the others. So the two are followed down the trees apart.
+the replacements pass the others. So the two are sent down the trees separately.
 """
 
 import numpy as np
 
-from stagewise.explain.masks import (
-    WORD_ROWS,
-    Trees,
-    compact,
-    rows_going_left,
-    slabs,
-)
+from stagewise.explain.masks import WORD_ROWS, CompactForest, compact, row_batches, rows_going_left
 from stagewise.model.forest import LEAF, Forest
 from stagewise.model.table import Table
 from stagewise.runtime.compiling import subroutine
@@ -25,20 +19,20 @@ def mean_scores(
     """A row of scores for each row of `grid`, which supplies the features in `replaced`."""
     trees, counts = compact(forest), np.zeros(len(forest.nodes), np.int64)
     is_replaced = np.isin(trees.features, replaced)
-    reaching = np.empty((pool.size, trees.largest), np.uint64)
-    for rows, cells in slabs(table, trees.features, pool):
+    reaching = np.empty((pool.size, trees.max_nodes), np.uint64)
+    for rows, cells in row_batches(table, trees.features, pool):
         n_rows = rows.stop - rows.start
         _count_in_tree(pool, forest.n_trees, trees, is_replaced, cells, n_rows, reaching, counts)
     trees.values = trees.values * (counts / table.n_rows)[:, None]
     scores = np.tile(forest.baseline, (grid.n_rows, 1))
-    for rows, cells in slabs(grid, trees.features, pool):
+    for rows, cells in row_batches(grid, trees.features, pool):
         _add_to_block(pool, len(cells), trees, ~is_replaced, cells, reaching, scores[rows])
     return scores
 
 
 @subroutine
-def _spread(
-    trees: Trees,
+def _find_reaching(
+    trees: CompactForest,
     tree: int,
     is_free: np.ndarray,
     cells: np.ndarray,
@@ -62,7 +56,7 @@ def _spread(
 def _count_in_tree(
     tree: int,
     thread: int,
-    trees: Trees,
+    trees: CompactForest,
     is_free: np.ndarray,
     cells: np.ndarray,
     n_rows: int,
@@ -71,10 +65,12 @@ def _count_in_tree(
 ) -> None:
     root = trees.starts[tree]
     for block in range(len(cells)):
-        _spread(trees, tree, is_free, cells[block], n_rows - block * WORD_ROWS, reaching[thread])
+        _find_reaching(
+            trees, tree, is_free, cells[block], n_rows - block * WORD_ROWS, reaching[thread]
+        )
         for at in range(trees.starts[tree + 1] - root):
             rows, count = reaching[thread, at], 0
-            while rows:  # the compiler makes one instruction of this loop
+            while rows:  # compiles to one popcount instruction
                 rows &= rows - np.uint64(1)
                 count += 1
             counts[root + at] += count
@@ -84,21 +80,21 @@ def _count_in_tree(
 def _add_to_block(
     block: int,
     thread: int,
-    trees: Trees,
+    trees: CompactForest,
     is_free: np.ndarray,
     cells: np.ndarray,
     reaching: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    own = scores[block * WORD_ROWS : (block + 1) * WORD_ROWS]
+    block_scores = scores[block * WORD_ROWS : (block + 1) * WORD_ROWS]
     for tree in range(len(trees.starts) - 1):
         root = trees.starts[tree]
-        _spread(trees, tree, is_free, cells[block], len(own), reaching[thread])
+        _find_reaching(trees, tree, is_free, cells[block], len(block_scores), reaching[thread])
         for at in range(trees.starts[tree + 1] - root):
             node, rows = trees.nodes[root + at], reaching[thread, at]
             if node["feature"] != LEAF or not rows:
                 continue
             for column in range(trees.values.shape[1]):
                 value, output = trees.values[root + at, column], node["output"] + column
-                for row in range(len(own)):
-                    own[row, output] += value * (rows >> np.uint64(row) & np.uint64(1))
+                for row in range(len(block_scores)):
+                    block_scores[row, output] += value * (rows >> np.uint64(row) & np.uint64(1))

@@ -73,7 +73,7 @@ def _conditions(model: Model) -> tuple[np.ndarray, np.ndarray]:
                 thresholds[at], categories[at] = np.nan, list(column.categories[:n_left])
         elif len(splits):
             thresholds = thresholds.astype(object)
-            splits = splits[np.isfinite(nodes["threshold"][splits])]  # others part off the missing
+            splits = splits[np.isfinite(nodes["threshold"][splits])]  # others only split off NaN
             for at, value in zip(splits, decode(nodes["threshold"][splits], column), strict=True):
                 thresholds[at] = value
     return thresholds, categories
@@ -108,7 +108,7 @@ def _column_entry(column: Column) -> dict[str, Any]:
 def _derived_entries(model: Model) -> list[dict[str, Any]]:
     names = feature_names(model)
     return [
-        {"name": name, "sources": {names[at]: share for at, share in sources.items()}}
+        {"name": name, "sources": {names[at]: fraction for at, fraction in sources.items()}}
         for name, sources in zip(
             names[model.schema.n_features :], model.derived.sources(), strict=True
         )

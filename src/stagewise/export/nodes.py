@@ -30,8 +30,8 @@ def category_bits(forest: Forest, split: int, n_codes: int) -> np.ndarray:
     return bits
 
 
-def codes_apart_from_missing(forest: Forest, split: int) -> np.ndarray:
-    """The codes that go the other way than a missing or unseen category does."""
+def codes_opposite_missing(forest: Forest, split: int) -> np.ndarray:
+    """The codes that go to the opposite side from missing and unseen categories."""
     node = forest.nodes[split]
     return np.flatnonzero(category_bits(forest, split, node["set_size"]) != node["missing_left"])
 
@@ -56,11 +56,11 @@ def centred(forest: Forest) -> Forest:
 
 
 def never_empty(forest: Forest) -> Forest:
-    """No format takes a model without trees, so that gets one leaf which adds nothing."""
-    return forest if forest.n_trees else with_idle_tree(replace(forest, values=np.zeros((0, 1))))
+    """No format takes a model without trees, so such a model gets one leaf of value zero."""
+    return forest if forest.n_trees else with_zero_tree(replace(forest, values=np.zeros((0, 1))))
 
 
-def with_idle_tree(forest: Forest) -> Forest:
+def with_zero_tree(forest: Forest) -> Forest:
     leaf = np.zeros(1, NODE)
     leaf["feature"], leaf["weight"] = LEAF, 1.0
     nodes, values = np.append(forest.nodes, leaf), np.pad(forest.values, [(0, 1), (0, 0)])

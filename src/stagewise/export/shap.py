@@ -1,7 +1,7 @@
 """A model as the dict that `shap.TreeExplainer` takes.
 
 That dict has no sets of categories. A split on one becomes thresholds between the runs of codes
-that go the same way, with a copy of a subtree under each run. The copies share the subtree's
+that go the same way, with a copy of a subtree under each run. The copies divide the subtree's
 weight, which leaves every path-dependent expectation, and so every SHAP value, as it was.
 """
 
@@ -19,7 +19,7 @@ from stagewise.model.link import Link
 
 MAX_ADDED_NODES = 1_000_000
 
-# By link: what shap calls the raw score. It is told nothing of links that it would apply wrongly.
+# By link: what shap calls the raw score. None for links that it would apply wrongly.
 _OUTPUTS = {
     Link.IDENTITY: "raw_value",
     Link.LOGISTIC: "log_odds",
@@ -31,6 +31,7 @@ _OUTPUTS = {
 
 # The greatest value of a run, the child that it goes to, and whether missing values join it.
 Run = tuple[float, int, bool]
+_Copy = tuple[int, float, list[tuple[Run, float]]]  # a node, its weight, and its runs left to split
 
 
 def to_shap(model: Model) -> dict[str, Any]:
@@ -40,7 +41,7 @@ def to_shap(model: Model) -> dict[str, Any]:
     runs = [[_runs(forest, at) for at in range(span.start, span.stop)] for span in spans]
     if sum(map(_count_unfolded, runs)) - len(forest.nodes) > MAX_ADDED_NODES:
         raise ValueError(
-            "shap's format has no splits on sets of categories, and spelling this model's out as "
+            "shap's format has no splits on sets of categories, and writing this model's as "
             f"thresholds would add over {MAX_ADDED_NODES:,} nodes. Use predict_contributions."
         )
     is_linked_as_is = not model.has_offset and (model.classes is None or model.link_scale == 1)
@@ -65,7 +66,7 @@ def _runs(forest: Forest, number: int) -> list[Run]:
     bits = category_bits(forest, number, node["set_size"] + 1)
     ends = [*np.flatnonzero(bits[:-1] != bits[1:]).tolist(), len(bits) - 1]
     runs = [(end + 0.5, left + (not bits[end]), end == ends[-1]) for end in ends]
-    # A child that no code reaches still has its share of the weight.
+    # A child that no code reaches still has its part of the weight.
     return runs if len(runs) > 1 else [(-np.inf, left + missing_left, False), *runs]
 
 
@@ -80,37 +81,42 @@ def _count_unfolded(runs: list[list[Run]]) -> int:
 def _unfold(forest: Forest, span: slice, runs: list[list[Run]]) -> dict[str, np.ndarray]:
     weights = forest.nodes["weight"][span].tolist()
 
-    def whole(at: int, share: float) -> tuple[int, float, list[tuple[Run, float]]]:
-        """A copy of a node with a share of its weight, and the share that each run passes on."""
+    def copy_node(at: int, fraction: float) -> _Copy:
+        """A copy of a node with a fraction of its weight, and each run's fraction."""
         children = [child for _, child, _ in runs[at]]
         copies = {child: children.count(child) for child in set(children)}
-        return at, share * weights[at], [(run, share / copies[run[1]]) for run in runs[at]]
+        return at, fraction * weights[at], [(run, fraction / copies[run[1]]) for run in runs[at]]
 
-    def part(at: int, held: list[tuple[Run, float]]) -> tuple[int, float, list[tuple[Run, float]]]:
-        if len(held) == 1:
-            (_, child, _), share = held[0]
-            return whole(child, share)
-        return at, sum(weights[child] * share for (_, child, _), share in held), held
+    def copy_runs(at: int, remaining: list[tuple[Run, float]]) -> _Copy:
+        if len(remaining) == 1:
+            (_, child, _), fraction = remaining[0]
+            return copy_node(child, fraction)
+        return (
+            at,
+            sum(weights[child] * fraction for (_, child, _), fraction in remaining),
+            remaining,
+        )
 
-    queue, written = [whole(0, 1.0)], []
-    for at, weight, held in queue:  # it grows as it is read
-        if not held:
+    queue, written = [copy_node(0, 1.0)], []
+    for at, weight, remaining in queue:  # breadth first: the loop appends to it
+        if not remaining:
             written.append((at, weight, 0.0, LEAF, LEAF, LEAF))
             continue
-        low, high, left = held[: len(held) // 2], held[len(held) // 2 :], len(queue)
+        low, high, left = (
+            remaining[: len(remaining) // 2],
+            remaining[len(remaining) // 2 :],
+            len(queue),
+        )
         default = left + any(takes_missing for (_, _, takes_missing), _ in high)
         written.append((at, weight, low[-1][0][0], left, left + 1, default))
-        queue += [part(at, low), part(at, high)]
-    sources, *columns = map(np.array, zip(*written, strict=True))
-    names = (
-        "node_sample_weight",
-        "thresholds",
-        "children_left",
-        "children_right",
-        "children_default",
-    )
+        queue += [copy_runs(at, low), copy_runs(at, high)]
+    sources, covers, cuts, lefts, rights, defaults = map(np.array, zip(*written, strict=True))
     return {
         "features": forest.nodes["feature"][span][sources],
         "values": full_values(forest, span)[sources],
-        **dict(zip(names, columns, strict=True)),
+        "node_sample_weight": covers,
+        "thresholds": cuts,
+        "children_left": lefts,
+        "children_right": rights,
+        "children_default": defaults,
     }

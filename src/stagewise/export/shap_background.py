@@ -14,17 +14,19 @@ from stagewise.export.nodes import thresholds_by_feature
 from stagewise.model.fitted import Model
 
 MAX_NODES = 2**15 - 1
-_MAX_BLUR = 1e-4  # the share of a feature's range that rounding may send the wrong way
+_MAX_BLUR = 1e-4  # the fraction of a feature's range that rounding may send the wrong way
 
 
 class _Tree(dict[str, np.ndarray]):
-    """It hands out copies, so that one explainer's counts do not reach the next."""
+    """Returns copies, since shap overwrites the weights and the dict may be used again."""
 
     def __getitem__(self, name: str) -> np.ndarray:
         return super().__getitem__(name).copy()
 
 
 class _FixedWeights(np.ndarray):
+    """Raises when shap clears it to count the background rows."""
+
     refusal = ""
 
     def __array_finalize__(self, source: Any) -> None:

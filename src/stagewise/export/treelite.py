@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from treelite.model_builder import Metadata, ModelBuilder, PostProcessorFunc, TreeAnnotation
 
-from stagewise.export.nodes import codes_apart_from_missing, full_values, never_empty, tree_numbers
+from stagewise.export.nodes import codes_opposite_missing, full_values, never_empty, tree_numbers
 from stagewise.export.requirements import require_expressible
 from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF, Forest
@@ -87,7 +87,7 @@ def _describe_node(builder: Any, forest: Forest, number: int, value: Any) -> Non
     left, missing_left = int(node["left"]), bool(node["missing_left"])
     ways = {"default_left": missing_left, "left_child_key": left, "right_child_key": left + 1}
     if node["set_size"]:
-        codes = codes_apart_from_missing(forest, number).tolist()
+        codes = codes_opposite_missing(forest, number).tolist()
         builder.categorical_test(
             node["feature"], category_list=codes, category_list_right_child=missing_left, **ways
         )

@@ -1,4 +1,4 @@
-"""Pictures of boosting and of fitted models. Each takes `ax=` and returns it. See docs/plots.md."""
+"""Plots of boosting and of fitted models. Each takes `ax=` and returns it. See docs/plots.md."""
 
 try:
     import matplotlib  # noqa: F401
@@ -8,8 +8,8 @@ except ModuleNotFoundError as error:
         name="matplotlib",
     ) from error
 
-from stagewise.plot.credit import contributions, importances
 from stagewise.plot.effects import partial_dependence, shape_functions
+from stagewise.plot.importance import contributions, importances
 from stagewise.plot.losses import margin_losses, residual_losses
 from stagewise.plot.reliability import calibration
 from stagewise.plot.stages import residuals, row_weights, staged_fit

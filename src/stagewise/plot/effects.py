@@ -1,4 +1,4 @@
-"""How the score follows one column."""
+"""How the score depends on one column."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,11 +11,12 @@ from stagewise.data.decoding import decode
 from stagewise.data.encoding import encode_cell
 from stagewise.data.tables import read_table
 from stagewise.explain.columns import column_position, column_values, readable_column
+from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF
 from stagewise.model.schema import Column
-from stagewise.plot.reading import score_name, score_owners
-from stagewise.plot.style import COLOURS, colour, label, legend, name_rows, or_new, panels
-from stagewise.plot.text import brief, shown, time_unit
+from stagewise.plot.inputs import output_labels, score_name
+from stagewise.plot.style import COLOURS, axes_or_new, colour, label, label_rows, legend, panels
+from stagewise.plot.text import format_value, shorten, time_unit
 
 _MOST_CATEGORIES, _MOST_SHAPES = 12, 12
 
@@ -27,12 +28,12 @@ def partial_dependence(
     position = column_position(column, model.schema_)
     values, scores = model.partial_dependence(X, position, grid)
     described = model.schema_.column(position)
-    if grid is not None and described.kind == "datetime":  # to the column's own clock
+    if grid is not None and described.kind == "datetime":  # to the column's time zone
         ticks = np.array([encode_cell(value, described) for value in values])
         values, scores = decode(ticks[~np.isnan(ticks)], described), scores[~np.isnan(ticks)]
     if grid is None and described.kind == "category":
         values, scores = values[:_MOST_CATEGORIES], scores[:_MOST_CATEGORIES]
-    return _draw(or_new(ax), model, described, values, scores, f"mean {score_name(model)}")
+    return _draw(axes_or_new(ax), model, described, values, scores, f"mean {score_name(model)}")
 
 
 def shape_functions(
@@ -42,12 +43,12 @@ def shape_functions(
     *,
     ax: Axes | Sequence[Axes] | None = None,
 ) -> Any:
-    """A model of stumps as what it is: a constant plus one function of each column.
+    """The terms of a model of stumps, which is a constant plus one function of each column.
 
     Each is drawn over the values in X, on axes of its own. `ax` holds one for each of `columns`,
     which by default are the most important, up to 12.
     """
-    _check_additive(model)
+    _check_additive(model.model_)
     given = None if ax is None else np.ravel(np.array(ax, object)).tolist()
     if columns is None:
         ranked = np.argsort(-model.feature_importances_, kind="stable")
@@ -58,7 +59,7 @@ def shape_functions(
     parts = model.predict_contributions(X)  # in an additive model, each is its column's function
     table = read_table(X, model.schema_, owner=type(model).__name__)
     axes = given or panels(len(positions))
-    for own, at in zip(axes, positions, strict=True):
+    for panel, at in zip(axes, positions, strict=True):
         column, cells = readable_column(X, model.schema_, at), column_values(table, at)
         known = np.flatnonzero(cells >= 0 if column.kind == "category" else np.isfinite(cells))
         values, first, counts = np.unique(cells[known], return_index=True, return_counts=True)
@@ -66,14 +67,18 @@ def shape_functions(
             commonest = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
             values, first = values[commonest], first[commonest]
         scores, name = parts[known[first], ..., at], f"part of the {score_name(model)}"
-        _draw(own, model, column, decode(values, column), scores, name, drawstyle="steps-mid")
+        _draw(panel, model, column, decode(values, column), scores, name, drawstyle="steps-mid")
     return axes if ax is None else ax
 
 
-def _check_additive(model: Any) -> None:
-    fitted = model._sum_of_trees("shape_functions")
+def _check_additive(fitted: Model) -> None:
+    if fitted.is_median or fitted.external:
+        raise ValueError(
+            "shape_functions needs a sum of the built-in trees, so neither AdaBoost.R2's weighted "
+            "median nor an external estimator. Use partial_dependence."
+        )
     features = fitted.forest.nodes["feature"]
-    sources = enumerate(fitted.derived.sources(), model.n_features_in_)
+    sources = enumerate(fitted.derived.sources(), fitted.schema.n_features)
     mixed = [feature for feature, columns in sources if len(columns) > 1]
     if (features != LEAF).sum() != (features[fitted.forest.tree_starts[:-1]] != LEAF).sum():
         raise ValueError(
@@ -94,11 +99,11 @@ def _draw(
     # Where there are more classes than colours, those that the column moves most are drawn.
     spreads = np.ptp(curves, axis=1) if len(values) else np.zeros(len(curves))
     drawn = np.sort(np.argsort(-spreads, kind="stable")[: len(COLOURS)])
-    title = brief(column.name)
+    title = shorten(column.name)
     if column.kind in ("category", "ordinal", "boolean"):
-        places = np.arange(len(values))
-        lines = [ax.plot(curves[k], places, "o", color=colour(n))[0] for n, k in enumerate(drawn)]
-        name_rows(ax, [brief(shown(value), 24) for value in values])
+        rows = np.arange(len(values))
+        lines = [ax.plot(curves[k], rows, "o", color=colour(n))[0] for n, k in enumerate(drawn)]
+        label_rows(ax, [shorten(format_value(value), 24) for value in values])
         ax.grid(True, axis="y")
         label(ax, title, name, "")
     else:
@@ -107,8 +112,8 @@ def _draw(
         lines = [ax.plot(x, curves[k], color=colour(n), **style)[0] for n, k in enumerate(drawn)]
         label(ax, title, unit, name)
     if len(curves) > 1:
-        owners = score_owners(model)
-        legend(ax, lines, [owners[k] for k in drawn], loc="upper left", bbox_to_anchor=(1, 1))
+        labels = output_labels(model)
+        legend(ax, lines, [labels[k] for k in drawn], loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 

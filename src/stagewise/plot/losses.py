@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from stagewise.formulas import losses
-from stagewise.plot.style import INK, label, legend, or_new
+from stagewise.plot.style import INK, axes_or_new, label, legend
 
 _GRID = np.linspace(-3, 3, 241)
 
@@ -16,7 +16,7 @@ def margin_losses(*, ax: Axes | None = None) -> Axes:
 
     Each is scaled to be 1 at a margin of 0.
     """
-    ax = or_new(ax)
+    ax = axes_or_new(ax)
     curves = {
         "exponential": np.exp(-_GRID),
         "log loss": np.log2(1 + np.exp(-2 * _GRID)),
@@ -33,7 +33,7 @@ def residual_losses(delta: float = 1.0, quantile: float = 0.8, *, ax: Axes | Non
     """The regression losses against the residual `y - F(x)`. `delta` is where Huber's turns."""
     if not (0 < delta < math.inf and 0 < quantile < 1):
         raise ValueError("delta must be above 0, and quantile between 0 and 1.")
-    ax, grid = or_new(ax), _GRID * max(delta, 1.0)
+    ax, grid = axes_or_new(ax), _GRID * max(delta, 1.0)
     curves = {
         "squared error": _values(losses.squared_error, grid),
         "absolute error": _values(losses.absolute_error, grid),

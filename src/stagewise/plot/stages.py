@@ -9,9 +9,9 @@ from matplotlib.lines import Line2D
 from sklearn.base import is_classifier, is_regressor
 
 from stagewise.model.link import Link
-from stagewise.plot.reading import checked_round, in_round, points, require, span
-from stagewise.plot.style import BLUE, GREY, INK, RED, colour, label, legend, or_new
-from stagewise.plot.text import brief
+from stagewise.plot.inputs import checked_round, in_round, points, require, span
+from stagewise.plot.style import BLUE, GREY, INK, RED, axes_or_new, colour, label, legend
+from stagewise.plot.text import shorten
 
 _AVERAGE_AREA, _LARGEST_AREA = 16.0, 900.0  # of a row's dot, in square points
 _CURVE_STEPS, _MAP_STEPS = 1000, 300
@@ -31,15 +31,15 @@ def row_weights(
     weights = in_round(model.staged_sample_weights(X, y), number).reshape(len(targets), -1)
     areas = np.clip(_AVERAGE_AREA * len(targets) * weights.mean(axis=1), 1.0, _LARGEST_AREA)
     dots: dict[str, Any] = {"s": areas, "alpha": 0.75, "edgecolors": "white", "linewidths": 0.4}
-    ax = or_new(ax)
+    ax = axes_or_new(ax)
     if not is_classifier(model):
         ax.scatter(cells[0], targets, color=RED, **dots)
         ax.plot(*_curve(model, cells[0], number), color=BLUE)
         return label(ax, f"Round {number:,}", _name(model, 0), "target")
-    inks = to_rgba_array([colour(code) for code in range(len(model.classes_))])
-    _shade_regions(ax, model, cells, number, inks)
-    ax.scatter(cells[0], cells[1], c=inks[targets], zorder=3, **dots)
-    keys = [Line2D([], [], color=ink, marker="o", ls="") for ink in inks]
+    colours = to_rgba_array([colour(code) for code in range(len(model.classes_))])
+    _shade_regions(ax, model, cells, number, colours)
+    ax.scatter(cells[0], cells[1], c=colours[targets], zorder=3, **dots)
+    keys = [Line2D([], [], color=each, marker="o", ls="") for each in colours]
     legend(ax, keys, model.classes_.tolist(), loc="upper right", handletextpad=0)
     return label(ax, f"Round {number:,}", _name(model, 0), _name(model, 1))
 
@@ -47,9 +47,9 @@ def row_weights(
 def staged_fit(
     model: Any, X: Any, y: Any, at_round: int | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """The curve of a regressor of one column after a round, with a stalk for each residual."""
+    """The curve of a regressor of one column after a round, with a line for each residual."""
     x, targets, number = _regression_rows(model, X, y, at_round)
-    ax = or_new(ax)
+    ax = axes_or_new(ax)
     ax.vlines(x, in_round(model.staged_predict(X), number), targets, color=RED, lw=0.6, alpha=0.4)
     ax.scatter(x, targets, s=7, color=GREY, linewidths=0, zorder=2)
     ax.plot(*_curve(model, x, number), color=BLUE, lw=2)
@@ -68,7 +68,7 @@ def residuals(
     else:
         fitted = in_round(model.staged_predict(X), number - 1)
         before = _curve(model, x, number - 1)[1]
-    ax = or_new(ax)
+    ax = axes_or_new(ax)
     ax.axhline(0, color=INK, lw=0.8)
     ax.scatter(x, targets - fitted, s=7, color=RED, alpha=0.6, linewidths=0)
     ax.plot(grid, after - before, color=BLUE, lw=2)
@@ -89,18 +89,20 @@ def _curve(model: Any, x: np.ndarray, number: int) -> tuple[np.ndarray, np.ndarr
     return grid, in_round(model.staged_predict(grid[:, None]), number)
 
 
-def _shade_regions(ax: Axes, model: Any, cells: np.ndarray, number: int, inks: np.ndarray) -> None:
+def _shade_regions(
+    ax: Axes, model: Any, cells: np.ndarray, number: int, colours: np.ndarray
+) -> None:
     across, up = np.meshgrid(*(span(column, _MAP_STEPS, margin=0.05) for column in cells))
     staged = model.staged_decision_function(np.column_stack([across.ravel(), up.ravel()]))
     scores = in_round(staged, number)
-    winners = (scores > 0 if scores.ndim == 1 else scores.argmax(axis=1)).reshape(across.shape)
-    for code in np.unique(winners):
-        region = (winners == code).astype(float)
-        ax.contourf(across, up, region, [0.5, 1.5], colors=[inks[int(code)]], alpha=0.12)
+    predicted = (scores > 0 if scores.ndim == 1 else scores.argmax(axis=1)).reshape(across.shape)
+    for code in np.unique(predicted):
+        region = (predicted == code).astype(float)
+        ax.contourf(across, up, region, [0.5, 1.5], colors=[colours[int(code)]], alpha=0.12)
         if not region.all():
             ax.contour(across, up, region, [0.5], colors=INK, linewidths=0.8)
     ax.grid(False)
 
 
 def _name(model: Any, position: int) -> str:
-    return brief(model.schema_.column(position).name)
+    return shorten(model.schema_.column(position).name)

@@ -1,4 +1,4 @@
-"""The look that all the pictures share. Matplotlib's settings are left alone."""
+"""The style of all plots. Matplotlib's settings are left alone."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from stagewise.plot.text import brief, keep_literal
+from stagewise.plot.text import draw_literally, shorten
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a51a3", "#8c6d31")
@@ -45,7 +45,7 @@ def panels(
     return list(axes[:n_panels])
 
 
-def or_new(ax: Axes | None) -> Axes:
+def axes_or_new(ax: Axes | None) -> Axes:
     return panels(size=(6.0, 4.0))[0] if ax is None else ax
 
 
@@ -54,23 +54,23 @@ def colour(number: int) -> str:
 
 
 def label(ax: Axes, title: str, x: str, y: str) -> Axes:
-    keep_literal([ax.set_title(title), ax.set_xlabel(x), ax.set_ylabel(y)])
+    draw_literally([ax.set_title(title), ax.set_xlabel(x), ax.set_ylabel(y)])
     return ax
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any], **options: Any) -> None:
-    box = ax.legend(handles, list(map(brief, names)), fontsize=9, edgecolor="none", **options)
-    keep_literal(box.get_texts())
+    box = ax.legend(handles, list(map(shorten, names)), fontsize=9, edgecolor="none", **options)
+    draw_literally(box.get_texts())
 
 
-def count_rounds(ax: Axes) -> None:
+def integer_ticks(ax: Axes) -> None:
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 
 
-def name_rows(ax: Axes, names: Sequence[str]) -> None:
+def label_rows(ax: Axes, names: Sequence[str]) -> None:
     """Label the positions 0, 1, ... from the top down."""
     ax.set_yticks(range(len(names)), names)
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     ax.grid(False, axis="y")
-    keep_literal(ax.get_yticklabels())
+    draw_literally(ax.get_yticklabels())

@@ -1,4 +1,4 @@
-"""Users' names and values on a picture: never markup, and in a font that has their letters."""
+"""Users' names and values in a plot: never parsed as markup, and in a font that has them."""
 
 import re
 from collections.abc import Iterable
@@ -16,14 +16,14 @@ _PLAIN_FACE = re.compile("sans|gothic|ipag|meiryo|hei", re.IGNORECASE)
 _HEAVY_OR_THIN = re.compile("bold|black|heavy|light|thin|italic|oblique", re.IGNORECASE)
 
 
-def brief(value: Any, longest: int = _LONGEST) -> str:
+def shorten(value: Any, longest: int = _LONGEST) -> str:
     """One short line, with control characters spelled out. The ends tell long names apart."""
     text = "".join(c if c.isprintable() or c == "\u3000" else repr(c)[1:-1] for c in str(value))
     half = longest // 2
     return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"
 
 
-def shown(value: Any) -> str:
+def format_value(value: Any) -> str:
     """A cell or a threshold, with no more digits than a reader needs."""
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value.astype("M8[s]"), "auto")).replace("T", " ")
@@ -34,7 +34,7 @@ def shown(value: Any) -> str:
         return (
             f"{value:.1f}".removesuffix(".0") if 1e4 <= abs(float(value)) < 1e16 else f"{value:.5g}"
         )
-    return brief(value)
+    return shorten(value)
 
 
 def time_unit(durations: np.ndarray) -> tuple[str, np.timedelta64]:
@@ -44,7 +44,7 @@ def time_unit(durations: np.ndarray) -> tuple[str, np.timedelta64]:
     return name, np.timedelta64(_SECONDS[name], "s")
 
 
-def keep_literal(texts: Iterable[Text]) -> None:
+def draw_literally(texts: Iterable[Text]) -> None:
     """Draw these as they are written: `$` starts no formula."""
     for text in texts:
         text.set_parse_math(False)

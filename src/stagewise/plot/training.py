@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from stagewise.plot.reading import checked_round, labelled_rows, require
-from stagewise.plot.style import BLUE, GREY, INK, RED, count_rounds, label, legend, or_new
+from stagewise.explain.suspects import class_margins
+from stagewise.plot.inputs import checked_round, labelled_rows, require
+from stagewise.plot.style import BLUE, GREY, INK, RED, axes_or_new, integer_ticks, label, legend
 
 
 def learning_curves(model: Any, *, ax: Axes | None = None) -> Axes:
@@ -22,39 +23,35 @@ def learning_curves(model: Any, *, ax: Axes | None = None) -> Axes:
     curves = [(history[key], *names[key]) for key in names if key in history]
     if not curves:
         raise ValueError("This fit recorded no losses. Fit with early_stopping=True or X_val.")
-    ax = or_new(ax)
-    lines = [ax.plot(_rounds(loss), loss, color=ink, label=name)[0] for loss, name, ink in curves]
+    ax = axes_or_new(ax)
+    lines = [
+        ax.plot(_rounds(loss), loss, color=colour, label=name)[0] for loss, name, colour in curves
+    ]
     if len(curves[0][0]) > kept:
         lines.append(ax.axvline(kept, color=GREY, ls="--", label=f"stopped at round {kept:,}"))
     legend(ax, lines, [line.get_label() for line in lines])
-    count_rounds(ax)
+    integer_ticks(ax)
     return label(ax, "Learning curves", "round", "loss")
 
 
 def errors_and_says(model: Any, *, ax: Axes | None = None) -> Axes:
-    """The weighted error of each AdaBoost round, and on a second axis the say that it earned."""
-    require(model, "estimator_errors_", "errors and says: they belong to AdaBoost")
-    errors, estimator_weights = model.estimator_errors_, model.estimator_weights_
-    ax = or_new(ax)
+    """The weighted error of each AdaBoost round, and on a second axis its estimator weight."""
+    require(model, "estimator_errors_", "estimator errors and weights: they belong to AdaBoost")
+    errors, weights = model.estimator_errors_, model.estimator_weights_
+    ax = axes_or_new(ax)
     twin = ax.twinx()
     twin.spines[["top", "left", "bottom"]].set_visible(False)
     twin.spines["right"].set_color(GREY)
     twin.tick_params(labelsize=9, color=GREY)
-    twin.bar(
-        _rounds(estimator_weights),
-        estimator_weights,
-        width=0.8 if len(estimator_weights) <= 60 else 1.0,
-        color=BLUE,
-        alpha=0.3,
-    )
-    twin.set_ylabel("say (bars)", color=BLUE)
+    twin.bar(_rounds(weights), weights, 0.8 if len(weights) <= 60 else 1.0, color=BLUE, alpha=0.3)
+    twin.set_ylabel("estimator weight (bars)", color=BLUE)
     ax.plot(_rounds(errors), errors, color=RED, marker="." if len(errors) <= 60 else "")
     ax.set_ylim(0, 1.1 * errors.max(initial=0.5))
     twin.margins(y=0.25)
     ax.grid(False)
-    count_rounds(ax)
+    integer_ticks(ax)
     ax.yaxis.label.set_color(RED)
-    return label(ax, "Each round's error and say", "round", "weighted error (line)")
+    return label(ax, "Each round's error and weight", "round", "weighted error (line)")
 
 
 def margins(
@@ -69,31 +66,18 @@ def margins(
     if rounds is None:
         rounds = [max(last // part, 1) for part in (20, 5, 1)]
     wanted = {checked_round(model, number) for number in rounds}
-    labels, estimator_weights = (
-        labelled_rows(model, X, y).y,
-        getattr(model, "estimator_weights_", None),
-    )
-    ax, lines = or_new(ax), []
+    labels, weights = labelled_rows(model, X, y).y, getattr(model, "estimator_weights_", None)
+    ax, lines = axes_or_new(ax), []
     for number, scores in enumerate(model.staged_decision_function(X), 1):
         if number in wanted:
-            values = _margins(scores, labels)
-            if (
-                estimator_weights is not None
-            ):  # with two classes, a round moves the score by half its say
-                values /= np.abs(estimator_weights[:number]).sum() * scores.ndim / 2 or 1.0
+            values = class_margins(scores.reshape(len(labels), -1), labels)
+            if weights is not None:  # with two classes, a round moves the score by half its weight
+                values /= np.abs(weights[:number]).sum() * scores.ndim / 2 or 1.0
             lines.append(ax.ecdf(values, label=f"round {number:,}"))
     ax.axvline(0, color=INK, lw=0.8)
     legend(ax, lines, [line.get_label() for line in lines], loc="lower right")
-    name = "margin" if estimator_weights is None else "normalised margin"
+    name = "margin" if weights is None else "normalised margin"
     return label(ax, "Margins", name, "share of rows at or below")
-
-
-def _margins(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    if scores.ndim == 1:
-        return (2 * labels - 1) * scores
-    rows, others = np.arange(len(labels)), scores.copy()
-    others[rows, labels] = -np.inf
-    return scores[rows, labels] - others.max(axis=1)
 
 
 def _rounds(values: np.ndarray) -> np.ndarray:

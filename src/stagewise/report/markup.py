@@ -11,7 +11,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from stagewise.plot import panels
-from stagewise.plot.text import brief
+from stagewise.plot.text import shorten
 
 _LONGEST_CELL = 200
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -45,7 +45,7 @@ def page(title: str, parts: Iterable[str]) -> str:
 
 
 def element(tag: str, text: Any, longest: int = 2000) -> str:
-    return f"<{tag}>{escape(brief(text, longest))}</{tag}>"
+    return f"<{tag}>{escape(shorten(text, longest))}</{tag}>"
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
@@ -66,4 +66,4 @@ def picture(draw: Callable[..., Any], description: str, size: tuple[float, float
             svg, format="svg", bbox_inches="tight", metadata={"Date": None, "Creator": None}
         )
     source = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
-    return f'<img alt="{escape(brief(description, _LONGEST_CELL))}" src="{source}">'
+    return f'<img alt="{escape(shorten(description, _LONGEST_CELL))}" src="{source}">'

@@ -20,7 +20,7 @@ _N_SHUFFLES = 10
 
 @dataclass(frozen=True)
 class Truth:
-    """What predictions are judged against. For a classifier, `y` holds positions in its classes."""
+    """The true values to score against. For a classifier, `y` holds positions in its classes."""
 
     y: np.ndarray
     weights: np.ndarray  # all above 0
@@ -76,30 +76,28 @@ def model_scores(
 def _classification_scores(probabilities: np.ndarray, truth: Truth, known: Truth) -> Scores:
     y, (n_rows, n_classes) = truth.y, probabilities.shape
     totals = np.bincount(known.y, known.weights, n_classes)
-    shares = totals / totals.sum()
+    priors = totals / totals.sum()
     of_truth = np.maximum(probabilities[np.arange(n_rows), y], np.finfo(float).eps)
+    is_right = probabilities.argmax(axis=1) == y
     scores = {
-        "accuracy": (
-            truth.mean(probabilities.argmax(axis=1) == y),
-            truth.mean(shares.argmax() == y),
-        ),
-        "log loss": (truth.mean(np.log(1 / of_truth)), truth.mean(np.log(1 / shares[y]))),
+        "accuracy": (truth.mean(is_right), truth.mean(priors.argmax() == y)),
+        "log loss": (truth.mean(np.log(1 / of_truth)), truth.mean(np.log(1 / priors[y]))),
     }
     if n_classes == 2 and np.ptp(y):
         scores["area under the ROC curve"] = _roc_area(probabilities[:, 1], truth), 0.5
     return scores
 
 
-def _roc_area(chances: np.ndarray, truth: Truth) -> float:
+def _roc_area(probabilities: np.ndarray, truth: Truth) -> float:
     """How often a positive row is above a negative one. Tracing the curve takes far more memory."""
 
-    def rising(is_chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        order = np.argsort(chosen := chances[is_chosen])
+    def sorted_class(is_chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(chosen := probabilities[is_chosen])
         return chosen[order], truth.weights[is_chosen][order]
 
-    negatives, below = rising(truth.y == 0)
+    negatives, below = sorted_class(truth.y == 0)
     below = np.append(0, below.cumsum())
-    positives, weights = rising(truth.y == 1)
+    positives, weights = sorted_class(truth.y == 1)
     beaten = below[negatives.searchsorted(positives, "left")]
     beaten += below[negatives.searchsorted(positives, "right")]  # so a tie counts half
     return float(np.average(beaten, weights=weights) / (2 * below[-1]))
@@ -127,19 +125,17 @@ def _regression_scores(model: Any, predicted: np.ndarray, truth: Truth, known: T
         power = {"poisson": 1, "gamma": 2}.get(model.loss, model.tweedie_power)
         return {f"{model.loss} deviance": _deviances(power, predicted, truth, known)}
     y, offset = truth.y, truth.offset_or_zeros()
-    mean, median = (
-        offset + known.mean(known.y - known.offset_or_zeros()),
-        offset + _best_quantile(0.5, known),
-    )
-    ours, flat, variance = (
+    mean = offset + known.mean(known.y - known.offset_or_zeros())
+    median = offset + _best_quantile(0.5, known)
+    ours, constant, variance = (
         truth.mean((y - guess) ** 2) for guess in (predicted, mean, truth.mean(y))
     )
     scores = {
-        "root mean squared error": (ours**0.5, flat**0.5),
+        "root mean squared error": (ours**0.5, constant**0.5),
         "mean absolute error": (truth.mean(abs(y - predicted)), truth.mean(abs(y - median))),
     }
     has_spread = np.ptp(y) and variance
-    return scores | ({"R²": (1 - ours / variance, 1 - flat / variance)} if has_spread else {})
+    return scores | ({"R²": (1 - ours / variance, 1 - constant / variance)} if has_spread else {})
 
 
 def _deviances(
@@ -162,13 +158,13 @@ def _quantile_scores(
     levels: list[float], predicted: np.ndarray, truth: Truth, known: Truth
 ) -> Scores:
     pinball = partial(metrics.mean_pinball_loss, truth.y, sample_weight=truth.weights)
-    losses, shares = [], {}
+    losses, coverages = [], {}
     for level, ours in zip(levels, predicted.T, strict=True):
-        flat = truth.offset_or_zeros() + _best_quantile(level, known)
-        losses.append((pinball(ours, alpha=level), pinball(flat, alpha=level)))
+        constant = truth.offset_or_zeros() + _best_quantile(level, known)
+        losses.append((pinball(ours, alpha=level), pinball(constant, alpha=level)))
         name = f"share at or below the prediction (aim: {level:g})"
-        shares[name] = truth.mean(truth.y <= ours), truth.mean(truth.y <= flat)
-    return {"pinball loss": tuple(np.mean(losses, axis=0)), **shares}
+        coverages[name] = truth.mean(truth.y <= ours), truth.mean(truth.y <= constant)
+    return {"pinball loss": tuple(np.mean(losses, axis=0)), **coverages}
 
 
 def _best_quantile(level: float, known: Truth) -> float:

@@ -1,4 +1,4 @@
-"""What the report says. Each section yields pieces of HTML."""
+"""The report's sections, each of which yields HTML fragments."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from stagewise import plot
-from stagewise.plot.reading import labelled_rows
-from stagewise.plot.text import shown
+from stagewise.plot.inputs import labelled_rows
+from stagewise.plot.text import format_value
 from stagewise.report.markup import element, page, picture, table
 from stagewise.report.scores import Truth, model_scores, responses
 
@@ -67,37 +67,32 @@ class _Report:
             "On every row of this table. If the model was fitted on these rows, "
             "it will do worse than this on new ones.",
         )
-        rows = [(name, shown(ours), shown(flat)) for name, (ours, flat) in scores.items()]
+        rows = [
+            (name, format_value(ours), format_value(constant))
+            for name, (ours, constant) in scores.items()
+        ]
         yield table(["measure", "model", "best constant"], rows)
         if self.classes is not None:
             yield from self._each_class(self.classes)
 
     def _each_class(self, classes: np.ndarray) -> Iterator[str]:
         chosen = self.predicted.argmax(axis=1)
-        actual, claimed, right = (
+        actual, n_predicted, right = (
             np.bincount(codes, minlength=len(classes))
             for codes in (self.targets, chosen, chosen[chosen == self.targets])
         )
         if len(classes) > _MOST_CLASSES:
             yield element("p", f"The {_MOST_CLASSES} commonest classes:")
-        yield table(
-            ["class", "rows", "precision", "recall"],
-            [
-                (
-                    classes[k],
-                    f"{actual[k]:,}",
-                    _rate(right[k], claimed[k]),
-                    _rate(right[k], actual[k]),
-                )
-                for k in np.argsort(-actual, kind="stable")[:_MOST_CLASSES]
-            ],
-        )
+        precisions, recalls = map(_rate, right, n_predicted), map(_rate, right, actual)
+        rows = list(zip(classes, map("{:,}".format, actual), precisions, recalls, strict=True))
+        commonest = np.argsort(-actual, kind="stable")[:_MOST_CLASSES]
+        yield table(["class", "rows", "precision", "recall"], [rows[k] for k in commonest])
 
     def curves(self) -> Iterator[str]:
         yield element("p", "As they were recorded in the fit, not from this table.")
         yield self._draw("Learning curves", plot.learning_curves)
         if hasattr(self.model, "estimator_errors_"):
-            yield self._draw("Each round's error and say", plot.errors_and_says)
+            yield self._draw("Each round's error and weight", plot.errors_and_says)
 
     def calibration(self) -> Iterator[str]:
         yield element(
@@ -113,9 +108,11 @@ class _Report:
         yield self._draw("Importances", plot.importances, _MOST_COLUMNS, size=size)
 
     def effects(self) -> Iterator[str]:
-        shares = getattr(self.model, "feature_importances_", np.ones(self.model.n_features_in_))
-        ranked = np.argsort(-shares, kind="stable")[:_MOST_EFFECTS]
-        if not shares.any():
+        importances = getattr(
+            self.model, "feature_importances_", np.ones(self.model.n_features_in_)
+        )
+        ranked = np.argsort(-importances, kind="stable")[:_MOST_EFFECTS]
+        if not importances.any():
             yield element("p", "The model has no splits, so no column has an effect.")
             return
         yield element(
@@ -125,7 +122,7 @@ class _Report:
         )
         has_legend = self.classes is not None and len(self.classes) > 2
         size = (_LARGE[0], _SMALL[1]) if has_legend else _SMALL
-        for at in ranked[shares[ranked] > 0].tolist():
+        for at in ranked[importances[ranked] > 0].tolist():
             name = f"Effect of {self.model.schema_.column(at).name}"
             yield self._draw(name, plot.partial_dependence, self.X, at, size=size)
 
@@ -138,7 +135,9 @@ class _Report:
             "wrong, look here.",
         )
         if self.classes is None:
-            cells = zip(names, map(shown, targets), map(shown, predicted), strict=True)
+            cells = zip(
+                names, map(format_value, targets), map(format_value, predicted), strict=True
+            )
             yield table(["row", "target", "prediction"], cells)
             return
         chances = [f"{chance:.1%}" for chance in predicted[np.arange(len(rows)), targets]]

@@ -54,7 +54,7 @@ class Tensor:
     def cast(self, dtype: type) -> "Tensor":
         return self.apply("Cast", to=_element_type(dtype))
 
-    def choose(self, if_true: Any, if_false: Any) -> "Tensor":
+    def where(self, if_true: Any, if_false: Any) -> "Tensor":
         return self.apply("Where", if_true, if_false)
 
     def columns(self, positions: Any) -> "Tensor":
@@ -66,7 +66,7 @@ class Tensor:
         both = self.graph.nodes(2, "TopK", padded, self.apply("Shape", start=1), axis=1, largest=0)
         return [each.apply("Slice", [0], [-1]) for each in both]
 
-    def pick_from(self, table: np.ndarray) -> "Tensor":
+    def take_from(self, table: np.ndarray) -> "Tensor":
         """`table[self]`."""
         return self.graph.node("Gather", table, self)
 
@@ -76,7 +76,7 @@ class Tensor:
         padded, count = np.pad(rising, (1, 2**n_bits - 1 - len(rising)), "edge"), self * 0
         for bit in reversed(range(n_bits)):
             further = count + 2**bit
-            count = (self >= further.pick_from(padded)).choose(further, count)
+            count = (self >= further.take_from(padded)).where(further, count)
         return count.apply("Min", len(rising))
 
     def position_in(self, keys: np.ndarray) -> "Tensor":
@@ -96,12 +96,12 @@ class Graph:
 
     def input(self, name: str, dtype: type, *widths: int) -> Tensor:
         """A name that is taken gets underscores, so declare the user's columns first."""
-        name = self._claim(name)
+        name = self._unique_name(name)
         self._inputs.append(_describe(name, dtype, widths))
         return Tensor(self, name)
 
     def output(self, name: str, tensor: Tensor, dtype: Any, *widths: int) -> None:
-        name = self._claim(name)
+        name = self._unique_name(name)
         self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))
         self._outputs.append(_describe(name, dtype, widths))
 
@@ -111,7 +111,7 @@ class Graph:
     def nodes(self, count: int, operator: str, *operands: Any, **attributes: Any) -> list[Tensor]:
         """The results of an operator that has several."""
         inputs = [self._tensor(operand).name for operand in operands]
-        outputs = [self._claim(f"{operator}{next(self._numbers)}") for _ in range(count)]
+        outputs = [self._unique_name(f"{operator}{next(self._numbers)}") for _ in range(count)]
         settings: dict[str, Any] = {
             name: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
             for name, value in attributes.items()
@@ -119,7 +119,7 @@ class Graph:
         self._nodes.append(helper.make_node(operator, inputs, outputs, **settings))
         return [Tensor(self, name) for name in outputs]
 
-    def side_by_side(self, *matrices: Tensor) -> Tensor:
+    def hstack(self, *matrices: Tensor) -> Tensor:
         return self.node("Concat", *matrices, axis=1)
 
     def finish(self) -> ModelProto:
@@ -137,11 +137,11 @@ class Graph:
     def _tensor(self, operand: Any) -> Tensor:
         if isinstance(operand, Tensor):
             return operand
-        name = self._claim(f"constant{next(self._numbers)}")
+        name = self._unique_name(f"constant{next(self._numbers)}")
         self._constants.append(numpy_helper.from_array(np.asarray(operand), name))
         return Tensor(self, name)
 
-    def _claim(self, name: str) -> str:
+    def _unique_name(self, name: str) -> str:
         while name in self._names:
             name += "_"
         self._names.add(name)

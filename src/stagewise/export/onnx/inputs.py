@@ -18,10 +18,10 @@ _LARGEST_INTEGER = 2**63 - 1
 
 # From a column's position to a matrix of one column. It holds doubles, or for categories int64
 # codes plus one, with 0 for missing and unseen.
-Columns = Callable[[int], Tensor]
+ColumnGetter = Callable[[int], Tensor]
 
 
-def declare_columns(graph: Graph, model: Model) -> Columns:
+def declare_columns(graph: Graph, model: Model) -> ColumnGetter:
     """An input for each column."""
     columns = model.schema.columns
     for position, column in model.schema.encoded.items():
@@ -34,7 +34,7 @@ def declare_columns(graph: Graph, model: Model) -> Columns:
 
 
 def _input_name(column: Column, is_used: bool) -> str:
-    """The name ends in any unit or form, so that a caller cannot send another unawares."""
+    """The name ends in any unit or form, so that a caller cannot send another by mistake."""
     if column.has_digests and is_used:
         return f"{column.name}_digest"
     return f"{column.name}_{tick_unit(column)}" if column.kind in TIME_KINDS else column.name
@@ -72,40 +72,40 @@ def _encode(values: Tensor, column: Column) -> Tensor:
     if column.is_plain:
         return values
     if column.kind == "category":
-        return _places(values, column)
+        return _codes_plus_one(values, column)
     if column.kind == "ordinal":
         ranks = np.append(np.nan, np.arange(len(column.categories)))
-        return _places(values, column).pick_from(ranks)
-    own = values if column.zone is None else _clock_times(values, column.zone, column.tick)
-    numbers = own.cast(np.float64) if column.scale is None else _rescale(own, column.scale)
-    return values.apply("Equal", MISSING_INTEGER).choose(np.nan, numbers)
+        return _codes_plus_one(values, column).take_from(ranks)
+    local = values if column.zone is None else _clock_times(values, column.zone, column.tick)
+    numbers = local.cast(np.float64) if column.scale is None else _rescale(local, column.scale)
+    return values.apply("Equal", MISSING_INTEGER).where(np.nan, numbers)
 
 
-def _places(values: Tensor, column: Column) -> Tensor:
+def _codes_plus_one(values: Tensor, column: Column) -> Tensor:
     """Codes plus one. A fraction matches its float32 form too, as it does in `predict`."""
     if not column.categories:
         return values.position_in(np.array([""], object)) * 0
     dtype = _input_type(column)
     if dtype is not np.float64 or all(float(each).is_integer() for each in column.categories):
         return values.position_in(np.array(column.categories, dtype))
-    places = _look_up(values, column.meanings["number"] | column.codes)
+    shifted = _look_up(values, column.meanings["number"] | column.codes)
     if singles := column.meanings.get("float32"):
-        may_round = (places < 1).apply("And", values.apply("Floor") < values)
+        may_round = (shifted < 1).apply("And", values.apply("Floor") < values)
         rounded = values.cast(np.float32).cast(np.float64)
-        places = may_round.choose(_look_up(rounded, singles), places)
-    return places
+        shifted = may_round.where(_look_up(rounded, singles), shifted)
+    return shifted
 
 
 def _look_up(values: Tensor, codes: dict[Any, int]) -> Tensor:
-    places = np.array([-1, *codes.values()]).clip(-1) + 1  # an ambiguous value counts as new
-    return values.position_in(np.array(list(codes), np.float64)).pick_from(places)
+    shifted = np.array([-1, *codes.values()]).clip(-1) + 1  # an ambiguous value counts as new
+    return values.position_in(np.array(list(codes), np.float64)).take_from(shifted)
 
 
 def _clock_times(utc: Tensor, zone: Zone, tick: int) -> Tensor:
     offsets = np.array(zone.offsets) * (SECOND // tick)
     if not zone.changes:
         return utc + int(offsets[0])
-    return utc + utc.count_reached(np.array(zone.changes) * (SECOND // tick)).pick_from(offsets)
+    return utc + utc.count_reached(np.array(zone.changes) * (SECOND // tick)).take_from(offsets)
 
 
 def _rescale(integers: Tensor, scale: IntegerScale) -> Tensor:
@@ -115,4 +115,4 @@ def _rescale(integers: Tensor, scale: IntegerScale) -> Tensor:
     if not scale.steps:
         return shifted
     passed = integers.count_reached(np.array(scale.steps))
-    return shifted.apply("Max", passed.pick_from(np.array((-np.inf, *scale.floors))))
+    return shifted.apply("Max", passed.take_from(np.array((-np.inf, *scale.floors))))

@@ -6,9 +6,9 @@ import numpy as np
 from onnx import ModelProto
 
 from stagewise.export.nodes import never_empty
-from stagewise.export.onnx.deriving import derived_features
+from stagewise.export.onnx.derived import derived_features
 from stagewise.export.onnx.graph import Graph, Tensor
-from stagewise.export.onnx.inputs import Columns, declare_columns
+from stagewise.export.onnx.inputs import ColumnGetter, declare_columns
 from stagewise.export.onnx.trees import scores_in_order, summed_scores, weighted_median
 from stagewise.export.requirements import require_expressible
 from stagewise.model.fitted import Model
@@ -40,9 +40,7 @@ def to_onnx(model: Model) -> ModelProto:
     features = _features(graph, model)
     if model.is_median and model.n_rounds:
         scores = weighted_median(features, model.forest, model.estimator_weights)
-    elif len(
-        model.estimator_weights
-    ):  # AdaBoost's votes often tie, and then rounding picks the label
+    elif len(model.estimator_weights):  # AdaBoost's votes often tie, so rounding picks the label
         scores = scores_in_order(features, never_empty(model.forest))
     else:
         scores = summed_scores(features, never_empty(model.forest))
@@ -51,12 +49,10 @@ def to_onnx(model: Model) -> ModelProto:
     if model.classes is None:
         _output_matrix(graph, "prediction", _LINKS[model.link](scores), n_outputs)
     else:
-        probabilities, labels = (
-            _LINKS[model.link](scores * model.link_scale),
-            _labels(model.classes),
-        )
+        probabilities = _LINKS[model.link](scores * model.link_scale)
+        labels = _labels(model.classes)
         likeliest = probabilities.apply("ArgMax", axis=1, keepdims=0)
-        graph.output("label", likeliest.pick_from(labels), labels.dtype)
+        graph.output("label", likeliest.take_from(labels), labels.dtype)
         _output_matrix(graph, "probabilities", probabilities, len(labels))
     _output_matrix(graph, "scores", scores, n_outputs)
     return graph.finish()
@@ -64,14 +60,14 @@ def to_onnx(model: Model) -> ModelProto:
 
 def _features(graph: Graph, model: Model) -> Tensor:
     schema = model.schema
-    columns: Columns
+    columns: ColumnGetter
     if schema.is_plain:
         matrix = graph.input("X", np.float64, schema.n_features)
         columns, own = lambda at: matrix.columns([at]), [matrix]
     else:
         columns = declare_columns(graph, model)
         own = [columns(at).cast(np.float64) for at in range(schema.n_features)]
-    return graph.side_by_side(*own, *derived_features(columns, model.derived, schema))
+    return graph.hstack(*own, *derived_features(columns, model.derived, schema))
 
 
 def _offset(graph: Graph, n_outputs: int) -> Tensor:
@@ -93,7 +89,7 @@ def _labels(classes: np.ndarray) -> np.ndarray:
 
 
 def _output_matrix(graph: Graph, name: str, values: Tensor, width: int) -> None:
-    """A lone column becomes a vector, as it does in the estimators."""
+    """A single column becomes a vector, as it does in the estimators."""
     if width == 1:
         graph.output(name, values.apply("Squeeze", [1]), np.float64)
     else:

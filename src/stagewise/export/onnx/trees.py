@@ -5,12 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stagewise.export.nodes import (
-    codes_apart_from_missing,
-    full_values,
-    tree_numbers,
-    with_idle_tree,
-)
+from stagewise.export.nodes import codes_opposite_missing, full_values, tree_numbers, with_zero_tree
 from stagewise.export.onnx.graph import ML, Tensor
 from stagewise.model.forest import LEAF, Forest
 
@@ -44,18 +39,18 @@ def scores_in_order(features: Tensor, forest: Forest) -> Tensor:
         if not total:
             values[: part.tree_starts[1]] += forest.baseline
         rows = _each_tree(features, part, is_leaf.cumsum() - 1.0).cast(np.int64)
-        terms = features.graph.side_by_side(*total, rows.pick_from(values[is_leaf]))
+        terms = features.graph.hstack(*total, rows.take_from(values[is_leaf]))
         total = [terms.apply("CumSum", 1).columns([-1])]
     return total[0].apply("Squeeze", [1])
 
 
 def weighted_median(features: Tensor, forest: Forest, estimator_weights: np.ndarray) -> Tensor:
-    """The lowest of the trees' values at which the cumulative say reaches half the total."""
-    values = features.graph.side_by_side(
+    """The lowest of the trees' values at which the cumulative weight reaches half the total."""
+    values = features.graph.hstack(
         *(_each_tree(features, part, part.values[:, 0]) for part in _parts(forest, _TREES_AT_ONCE))
     )
     ordered, order = values.sorted_rows()
-    cumulative = order.pick_from(estimator_weights).apply("CumSum", 1)
+    cumulative = order.take_from(estimator_weights).apply("CumSum", 1)
     n_below = (cumulative < cumulative.columns([-1]) * 0.5).cast(np.int64).apply("ReduceSum", [1])
     return ordered.apply("GatherElements", n_below, axis=1)
 
@@ -78,11 +73,8 @@ def _ensemble(
     """Trees whose leaves add `weights` to `targets`, each with an entry per node."""
     if forest.nodes["set_size"][forest.nodes["feature"] != LEAF].all():
         # Given only sets, ONNX Runtime 1.22 reads every test in a tree as the kind at its root.
-        forest, weights, targets = (
-            with_idle_tree(forest),
-            np.append(weights, 0),
-            np.append(targets, 0),
-        )
+        forest = with_zero_tree(forest)
+        weights, targets = np.append(weights, 0), np.append(targets, 0)
     nodes, roots = forest.nodes, forest.tree_starts[:-1]
     is_leaf = nodes["feature"] == LEAF
     lefts = roots[tree_numbers(forest)] + nodes["left"] * ~is_leaf
@@ -116,30 +108,30 @@ def _ensemble(
         nodes_trueleafs=is_leaf[trues][is_listed].astype(int).tolist(),
         nodes_falsenodeids=false_ids[is_listed].tolist(),
         nodes_falseleafs=is_leaf[falses][is_listed].astype(int).tolist(),
-        membership_values=_members(forest, trues, falses) if is_set.any() else None,
+        membership_values=_membership_values(forest, trues, falses) if is_set.any() else None,
         leaf_targetids=targets[leaves].tolist(),
         leaf_weights=weights[leaves],
     )
 
 
-def _members(forest: Forest, trues: np.ndarray, falses: np.ndarray) -> np.ndarray:
+def _membership_values(forest: Forest, trues: np.ndarray, falses: np.ndarray) -> np.ndarray:
     """Each set's codes, then NaN.
 
     ONNX Runtime unrolls a set of small codes into equality tests, and folds runs of tests whose
     subtrees look alike into a bit mask. It compares subtrees without their leaves' targets or
-    their ways for missing values, so it can fold in the next set on the same feature. Older
+    their directions for missing values, so it can fold in the next set on the same feature. Older
     versions also revisit the subtree for each code. A set that holds `_NO_CODE` is left whole.
     """
     features, sizes = forest.nodes["feature"], forest.nodes["set_size"]
-    repeats, members = np.ones(len(features), np.int64), []
+    repeats, values = np.ones(len(features), np.int64), []
     for at in np.flatnonzero(features != LEAF).tolist():
         repeats[trues[at]] = repeats[falses[at]] = repeats[at]
         if not sizes[at]:
             continue
-        codes = (codes_apart_from_missing(forest, at) + 1.0).tolist()
+        codes = (codes_opposite_missing(forest, at) + 1.0).tolist()
         if features[falses[at]] != features[at] and 0 < repeats[at] * len(codes) <= _MAX_REPEATS:
             repeats[trues[at]] *= len(codes)
         else:
             codes.append(_NO_CODE)
-        members += [*codes, np.nan]
-    return np.array(members)
+        values += [*codes, np.nan]
+    return np.array(values)

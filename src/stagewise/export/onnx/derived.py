@@ -3,7 +3,7 @@
 import numpy as np
 
 from stagewise.export.onnx.graph import Tensor
-from stagewise.export.onnx.inputs import Columns
+from stagewise.export.onnx.inputs import ColumnGetter
 from stagewise.model.derived import CALENDAR_PARTS, NO_COLUMN, Derived
 from stagewise.model.schema import Column, Schema
 
@@ -12,7 +12,7 @@ _DAYS_TO_MARCH_2000 = 11_017  # years that start in March end with their leap da
 _MONTH_LENGTHS = (31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 31, 29)
 
 
-def derived_features(columns: Columns, derived: Derived, schema: Schema) -> list[Tensor]:
+def derived_features(columns: ColumnGetter, derived: Derived, schema: Schema) -> list[Tensor]:
     """Matrices of doubles that, side by side, are the derived features."""
     parts = [
         _calendar_part(columns(at), schema.column(at), CALENDAR_PARTS[part])
@@ -30,7 +30,7 @@ def derived_features(columns: Columns, derived: Derived, schema: Schema) -> list
 def _calendar_part(ticks: Tensor, column: Column, part: str) -> Tensor:
     is_missing = ticks.apply("IsNaN")
     elapsed = (ticks + float(column.scale.origin if column.scale else 0)) / (1e9 / column.tick)
-    seconds = is_missing.choose(0.0, elapsed).apply("Floor").cast(np.int64)
+    seconds = is_missing.where(0.0, elapsed).apply("Floor").cast(np.int64)
     if part == "hour":
         values = (seconds % 86_400 / 60).cast(np.float64) / 60.0
     elif part == "weekday":
@@ -38,8 +38,8 @@ def _calendar_part(ticks: Tensor, column: Column, part: str) -> Tensor:
     else:
         months = np.roll(np.arange(1.0, 13.0), -2).repeat(_MONTH_LENGTHS)
         days = np.concatenate([np.arange(1.0, length + 1) for length in _MONTH_LENGTHS])
-        values = _days_since_march(seconds // 86_400).pick_from(months if part == "month" else days)
-    return is_missing.choose(np.nan, values)
+        values = _days_since_march(seconds // 86_400).take_from(months if part == "month" else days)
+    return is_missing.where(np.nan, values)
 
 
 def _days_since_march(days: Tensor) -> Tensor:
@@ -53,21 +53,23 @@ def _within_last_of_four(days: Tensor, span: int) -> Tensor:
     return days - (days / span).apply("Min", 3) * span
 
 
-def _projections(columns: Columns, derived: Derived) -> Tensor:
+def _projections(columns: ColumnGetter, derived: Derived) -> Tensor:
     terms = []
     for at, standard, weights in zip(
         derived.projected.tolist(), derived.standards, derived.directions.T, strict=True
     ):
         values, (low, high, centre, spread) = columns(at), standard
-        clipped = (values < low).choose(low, (values > high).choose(high, values))
-        terms.append(values.apply("IsNaN").choose(0.0, (clipped - centre) / spread) * weights)
+        clipped = (values < low).where(low, (values > high).where(high, values))
+        terms.append(values.apply("IsNaN").where(0.0, (clipped - centre) / spread) * weights)
     return sum(terms[1:], terms[0])  # one by one, since a matrix product would round differently
 
 
-def _lookup(columns: Columns, group: np.ndarray, keys: np.ndarray, values: np.ndarray) -> Tensor:
+def _lookup(
+    columns: ColumnGetter, group: np.ndarray, keys: np.ndarray, values: np.ndarray
+) -> Tensor:
     first, second = group.tolist()
     key = columns(first) * 2**32
     if second != NO_COLUMN:
         key += columns(second)
     rows = np.vstack([np.zeros_like(values[:1]), values])
-    return key.position_in(keys).apply("Squeeze", [1]).pick_from(rows)
+    return key.position_in(keys).apply("Squeeze", [1]).take_from(rows)

@@ -1,8 +1,8 @@
 """Dividing the contribution of a derived feature that mixes several columns among them.
 
 Such a feature is a sum of terms, one for each column. A column gets its term times the slope of
-the contribution against the feature, as in expected gradients. What that
-leaves of the contribution goes by the fixed shares of `Derived.sources`.
+the contribution against the feature, as in expected gradients. The remainder is divided by the
+fixed fractions of `Derived.sources`.
 """
 
 from collections.abc import Callable
@@ -21,48 +21,50 @@ _N_KNOTS, _ROWS_PER_KNOT = 16, 16
 
 
 @dataclass(frozen=True)
-class Mixture:
+class MixedFeature:
     feature: int
-    shares: dict[int, float]
+    fractions: dict[int, float]
     terms: dict[int, Callable[[np.ndarray], np.ndarray]]  # from each column's values
     bandwidth: float  # half the feature's spread; slopes over shorter spans are mostly noise
 
     def transfers(
-        self, features: Table, own: np.ndarray, knots: np.ndarray
+        self, features: Table, shap_values: np.ndarray, knots: np.ndarray
     ) -> dict[int, np.ndarray]:
-        """What each column gets beyond its fixed share of `own`, the feature's contributions."""
-        values, rises, runs = column_values(features, self.feature)[:, None], 0.0, 0.0
+        """What each column gets beyond its fixed fraction of the feature's `shap_values`."""
+        values = column_values(features, self.feature)[:, None]
+        rises = runs = 0.0  # of a weighted least-squares slope through the knots
         for knot in knots:
             distances = values - knot[0]
             weights = distances / (distances**2 + self.bandwidth**2)
-            rises, runs = rises + weights * (own - knot[1:]), runs + weights * distances
+            rises += weights * (shap_values - knot[1:])
+            runs += weights * distances
         terms = {at: term(column_values(features, at)) for at, term in self.terms.items()}
         total, slopes = sum(terms.values()), rises / runs
-        return {at: slopes * (terms[at] - self.shares[at] * total)[:, None] for at in terms}
+        return {at: slopes * (terms[at] - self.fractions[at] * total)[:, None] for at in terms}
 
-    def knots(self, probes: Table, own: np.ndarray) -> np.ndarray:
+    def knots(self, probes: Table, shap_values: np.ndarray) -> np.ndarray:
         """Along the feature's range: its mean value, then its mean contribution to each score."""
-        points = np.column_stack([column_values(probes, self.feature), own])
+        points = np.column_stack([column_values(probes, self.feature), shap_values])
         return points[points[:, 0].argsort()].reshape(_N_KNOTS, _ROWS_PER_KNOT, -1).mean(axis=1)
 
 
-def mixtures_of(model: Model) -> list[Mixture]:
-    """Those that some tree splits on."""
+def mixed_features(model: Model) -> list[MixedFeature]:
+    """The derived features with several source columns that some tree splits on."""
     derived, n_columns = model.derived, model.schema.n_features
-    used, mixtures = set(np.unique(model.forest.nodes["feature"]).tolist()), []
-    for feature, shares in enumerate(derived.sources(), n_columns):
-        if len(shares) > 1 and feature in used:
+    used, mixed = set(np.unique(model.forest.nodes["feature"]).tolist()), []
+    for feature, fractions in enumerate(derived.sources(), n_columns):
+        if len(fractions) > 1 and feature in used:
             number, count = feature - n_columns - len(derived.calendar), len(derived.directions)
-            terms, spread = (
-                _projection_terms(derived, number)
-                if number < count
-                else _pair_terms(derived, number - count)
-            )
-            mixtures.append(Mixture(feature, shares, {at: terms[at] for at in shares}, spread / 2))
-    return mixtures
+            if number < count:
+                terms, spread = _projection_terms(derived, number)
+            else:
+                terms, spread = _pair_terms(derived, number - count)
+            terms = {at: terms[at] for at in fractions}
+            mixed.append(MixedFeature(feature, fractions, terms, spread / 2))
+    return mixed
 
 
-def probe_rows(model: Model, mixtures: list[Mixture]) -> Table:
+def probe_rows(model: Model, mixed: list[MixedFeature]) -> Table:
     """Rows drawn from the thresholds, which stand in for the training rows."""
     rng, n_rows = np.random.default_rng(0), _N_KNOTS * _ROWS_PER_KNOT
     counts, nodes = model.category_counts, model.forest.nodes
@@ -71,8 +73,8 @@ def probe_rows(model: Model, mixtures: list[Mixture]) -> Table:
     for at in np.unique(splits["feature"]).tolist():
         values = counts[at] or np.unique(splits["threshold"][splits["feature"] == at])
         columns[at] = rng.choice(values, n_rows)
-    for mixture in mixtures:
-        columns[mixture.feature] = rng.normal(columns[mixture.feature], mixture.bandwidth)
+    for each in mixed:
+        columns[each.feature] = rng.normal(columns[each.feature], each.bandwidth)
     return DenseTable(columns, n_rows)
 
 
@@ -89,8 +91,8 @@ def _projection_terms(derived: Derived, number: int) -> tuple[dict[int, Callable
 def _pair_terms(derived: Derived, number: int) -> tuple[dict[int, Callable], float]:
     """A category's term is the mean statistic of the pairs that it is in, less that of all."""
 
-    def term(own: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        means = np.bincount(own, statistics) / np.bincount(own).clip(1)
+    def term(key_codes: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        means = np.bincount(key_codes, statistics) / np.bincount(key_codes).clip(1)
         return np.append(means, 0.0)[(codes.astype(np.int64) + 1).clip(0, len(means))]
 
     group, output = divmod(number, derived.values.shape[1])
@@ -98,4 +100,4 @@ def _pair_terms(derived: Derived, number: int) -> tuple[dict[int, Callable], flo
     span = slice(stop - derived.key_counts[group], stop)
     statistics = derived.values[span, output] - derived.values[span, output].mean(dtype=np.float64)
     halves = zip(derived.grouped[group].tolist(), divmod(derived.keys[span], 2**32), strict=True)
-    return {at: partial(term, own) for at, own in halves}, float(statistics.std()) or 1.0
+    return {at: partial(term, codes) for at, codes in halves}, float(statistics.std()) or 1.0

@@ -9,27 +9,27 @@ from stagewise.data.decoding import decode
 from stagewise.data.tables import read_table
 from stagewise.explain.columns import column_values, readable_column
 from stagewise.model.schema import CODED_KINDS, Column
-from stagewise.plot.reading import check_count, score_name, score_owners
-from stagewise.plot.style import BLUE, GREY, INK, RED, label, name_rows, or_new
-from stagewise.plot.text import brief, shown
+from stagewise.plot.inputs import check_count, output_labels, score_name
+from stagewise.plot.style import BLUE, GREY, INK, RED, axes_or_new, label, label_rows
+from stagewise.plot.text import format_value, shorten
 
 
 def importances(model: Any, top: int = 15, *, ax: Axes | None = None) -> Axes:
     """`feature_importances_` of the `top` columns, and of all the others together."""
     check_count(top, "top")
     try:
-        every_share = model.feature_importances_
+        every = model.feature_importances_
     except AttributeError as error:
         if not model.__sklearn_is_fitted__():
             raise
         raise ValueError("This model's weak learners have no importances.") from error
-    positions, shares, rest = _largest(every_share, top)
-    ax = or_new(ax)
-    bars = ax.barh(range(len(shares)), shares, 0.7, color=[BLUE] * len(positions) + [GREY])
-    ax.bar_label(bars, [f"{share:.1%}" for share in shares], padding=3, fontsize=9)
-    ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
-    ax.set_xlim(0, 1.2 * (shares.max() or 1.0))
-    name_rows(ax, [brief(model.schema_.column(at).name) for at in positions] + rest)
+    positions, fractions, rest = _largest(every, top)
+    ax = axes_or_new(ax)
+    bars = ax.barh(range(len(fractions)), fractions, 0.7, color=[BLUE] * len(positions) + [GREY])
+    ax.bar_label(bars, [f"{fraction:.1%}" for fraction in fractions], padding=3, fontsize=9)
+    ax.xaxis.set_major_formatter(lambda fraction, _: f"{100 * fraction:g}%")
+    ax.set_xlim(0, 1.2 * (fractions.max() or 1.0))
+    label_rows(ax, [shorten(model.schema_.column(at).name) for at in positions] + rest)
     return label(ax, "Importances", "share of the gain", "")
 
 
@@ -48,9 +48,9 @@ def contributions(
     values, name = _of_class(model, model.predict_contributions(row)[0], of_class)
     positions, steps, rest = _largest(values[:-1], top)
     ends = values[-1] + np.cumsum(steps)
-    ax = or_new(ax)
-    inks = np.where(steps > 0, RED, BLUE).tolist()
-    bars = ax.barh(range(len(steps)), steps, 0.7, ends - steps, color=inks)
+    ax = axes_or_new(ax)
+    colours = np.where(steps > 0, RED, BLUE).tolist()
+    bars = ax.barh(range(len(steps)), steps, 0.7, ends - steps, color=colours)
     ax.bar_label(bars, [f"{step:+.3g}" for step in steps], padding=3, fontsize=9)
     ax.vlines(ends[:-1], np.arange(len(ends) - 1), np.arange(1, len(ends)), color=INK, lw=0.6)
     ax.axvline(values[-1], color=GREY, ls="--", lw=1, zorder=0.9)
@@ -59,19 +59,21 @@ def contributions(
     cells = [
         _cell(readable_column(row, model.schema_, at), column_values(table, at)) for at in positions
     ]
-    name_rows(ax, cells + rest)
-    return label(ax, f"From the base {shown(values[-1])} to {shown(ends[-1])}", name, "")
+    label_rows(ax, cells + rest)
+    return label(
+        ax, f"From the base {format_value(values[-1])} to {format_value(ends[-1])}", name, ""
+    )
 
 
 def _of_class(model: Any, values: np.ndarray, of_class: Any) -> tuple[np.ndarray, str]:
     if of_class is None and values.ndim == 1:
         return values, score_name(model)
-    classes = score_owners(model) if values.ndim > 1 or hasattr(model, "classes_") else []
+    classes = output_labels(model) if values.ndim > 1 or hasattr(model, "classes_") else []
     if of_class is not None and of_class not in classes:
         raise ValueError(f"The model has no class {of_class!r}.")
     values = np.array([-values, values]) if values.ndim == 1 else values
     code = values.sum(axis=1).argmax() if of_class is None else classes.index(of_class)
-    return values[code], f"score for {brief(classes[code])}"
+    return values[code], f"score for {shorten(classes[code])}"
 
 
 def _largest(values: np.ndarray, top: int) -> tuple[list[int], np.ndarray, list[str]]:
@@ -85,7 +87,7 @@ def _largest(values: np.ndarray, top: int) -> tuple[list[int], np.ndarray, list[
 
 def _cell(column: Column, encoded: np.ndarray) -> str:
     if column.is_empty:
-        return f"{brief(column.name)} was empty in training"
+        return f"{shorten(column.name)} was empty in training"
     if np.isnan(encoded[0]) or (column.kind == "category" and encoded[0] < 0):
-        return f"{brief(column.name)} is missing" + " or new" * (column.kind in CODED_KINDS)
-    return f"{brief(column.name, 28)} = {shown(decode(encoded, column)[0])}"
+        return f"{shorten(column.name)} is missing" + " or new" * (column.kind in CODED_KINDS)
+    return f"{shorten(column.name, 28)} = {format_value(decode(encoded, column)[0])}"
