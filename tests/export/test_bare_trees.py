@@ -1,6 +1,7 @@
 """Treelite and shap, which take trees and a matrix of numbers."""
 
 from dataclasses import dataclass, replace
+from enum import StrEnum
 
 import numpy as np
 import pytest
@@ -105,13 +106,10 @@ def test_an_unknown_link_or_step_is_refused(export):
     class Clipped(Model):
         bounds: tuple | None = None
 
-    model = (
-        GradientBoostingRegressor(n_estimators=1, learning_rate=0.1)
-        .fit(NUMBERS, NUMBERS[:, 0])
-        .model_
-    )
+    estimator = GradientBoostingRegressor(n_estimators=1, learning_rate=0.1)
+    model = estimator.fit(NUMBERS, NUMBERS[:, 0]).model_
     with pytest.raises(ValueError, match="cannot express this model's 'probit' link"):
-        export(replace(model, link="probit"))
+        export(replace(model, link=StrEnum("Link", "PROBIT").PROBIT))
     with pytest.raises(ValueError, match="cannot express this model's bounds"):
         export(Clipped(model.schema, None, 0, model.forest, bounds=(1, 2)))
 

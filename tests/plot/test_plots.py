@@ -220,6 +220,7 @@ def test_columns_are_shown_in_their_own_units(cells, cell, tick):
         (lambda gradient, r2: plot.margins(gradient, X, NUMBERS), "belong to classifiers"),
         (lambda gradient, r2: plot.staged_fit(gradient, X, NUMBERS), "one column"),
         (lambda gradient, r2: plot.shape_functions(gradient, X), "max_depth=1"),
+        (lambda gradient, r2: plot.shape_functions(r2, LINE), "weighted median"),
         (lambda gradient, r2: plot.contributions(gradient, X), "one row"),
         (lambda gradient, r2: plot.tree(gradient, 3), "no tree 3"),
         (lambda gradient, r2: plot.importances(gradient, 0), "top must be"),

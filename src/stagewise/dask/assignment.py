@@ -20,7 +20,7 @@ from stagewise.runtime.shard import Shard
 @dataclass
 class Assignment:
     sizes: dict[str, list[int]]  # of each table's partitions, without the empty ones
-    templates: dict[str, Any]  # for each of the other arguments
+    templates: dict[str, Any]  # an empty array for each vector argument
     own: dict[str, list[int]] = field(default_factory=dict)  # positions in `sizes`
     spans: dict[str, list[Span]] = field(default_factory=dict)  # of groups, for each argument
     infos: dict[int, dict[str, PartitionInfo]] = field(default_factory=dict)  # of those groups

@@ -3,20 +3,13 @@
 import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from typing import Any
 
 import cloudpickle
 from distributed import Future
 
+from stagewise.dask import cluster
 from stagewise.dask.assignment import assign_partitions
-from stagewise.dask.cluster import (
-    StallDetector,
-    fetch,
-    live_workers,
-    polling,
-    raise_failure,
-    run_on_workers,
-)
 from stagewise.dask.loading import PartitionLoader
 from stagewise.dask.progress import ProgressUpdate
 from stagewise.dask.spilling import PartitionGroup
@@ -42,10 +35,7 @@ class Attempt:
         self._loader, self._holders = loader, located.holders
         self._request = cloudpickle.dumps(request)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         """Releasing a worker's future cancels its task, which it checks for between exchanges."""
         for future in *self._futures.values(), *self._moves:
             future.release()
@@ -54,7 +44,7 @@ class Attempt:
         """The results of the surviving workers, up to the first that has a finished model."""
         self._submit()
         if not self._connect_workers():
-            raise_failure(self._futures.values())
+            cluster.raise_failure(self._futures.values())
             return []
         leader = next(iter(self._futures))
         self._poll(leader, on_update)
@@ -68,7 +58,7 @@ class Attempt:
                 on_update(result.update)
                 results.append(result)
         if all(result.interruption for result in results):
-            raise_failure(self._futures.values())
+            cluster.raise_failure(self._futures.values())
         return results
 
     def _submit(self) -> None:
@@ -98,8 +88,8 @@ class Attempt:
     def _connect_workers(self) -> bool:
         """Send every worker the addresses of the others, once all have started."""
         addresses: dict[str, str] = {}
-        stall = StallDetector(self.client)
-        for _ in polling(self._has_any_ended):
+        stall = cluster.StallDetector(self.client)
+        for _ in cluster.polling(self._has_any_ended):
             answers = self._call(self._futures.keys() - addresses, address_of)
             addresses |= {worker: address for worker, address in answers.items() if address}
             if len(addresses) == len(self._futures):
@@ -111,7 +101,7 @@ class Attempt:
         return True
 
     def _poll(self, leader: str, on_update: Callable[[ProgressUpdate], None]) -> None:
-        for _ in polling(self._has_any_ended):
+        for _ in cluster.polling(self._has_any_ended):
             if self._is_over():
                 return
             if (update := self._call([leader], poll_progress).get(leader)) is None:
@@ -120,7 +110,7 @@ class Attempt:
 
     def _result_of(self, worker: str, may_finish: bool) -> WorkerResult | None:
         future = self._futures[worker]
-        pauses = polling(future.done)
+        pauses = cluster.polling(future.done)
         while not future.done():
             self._count_losses()
             if worker in self.lost:
@@ -128,7 +118,9 @@ class Attempt:
             if self.lost or not may_finish:
                 self._call(self._futures.keys() - self.lost, stop_fit)
             next(pauses)
-        content = fetch(self.client, worker, future) if future.status == "finished" else None
+        if future.status != "finished":
+            return None
+        content = cluster.fetch(self.client, worker, future)
         return content and pickle.loads(content)
 
     def _has_any_ended(self) -> bool:
@@ -138,11 +130,11 @@ class Attempt:
         return self._has_any_ended() or self._count_losses() > 0
 
     def _count_losses(self) -> int:
-        self.lost |= self._futures.keys() - live_workers(self.client)
+        self.lost |= self._futures.keys() - cluster.live_workers(self.client)
         return len(self.lost)
 
     def _call(self, workers: Any, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-        return run_on_workers(self.client, workers, function, self.token, *arguments)
+        return cluster.run_on_workers(self.client, workers, function, self.token, *arguments)
 
 
 def _moved(group: PartitionGroup, last: PartitionGroup | None) -> PartitionGroup:

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
@@ -53,13 +53,13 @@ def fit_on_cluster(
 ) -> Model:
     """`arguments` are those of the user's `fit` that have rows. `previous` is a warm start's."""
     partitions = open_arguments(arguments, has_labels)
-    with current_client() as client, listener, PartitionLoader(client, arguments) as loader:
-        loader.start(partitions, has_labels)
+    with current_client() as client, listener, closing(PartitionLoader(client, arguments)) as parts:
+        parts.start(partitions, has_labels)
         n_failed = 0
         while True:
             resumed = listener.furthest
             start = (resumed.model, resumed.first_history) if resumed else (previous, None)
-            with Attempt(loader, FitRequest(fit, *start)) as attempt:
+            with closing(Attempt(parts, FitRequest(fit, *start))) as attempt:
                 results = attempt.run(listener.on_update)
             for result in results:
                 if result.interruption is None:

@@ -4,7 +4,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import dask
 from dask.delayed import Delayed
@@ -57,10 +57,7 @@ class PartitionLoader:
         self.positions: dict[str, range] = {}  # of each argument's partitions among the groups
         self._signatures: list[Any] | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         for group in self.groups:
             group.release()
 

@@ -79,6 +79,7 @@ def _run_fit(
     with WorkerCommunicator(worker, token, is_cancelled) as comm:
         recorder = ProgressRecorder(comm, request.first_history)
         active = _active_fits[token, worker.address] = _ActiveFit(recorder)
+        snapshot: Snapshot | None
         try:
             comm.join(lambda: active.addresses)
             arguments = assignment.open(groups, comm)

@@ -109,7 +109,7 @@ def _means(scorer: Scorer, table: Table, points: dict[int, np.ndarray]) -> np.nd
         if sources.keys() & points.keys()
     }
     mixed = [feature for feature, is_whole in touched.items() if not is_whole]
-    if scorer.sums_trees and not np.isin(mixed, model.forest.nodes["feature"]).any():
+    if scorer.predictor.sums_trees and not np.isin(mixed, model.forest.nodes["feature"]).any():
         grid = scorer.features(_take(table, np.zeros(n_points, np.intp), points))
         replaced = [*points, *touched]
         return mean_scores(model.forest, scorer.features(table), grid, replaced, scorer.pool)

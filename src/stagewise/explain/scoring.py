@@ -17,10 +17,6 @@ class Scorer:
     predictor: Predictor
     pool: ThreadPool
 
-    @property
-    def sums_trees(self) -> bool:
-        return self.predictor.sums_trees
-
     def features(self, table: Table) -> Table:
         return with_derived(table, self.model, self.pool)
 

@@ -52,7 +52,7 @@ def _mean_over_rounds(scorer: Scorer, table: Table) -> np.ndarray:
     model, forest = scorer.model, scorer.model.forest
     if not model.n_rounds:
         return scorer.scores(table)
-    if not scorer.sums_trees:
+    if not scorer.predictor.sums_trees:
         stages = scorer.predictor.staged_scores(table, scorer.pool)
         return functools.reduce(np.add, stages) / model.n_rounds
     # A tree counts in its own round and in all that follow.

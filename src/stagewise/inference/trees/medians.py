@@ -64,11 +64,7 @@ def _medians_of_leaves(
     for row in range(0, min(BLOCK_ROWS, len(medians) - start), _LANES):
         for tree in range(len(weights)):
             place = tree * BLOCK_ROWS + row
-            store(
-                votes,
-                tree * _LANES,
-                look_up(values, leaf_starts[tree], picks, place, _LANES),
-            )
+            store(votes, tree * _LANES, look_up(values, leaf_starts[tree], picks, place, _LANES))
         _bisect(votes, weights, medians, start + row)
 
 
