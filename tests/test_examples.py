@@ -76,7 +76,7 @@ def test_label_noise(example):
     exponential, logistic = (np.array(errors) for errors in example.errors.values())
     assert (exponential - exponential[0])[1:].mean() > (logistic - logistic[0])[1:].mean() > 0
     assert exponential[1:].mean() > logistic[1:].mean()
-    assert (np.array(example.pull_of_flipped["exponential"]) > 2 * np.array(example.shares))[
+    assert (np.array(example.pull_of_flipped["exponential"]) > 2 * np.array(example.fractions))[
         1:
     ].all()
 
