@@ -69,7 +69,7 @@ def slow_shapley(forest, row):
 
 
 def messy_frame(n_rows=400, seed=0):
-    """A frame with missing values in every kind of column, and a target that depends on them all."""
+    """Every kind of column, each with missing values, and a target that depends on them all."""
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame(
         {
