@@ -68,6 +68,43 @@ def test_predict_finds_free_text_ranks_and_zoned_times_in_a_model_from_python(fr
         np.testing.assert_allclose(predict("new.csv").iloc[:, -1], model.predict(X))
 
 
+def test_times_of_several_offsets_need_a_zone_later(frame, run, fail, predict):
+    times = pd.date_range("2024-03-25", periods=N_ROWS, freq="h", tz="Europe/Paris")
+    frame.assign(joined=times).to_csv("train.csv", index=False)
+    run("fit", "train.csv", *REGRESS, *QUICK)
+    frame.assign(joined=times.tz_convert("Asia/Tokyo")).to_csv("tokyo.csv", index=False)
+    pd.testing.assert_frame_equal(predict("tokyo.csv"), predict())
+    for cells in times.tz_localize(None), [*map(str, times[1:]), "2024-03-25 12:00"]:
+        frame.assign(joined=cells).to_csv("new.csv", index=False)
+        error = fail("predict", "m.model", "new.csv", "--output", "out.csv")
+        assert re.search("'joined'.* were in several zones", error)
+
+
+def test_times_of_several_offsets_do_not_pass_for_times_without_a_zone(frame, run, fail):
+    run("fit", "train.csv", *REGRESS, *QUICK)
+    frame.assign(joined=frame.joined.dt.tz_localize("Europe/Paris")).to_csv("new.csv", index=False)
+    error = fail("predict", "m.model", "new.csv", "--output", "out.csv")
+    assert re.search("'joined'.* had no zone", error)
+
+
+def test_a_time_without_a_zone_among_others_is_in_the_training_zone(frame, run, predict):
+    times = pd.date_range("2024-03-25", periods=N_ROWS, freq="h", tz="Asia/Tokyo")
+    frame.assign(joined=times).to_csv("train.csv", index=False)
+    run("fit", "train.csv", *REGRESS, *QUICK)
+    cells = [time.tz_localize(None) if time.hour % 2 else time.tz_convert("UTC") for time in times]
+    frame.assign(joined=list(map(str, cells))).to_csv("new.csv", index=False)
+    pd.testing.assert_frame_equal(predict("new.csv"), predict())
+
+
+def test_periods_are_read_as_the_model_knows_them(frame, predict):
+    months = frame.joined.dt.to_period("M")
+    months.to_frame().to_parquet("new.parquet")
+    for X in months.to_frame(), months.astype("int64").to_frame():  # as version 0.1 read them
+        model = stagewise.GradientBoostingRegressor(n_estimators=5).fit(X, frame.price)
+        model.save("m.model")
+        np.testing.assert_allclose(predict("new.parquet").prediction, model.predict(X))
+
+
 def scores(printed, measure):
     return tuple(map(float, re.search(rf"{measure} +(\S+) +(\S+)", printed).groups()))
 

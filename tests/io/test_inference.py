@@ -166,6 +166,11 @@ def test_times_keep_the_one_zone_that_they_share(column):
     assert time.isoformat() == "2024-01-31T23:00:00+09:00"
 
 
+def test_one_offset_is_one_zone_however_it_is_written(column):
+    times = column(["2024-01-31T23:00:00+09:00", "2024-01-31T23:00:00+0900"])[1]
+    assert [time.isoformat() for time in times] == ["2024-01-31T23:00:00+09:00"] * 2
+
+
 def test_several_zones_are_converted_to_utc(column):
     cells = ["2024-01-31T12:00:00Z", "2024-01-31 14:00:00+02:00", "2024-01-31 12:00:00"]
     assert column(cells) == ("datetime", [dt.datetime(2024, 1, 31, 12, tzinfo=dt.UTC)] * 3)

@@ -3,12 +3,14 @@ import decimal
 import uuid
 
 import duckdb
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
 from stagewise.io.files import TableFile
 from stagewise.io.inference import read_columns
+from stagewise.io.parquet import _period_frequency
 from stagewise.io.table import read_file
 
 HOUR, DAY = dt.timedelta(hours=1), dt.datetime(2024, 1, 31)
@@ -54,6 +56,28 @@ def path(request, tmp_path, in_batches):
 def test_stored_types(path, cells, kind, value):
     parquet.write_table(pa.table({"a": pa.chunked_array([cells, pa.nulls(1, cells.type)])}), path)
     assert contents(path) == {"a": (kind, [value, None])}
+
+
+@pytest.mark.parametrize(
+    ("frequency", "start"),
+    [("M", "2024-01-01"), ("Q-FEB", "2023-12-01"), ("W", "2024-01-29"), ("h", "2024-01-31")],
+)
+def test_a_period_is_its_first_moment(path, frequency, start):
+    pd.DataFrame({"a": pd.PeriodIndex([DAY, None], freq=frequency)}).to_parquet(path)
+    assert contents(path) == {"a": ("datetime", [dt.datetime.fromisoformat(start), None])}
+
+
+def test_periods_are_found_before_pandas_has_registered_their_type():
+    metadata = {"ARROW:extension:name": "pandas.period", "ARROW:extension:metadata": '{"freq":"M"}'}
+    assert _period_frequency(pa.field("a", pa.int64(), metadata=metadata)) == "M"
+
+
+def test_parts_must_have_periods_of_one_frequency(tmp_path):
+    for frequency in "DM":
+        frame = pd.DataFrame({"a": pd.PeriodIndex([DAY], freq=frequency)})
+        frame.to_parquet(tmp_path / f"{frequency}.parquet")
+    with pytest.raises(ValueError, match="differ in the periods of 'a'"):
+        contents(tmp_path)
 
 
 def test_an_interval_is_a_duration(path):

@@ -13,11 +13,10 @@ from stagewise.cli.printing import echo
 from stagewise.cli.roles import KINDS, Roles, remembered_targets
 from stagewise.cli.target import check_exposure, labelled_rows, numeric_targets
 from stagewise.io.features import Features
-from stagewise.io.fields import Field, encode_labels, read_row_metadata, refuse
+from stagewise.io.fields import Field, encode_labels, read_fields, read_row_metadata, refuse
 from stagewise.io.files import TableFile
-from stagewise.io.inference import match_categories, read_columns
+from stagewise.io.inference import iso_times
 from stagewise.io.migration import is_first_version, migrate_table
-from stagewise.io.parsing import Parsed
 from stagewise.io.table import RawTable, read_file
 
 
@@ -58,16 +57,21 @@ def read_unlabelled(table: RawTable, model: Any, roles: Roles) -> tuple[Features
     names, fitted = _feature_names(model), model.schema_.columns
     wanted = [("category" if c.categories or c.is_empty else c.kind, c.categories) for c in fitted]
     wanted += [(KINDS[role], None) for role in roles.columns]
-    fields = _read_fields(table, model, [*names, *roles.columns.values()], wanted)
-    X = Features({name: field.parsed.values for name, field in zip(names, fields, strict=False)})
-    return X, dict(zip(roles.columns, fields[len(names) :], strict=True))
+    conventions = model.metadata_.get("conventions")
+    fields = read_fields(table, [*names, *roles.columns.values()], wanted, conventions)
+    X = {
+        name: iso_times(column, parsed) if parsed.is_partly_zoned else parsed.values
+        for name, (column, parsed) in zip(names, fields, strict=False)
+    }
+    return Features(X), dict(zip(roles.columns, fields[len(names) :], strict=True))
 
 
 def read_labelled(table: RawTable, model: Any, roles: Roles) -> LabelledTable:
     _check_targets(table, model, roles.targets)
     X, fields = read_unlabelled(table, model, roles)
     kind = ("category", model.classes_.tolist()) if is_classifier(model) else ("number", None)
-    targets = _read_fields(table, model, roles.targets, [kind] * len(roles.targets))
+    conventions = model.metadata_.get("conventions")
+    targets = read_fields(table, roles.targets, [kind] * len(roles.targets), conventions)
     labelled = labelled_rows(targets)
     X, targets = X.filter(labelled), [target.filter(labelled) for target in targets]
     row_metadata = read_row_metadata({role: f.filter(labelled) for role, f in fields.items()})
@@ -112,22 +116,3 @@ def _check_targets(table: RawTable, model: Any, names: Sequence[str]) -> None:
     for column in table.find(names):
         if column.name in features:
             raise ValueError(f"the model predicts from {column.name!r}, so that is not its target")
-
-
-def _read_fields(
-    table: RawTable, model: Any, names: Sequence[str], wanted: Sequence[tuple[str | None, Any]]
-) -> list[Field]:
-    """Each column as its wanted kind, and matched to the model's categories if it has any."""
-    columns, readings, kinds = table.find(names), {}, {}
-    for at, (kind, categories) in enumerate(wanted):
-        if kind != "category" or categories is None:
-            kinds[at] = kind
-        elif all(isinstance(category, str) for category in categories):
-            readings[at] = Parsed(kind, match_categories(columns[at], categories))
-        else:  # a model's categories or classes may be numbers or booleans
-            kinds[at] = "boolean" if isinstance(categories[0], bool) else "number"
-    if kinds:
-        remembered, to_parse = model.metadata_.get("conventions"), [columns[at] for at in kinds]
-        parsed, _ = read_columns(table, to_parse, list(kinds.values()), remembered)
-        readings.update(zip(kinds, parsed, strict=True))
-    return [Field(column, readings[at]) for at, column in enumerate(columns)]

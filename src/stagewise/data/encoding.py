@@ -94,7 +94,8 @@ def _clock_times(times: Numbers, zone: Zone | None) -> np.ndarray:
         return zone.clock_times(times.values, times.tick)
     if times.zone is not None:
         utc = times.present()
-        check_zones(zone, True, (times.zone.clock_times(utc, times.tick) != utc).any())
+        is_shifted = (times.zone.clock_times(utc, times.tick) != utc).any()
+        check_zones(zone, True, is_shifted or times.zone.is_mixed)
     elif not times.is_empty():
         check_zones(zone, False, False)
     return times.values

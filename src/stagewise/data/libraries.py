@@ -16,7 +16,7 @@ import numpy as np
 from stagewise.data.cells import NANOSECONDS
 from stagewise.data.codes import code_type
 from stagewise.data.vectors import Coded, Numbers, Vector, from_array, from_objects
-from stagewise.model.zone import zone_of
+from stagewise.model.zone import MIXED, UNKNOWN_OFFSET, zone_of
 
 
 def read_vector(column: Any) -> Vector:
@@ -131,7 +131,7 @@ def _from_arrow(array: Any) -> Vector:
         filled = array.fill_null(pa.scalar(0).cast(dtype))
         return from_array(np.asarray(filled), np.asarray(array.is_null()))
     if types.is_timestamp(dtype) and dtype.tz:
-        zone = zone_of(pa.scalar(0, dtype).as_py().tzinfo)
+        zone = MIXED if dtype.tz == UNKNOWN_OFFSET else zone_of(pa.scalar(0, dtype).as_py().tzinfo)
         return replace(from_array(array.to_numpy(zero_copy_only=False)), zone=zone)
     if types.is_primitive(dtype) and not types.is_null(dtype):
         return from_array(array.to_numpy(zero_copy_only=False))

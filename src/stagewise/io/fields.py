@@ -1,6 +1,6 @@
 """Checked arrays from the columns that hold labels, weights, offsets, groups and times."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 
 from stagewise.data.codes import code_type
 from stagewise.io.chunked import ChunkedColumn, flagged
+from stagewise.io.conventions import Conventions
+from stagewise.io.inference import match_categories, read_columns
 from stagewise.io.parsing import Parsed
-from stagewise.io.table import RawColumn
+from stagewise.io.table import RawColumn, RawTable
 
 
 class Field(NamedTuple):
@@ -24,6 +26,29 @@ class Field(NamedTuple):
             replace(column, cells=column.cells.filter(chosen), rows=column.rows.filter(chosen)),
             replace(parsed, values=parsed.values.filter(chosen)),
         )
+
+
+def read_fields(
+    table: RawTable,
+    names: Sequence[str],
+    wanted: Sequence[tuple[str | None, Any]],
+    remembered: Conventions | None,
+) -> list[Field]:
+    """Read columns as a model knows them. `wanted` has each one's kind, and its categories."""
+    columns, readings, kinds = table.find(names), {}, {}
+    for at, (kind, categories) in enumerate(wanted):
+        if kind != "category" or categories is None:
+            kinds[at] = kind
+        elif all(isinstance(category, str) for category in categories):
+            readings[at] = Parsed(kind, match_categories(columns[at], categories))
+        else:  # a model's categories or classes may be numbers or booleans
+            kinds[at] = "boolean" if isinstance(categories[0], bool) else "number"
+    if kinds:
+        parsed, _ = read_columns(
+            table, [columns[at] for at in kinds], [*kinds.values()], remembered
+        )
+        readings.update(zip(kinds, parsed, strict=True))
+    return [Field(column, readings[at]) for at, column in enumerate(columns)]
 
 
 def encode_labels(values: ChunkedColumn) -> tuple[np.ndarray, pa.Array]:

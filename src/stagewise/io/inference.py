@@ -17,6 +17,7 @@ from stagewise.io.database import encode, evaluate, relation_of
 from stagewise.io.formats import FORMATS, IS_MISSING, Format
 from stagewise.io.parsing import SAMPLE_ROWS, Parsed, likely_formats, parse, plain_numbers
 from stagewise.io.table import RawColumn, RawTable
+from stagewise.model.zone import UNKNOWN_OFFSET
 
 MAX_UNIT_CATEGORIES = 20  # "36 months" and "60 months" are fine as categories; weights are not
 WIDTH = "length(trim(cell))"
@@ -48,7 +49,7 @@ def read_columns(
 ) -> tuple[list[Parsed], Conventions]:
     """Read each column as the kind given for it, or where that is None, as the kind it shows."""
     stated = {"number": table.file.decimal, "datetime": table.file.date_order}
-    allowed = [s for s in FORMATS if not s.convention or stated.get(s.kind) in (None, s.convention)]
+    allowed = [f for f in FORMATS if not f.convention or stated.get(f.kind) in (None, f.convention)]
     likely = likely_formats(columns, allowed)
     plain = plain_numbers(columns, likely)
     candidates = []
@@ -93,6 +94,16 @@ def match_categories(column: RawColumn, categories: Sequence[Any]) -> ChunkedCol
     return _categories(column, matches)
 
 
+def iso_times(column: RawColumn, parsed: Parsed) -> ChunkedColumn:
+    """Times as text with their own zones or none, as an Arrow column has only one for all."""
+
+    def of_chunk(cells: pa.ChunkedArray, times: pa.ChunkedArray) -> pa.ChunkedArray:
+        (zoned,) = evaluate(cells, f"if({formats.ZONE} != '', {formats.TRIMMED}, NULL)")
+        return pc.coalesce(zoned, times.cast(pa.timestamp("us")).cast(pa.string()))
+
+    return column.cells.map(of_chunk, parsed.values)
+
+
 def _infer(column: RawColumn, likely: list[Format], allowed: list[Format]) -> list[Parsed]:
     if stored := _stored(column):
         return [stored]
@@ -128,11 +139,13 @@ def _read_as(
 ) -> list[Parsed]:
     if kind == "category":
         return [_text(column, formats.TEXT)]
+    if kind == "number":  # version 0.1 fitted on the ordinals of periods
+        column = replace(column, period=None)
     if (stored := _stored(column)) and stored.kind == kind:
         return [stored]
     if not pa.types.is_string(column.cells.type):
         column = replace(column, cells=column.cells.map(as_text))
-    tried = [s for s in likely if s.kind == kind] or [s for s in allowed if s.kind == kind]
+    tried = [f for f in likely if f.kind == kind] or [f for f in allowed if f.kind == kind]
     readings, nearest = parse(column, tried)
     if nearest:
         raise ValueError(f"{column.describe(nearest.unread.first)} is not {NOUNS[kind]}")
@@ -140,10 +153,28 @@ def _read_as(
 
 
 def _stored(column: RawColumn) -> Parsed | None:
+    if column.period:
+        return Parsed("datetime", _period_starts(column))
     for has_type, kind, cast in STORED_KINDS:
         if has_type(column.cells.type):
             return Parsed.of(kind, _evaluated(column.cells, cast) if cast else column.cells)
     return None
+
+
+def _period_starts(column: RawColumn) -> ChunkedColumn:
+    try:
+        from pandas import PeriodIndex
+    except ModuleNotFoundError:
+        raise ValueError(
+            f"column {column.name!r} holds pandas periods; install pandas, or pass it to --ignore"
+        ) from None
+
+    def of_chunk(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        ordinals = cells.fill_null(np.iinfo(np.int64).min).to_numpy()  # which is NaT
+        periods = PeriodIndex.from_ordinals(ordinals, freq=column.period)
+        return pa.chunked_array([pa.array(periods.start_time)])
+
+    return column.cells.map(of_chunk)
 
 
 def _is_ordered(dtype: pa.DataType) -> bool:
@@ -166,15 +197,22 @@ def _values_in_text(column: RawColumn, allowed: list[Format]) -> list[Parsed]:
 
 
 def _with_zone(column: RawColumn, parsed: Parsed) -> Parsed:
-    """Times that were written with a zone keep it, or are in UTC if they have several."""
+    """Give times the zone that they were written with, by the rules of `cells.shared_zone`."""
     if parsed.kind != "datetime" or not pa.types.is_string(column.cells.type):
         return parsed
     if not any(_counts(column, formats.ZONE, formats.MAY_HAVE_ZONE)):
         return parsed
-    zones = _counts(column, formats.ZONE, f"NOT {IS_MISSING}")
-    offset = re.fullmatch(r"([-+]\d\d):?(\d\d)?", " ".join(zones))
-    zoned = pa.timestamp("us", ":".join(offset.groups("00")) if offset else "UTC")
-    return replace(parsed, values=parsed.values.map(lambda times: times.cast(zoned)))
+    written = _counts(column, formats.ZONE, f"NOT {IS_MISSING}")
+    zone, *others = {"UTC"} if "" in written else set(map(_zone_name, written))
+    zoned = pa.timestamp("us", UNKNOWN_OFFSET if others else zone)
+    values = parsed.values.map(lambda times: times.cast(zoned))
+    return replace(parsed, values=values, is_partly_zoned="" in written)
+
+
+def _zone_name(suffix: str) -> str:
+    """Arrow's name for the zone that a time ends in, such as Z, +01 or +0100."""
+    offset = re.fullmatch(r"([-+]\d\d):?(\d\d)?", suffix)
+    return ":".join(offset.groups("00")) if offset and suffix.strip("+-0:") else "UTC"
 
 
 def _evaluated(column: ChunkedColumn, sql: str) -> ChunkedColumn:

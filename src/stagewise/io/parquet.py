@@ -1,5 +1,6 @@
 """A Parquet file, or a folder of parts, as batches. Arrow reads it, and so keeps its types."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,13 +25,15 @@ class ParquetParts:
         if not self._parts:
             raise ValueError("it holds no Parquet file")
         first = next(iter(self._parts))
-        self._schema = _schema(first)
+        self._schema, self.periods = _describe(first)
         keys = self._parts[first]
         for part in list(self._parts)[1:]:
-            schema = _schema(part)
+            schema, periods = _describe(part)
             expected, found = {*self._schema.names, *keys}, {*schema.names, *self._parts[part]}
             if differing := (expected ^ found) or set(schema.names) ^ set(self._schema.names):
                 raise ValueError(f"only one of {first} and {part} has {min(differing)!r}")
+            if unlike := periods.items() ^ self.periods.items():
+                raise ValueError(f"{first} and {part} differ in the periods of {min(unlike)[0]!r}")
             with _naming(part):  # a gap makes a part's integers floats, or its text untyped
                 self._schema = pa.unify_schemas(
                     [self._schema, schema], promote_options="permissive"
@@ -71,11 +74,21 @@ def _open(part: Path) -> parquet.ParquetFile:
     )
 
 
-def _schema(part: Path) -> pa.Schema:
+def _describe(part: Path) -> tuple[pa.Schema, dict[str, str]]:
+    """The columns' types, and the frequency of each column of pandas periods."""
     with _naming(part), _open(part) as file:
         marked = {column.path: column.converted_type for column in file.schema}
         fields = file.schema_arrow
-        return pa.schema((f.name, _common_type(f.type, marked.get(f.name))) for f in fields)
+        schema = pa.schema((f.name, _common_type(f.type, marked.get(f.name))) for f in fields)
+        return schema, {f.name: frequency for f in fields if (frequency := _period_frequency(f))}
+
+
+def _period_frequency(field: pa.Field) -> str | None:
+    """The extension type stays in the field's metadata, unless pandas has registered it."""
+    metadata = field.metadata or {}
+    if metadata.get(b"ARROW:extension:name") == b"pandas.period":
+        return json.loads(metadata[b"ARROW:extension:metadata"]).get("freq")
+    return getattr(field.type, "freq", None)
 
 
 def _common_type(stored: pa.DataType, marked: str | None) -> pa.DataType:

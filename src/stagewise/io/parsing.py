@@ -25,6 +25,7 @@ class Parsed:
     kind: str
     values: ChunkedColumn  # categories are dictionary-encoded
     convention: str | None = None
+    is_partly_zoned: bool = False  # some of its times were written with a zone, and some without
 
     @classmethod
     def of(cls, kind: str, values: ChunkedColumn, convention: str | None = None) -> "Parsed":

@@ -39,6 +39,7 @@ class RawColumn:
     cells: ChunkedColumn
     rows: ChunkedColumn  # each cell's row number in the file
     is_typed: bool = False  # the file says what it holds, so its text is not numbers
+    period: str | None = None  # the frequency, if its cells are the ordinals of pandas periods
 
     def describe(self, index: int) -> str:
         """Where a cell is and what it holds, to begin an error message."""
@@ -134,7 +135,9 @@ def _read_parquet(file: TableFile) -> RawTable:
         if PANDAS_INDEX.fullmatch(column.name):
             table.notes.append(f"Left out {column.name}, a pandas index.")
         else:
-            table.columns.append(replace(column, is_typed=column.name not in parts.partition_names))
+            is_typed = column.name not in parts.partition_names
+            period = parts.periods.get(column.name)
+            table.columns.append(replace(column, is_typed=is_typed, period=period))
     return table
 
 

@@ -41,6 +41,7 @@ class Zone:
 
 UTC = Zone("UTC")
 MIXED = Zone("UTC", is_mixed=True)
+UNKNOWN_OFFSET = "-00:00"  # RFC 3339's mark for a time known only in UTC; it is read as MIXED
 _ZONES: dict[str, Zone] = {}
 
 
