@@ -1,63 +1,64 @@
 """`Batches` that were passed as X, opened one at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from stagewise.data.batches import Batches, SpillFile
 from stagewise.data.sources import Source, check_shape, open_source
 from stagewise.data.tables import encode_source, match_columns
-from stagewise.model.batched import BatchedTable
+from stagewise.model.batched import BatchedTable, FitTable
 from stagewise.model.schema import Schema
 from stagewise.runtime.shard import Shard
 
 
 @dataclass(slots=True, kw_only=True)
 class BatchedSource(Source):
-    """Its `n_rows` are the member's own, and it has no `columns`."""
+    """`n_rows` counts this worker's rows, and there are no `columns`."""
 
     batches: Batches
     shard: Shard  # of the rows that are kept
-    kept: np.ndarray | None = None
 
-    def keeping(self, kept: np.ndarray | None) -> "BatchedSource":
-        """With only some of the own rows, or with all of them while other members drop some."""
+    def keeping(self, kept: np.ndarray | None) -> Self:
+        """Every worker must call this, even one that keeps all its rows."""
         is_kept = np.full(self.n_rows, kept is None)
-        is_kept[slice(0) if kept is None else kept] = True
+        if kept is not None:
+            is_kept[kept] = True
         return replace(self, shard=self.shard.where(is_kept), kept=kept)
 
-    def opened(self) -> Iterator[tuple[Source, Sequence[int], np.ndarray | None]]:
-        """Each batch, where it has the table's columns, and which of its rows are kept."""
+    def opened(self) -> Iterator[tuple[Source, Sequence[int]]]:
+        """Each batch, and the position in it of each of the table's columns."""
         blank = self.blank_schema()
         for _, loader, kept in self._parts():
-            batch = self._open(loader)
-            yield batch, match_columns(batch, blank, "the first partition"), kept
+            batch = self._open(loader, kept)
+            yield batch, match_columns(batch, blank, "the first partition")
 
     def encoded(self, schema: Schema, owner: str) -> BatchedTable:
         """A fit reads the table many times, so batches that take work to encode go to disk."""
+
+        def encode(loader: Callable[[], Any], kept: np.ndarray | None) -> Any:
+            return encode_source(self._open(loader, kept), schema, owner)
+
         match_columns(self, schema, owner)
         loaders: dict[int, Callable[[], Any]] = {}
         spill = SpillFile(self.batches.folder)
         for start, loader, kept in self._parts():
-            loaders[start] = partial(self._encode, loader, schema, owner, kept)
+            loaders[start] = partial(encode, loader, kept)
             if kept is not None or not schema.is_plain:
                 loaders[start] = spill.keep(loaders[start]())
         return BatchedTable(lambda rows: loaders[rows.start](), self.shard, schema.n_features)
 
-    def _encode(self, loader: Any, schema: Schema, owner: str, kept: np.ndarray | None) -> Any:
-        return encode_source(self._open(loader), schema, owner, kept)
-
-    def _open(self, loader: Callable[[], Any]) -> Source:
+    def _open(self, loader: Callable[[], Any], kept: np.ndarray | None) -> Source:
         batch = open_source(loader(), self.argument)
         if batch.sparse is not None:
             raise ValueError(f"{self.argument} comes in partitions, so it must be dense.")
-        return batch
+        return batch.keeping(kept)
 
     def _parts(self) -> Iterator[tuple[int, Callable[[], Any], np.ndarray | None]]:
-        """Of each batch that keeps rows: its start among the kept, its loader, and those rows."""
+        """For each batch with kept rows: their start among all the kept, its loader, and them."""
         runs = self.batches.loaders, self.batches.shard.runs(), self.shard.runs()
         for loader, (given, _), (rows, _) in zip(*runs, strict=True):
             if rows.stop == rows.start:
@@ -66,6 +67,15 @@ class BatchedSource(Source):
                 yield rows.start, loader, None
             else:
                 yield rows.start, loader, self.kept[rows] - given.start
+
+
+def encode_rows(
+    source: Source, schema: Schema, owner: str, encoded: Mapping[int, np.ndarray] | None = None
+) -> FitTable:
+    """Like `encode_source`, but the source may be in batches, which have no use for `encoded`."""
+    if isinstance(source, BatchedSource):
+        return source.encoded(schema, owner)
+    return encode_source(source, schema, owner, encoded=encoded)
 
 
 def open_rows(X: Any, argument: str) -> Source:

@@ -1,12 +1,19 @@
 """Reading the parameters that say how columns are to be treated."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stagewise.data.schema_inference import ColumnOptions
 from stagewise.data.sources import listing
 from stagewise.model.schema import Schema, find_columns
+
+
+class ColumnOptions(NamedTuple):
+    """What the user asked for the columns, by their positions in the schema."""
+
+    from_dtype: bool
+    categorical: set[int]  # these hold categories whatever their type
+    monotonic: set[int]  # the categories of these keep their order, if they have one
 
 
 def read_column_options(
@@ -18,7 +25,7 @@ def read_column_options(
 
 
 def _constrained(monotonic_cst: Any, schema: Schema) -> set[int]:
-    """The positions with a direction. Whoever imposes the constraints checks them."""
+    """The positions with a direction. The directions are validated where they are imposed."""
     if monotonic_cst is None:
         return set()
     given = dict(

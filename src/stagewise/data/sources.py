@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import narwhals
 import narwhals.dependencies as installed
@@ -13,7 +13,7 @@ import scipy.sparse
 from stagewise.data.lazy import is_dask
 from stagewise.data.libraries import read_vector
 from stagewise.data.vectors import Vector, as_cells, error_context
-from stagewise.model.integer_scale import EXACT_INTEGERS, is_exact
+from stagewise.model.integer_scale import EXACT_INTEGERS
 from stagewise.model.limits import MAX_FEATURES, MAX_ROWS, check_limit
 from stagewise.model.schema import Schema
 
@@ -22,6 +22,8 @@ ABSENT = object()
 
 @dataclass(slots=True)
 class Source:
+    """A table in memory. `BatchedSource` is one that comes in batches."""
+
     argument: str  # what the user knows it as: "X" or "X_val"
     n_rows: int
     n_columns: int
@@ -30,6 +32,10 @@ class Source:
     sparse: Any = None
     is_mapping: bool = False  # the order of its columns means nothing
     has_integer_labels: bool = False  # which `names` has as text
+    kept: np.ndarray | None = None  # the rows that are read, if not all
+
+    def keeping(self, kept: np.ndarray | None) -> Self:
+        return replace(self, kept=kept)
 
     @property
     def is_numbered(self) -> bool:
@@ -55,7 +61,8 @@ class Source:
             for row, cell in enumerate(column):
                 if cell is ABSENT:
                     raise ValueError(f"Row {row} lacks it; give None for a missing value.")
-        return read_vector(column)
+        vector = read_vector(column)
+        return vector if self.kept is None else vector.take(self.kept)
 
 
 def open_source(X: Any, argument: str) -> Source:
@@ -200,8 +207,8 @@ def _open_records(records: Sequence[Mapping[Any, Any]], argument: str) -> Source
     return Source(argument, len(records), len(keys), list(map(str, keys)), columns, is_mapping=True)
 
 
-def read_sparse(source: Source, *, is_training: bool = False) -> Any:
-    """A CSR or CSC array with sorted, single, in-range indices; the input is left as it is."""
+def read_sparse(source: Source) -> Any:
+    """The kept rows as CSR or CSC with sorted, unique, in-range indices. X is not changed."""
     matrix = source.sparse
     with error_context(source.argument):
         layout = scipy.sparse.csc_array if matrix.format == "csc" else scipy.sparse.csr_array
@@ -211,6 +218,4 @@ def read_sparse(source: Source, *, is_training: bool = False) -> Any:
             matrix = matrix.copy()
             matrix.sum_duplicates()
         matrix.data = as_cells(matrix.data)
-        if is_training and matrix.dtype.kind != "f" and not is_exact(matrix.data):
-            raise ValueError("Integers past 2**53 need a dense table, or a cast to float64.")
-    return matrix
+    return matrix if source.kept is None else matrix[source.kept]

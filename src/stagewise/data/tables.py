@@ -1,7 +1,7 @@
 """Reading new rows the way a model's training rows were read."""
 
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,6 @@ from stagewise.model.table import DenseTable, SparseTable, Table
 
 __all__ = ["check_columns", "encode_source", "match_columns", "read_row", "read_table"]
 
-
 _FEW_NEW_ROWS, _FEW_SINGLETONS = 3, 0.2
 
 
@@ -34,7 +33,7 @@ def read_table(
 ) -> Table:
     """Match columns by name and categories by value. `owner` names the estimator in errors.
 
-    A column among `used` whose values are mostly new, against expectation, gives a warning.
+    Warns if a column in `used` holds mostly new categories, unless rare ones were common in it.
     """
     return encode_source(open_source(X, "X"), schema, owner, used=used)
 
@@ -48,10 +47,12 @@ def encode_source(
     source: Source,
     schema: Schema,
     owner: str,
-    kept: np.ndarray | None = None,
     used: Collection[int] = (),
+    encoded: Mapping[int, np.ndarray] | None = None,
 ) -> Table:
+    """`encoded` has the columns that were encoded while the schema was learned."""
     positions = match_columns(source, schema, owner)
+    kept = source.kept
     n_rows = source.n_rows if kept is None else len(kept)
     if source.sparse is not None:
         if not schema.is_plain:
@@ -60,20 +61,20 @@ def encode_source(
                 f"{source.argument} is sparse, but the model needs a dense table for its columns "
                 f"of categories, times or large integers: {listing(names)}."
             )
-        matrix = read_sparse(source)
-        return SparseTable(matrix if kept is None else matrix[kept])
+        return SparseTable(read_sparse(source))
     if source.is_numeric_matrix and schema.is_plain:
         cells = as_cells(source.columns)
         return DenseTable(cells if kept is None else cells.T[kept].T, n_rows)
     columns = []
     for at, (position, column) in enumerate(zip(positions, schema.columns, strict=True)):
-        is_watched = column.singleton_share < _FEW_SINGLETONS and at in used
+        if encoded and at in encoded:
+            columns.append(encoded[at])
+            continue
         with error_context(source.subject(position)):
             vector = source.vector(position)
-            vector = vector if kept is None else vector.take(kept)
             vector = vector.coded() if column.kind in CODED_KINDS else vector
             columns.append(encode_column(vector, column))
-        if is_watched:
+        if column.singleton_share < _FEW_SINGLETONS and at in used:
             _warn_if_mostly_new(vector.coded(), columns[-1], source.subject(position))
     return DenseTable(columns, n_rows)
 

@@ -14,8 +14,10 @@ from stagewise.data.categories import (
     digested,
     holds_free_text,
 )
-from stagewise.data.schema_inference import ColumnOptions, survey_columns, tally_columns
+from stagewise.data.parameters import ColumnOptions
+from stagewise.data.schema_inference import learn_columns
 from stagewise.data.sources import Source
+from stagewise.data.summaries import summarize
 from stagewise.data.tables import match_columns
 from stagewise.data.vectors import Coded, error_context
 from stagewise.model.fitted import Model
@@ -26,26 +28,24 @@ from stagewise.model.schema import Column
 
 
 def extend_schema(
-    model: Model,
-    source: Source,
-    kept: np.ndarray | None,
-    column_options: ColumnOptions,
-    max_bins: int,
-    owner: str,
+    model: Model, source: Source, options: ColumnOptions, max_bins: int, owner: str
 ) -> Model:
     """The model with the new categories, and with the columns that were empty learned afresh."""
     schema, new_codes = model.schema, {}
     positions = match_columns(source, schema, owner)
-    empty = [at for at, column in schema.described.items() if column.is_empty]
+    empty = {at: positions[at] for at, column in schema.described.items() if column.is_empty}
     described = {at: column for at, column in schema.described.items() if not column.is_empty}
     if source.sparse is not None:  # it has only numbers
         return replace(model, schema=replace(schema, described=described))
-    # A user's own learners would not take a new code for a missing value.
-    growing = [at for at, c in described.items() if c.kind == "category" and not model.external]
-    tallies = tally_columns(source, kept, [positions[at] for at in growing])
-    for at, tally in zip(growing, tallies, strict=True):
+    # An external estimator would not treat a new code as a missing value.
+    growing = {
+        at: positions[at]
+        for at, column in described.items()
+        if column.kind == "category" and not model.external
+    }
+    for at, summary in summarize(source, growing, ColumnOptions(False, set(growing), set())):
         with error_context(source.subject(positions[at])):
-            grown, rows = _with_new_categories(described[at], tally)
+            grown, rows = _with_new_categories(described[at], summary.coded())
         order = np.argsort(-rows, kind="stable")[:max_bins]
         order = order[rows[order] > 0]
         if order.max(initial=0) >= max_bins:  # only the first codes get bins
@@ -53,22 +53,19 @@ def extend_schema(
             new_codes[at] = order.argsort()
             grown = replace(grown, categories=tuple(grown.categories[c] for c in order.tolist()))
         described[at] = grown
-    found = survey_columns(
-        source, kept, {at: positions[at] for at in empty}, schema, column_options
-    )
-    described |= {at: column for at, column in found.items() if not column.is_ordinary}
-    return recoded(model, replace(schema, described=dict(sorted(described.items()))), new_codes)
+    schema, _ = learn_columns(source, empty, replace(schema, described=described), options)
+    return recoded(model, schema, new_codes)
 
 
-def _with_new_categories(column: Column, tally: Coded) -> tuple[Column, np.ndarray]:
+def _with_new_categories(column: Column, coded: Coded) -> tuple[Column, np.ndarray]:
     """The column with them at the end, and how many rows hold each of its categories."""
-    counts = tally.counts()
+    counts = coded.counts()
     used = np.flatnonzero(counts).tolist()
-    cells, counts = tally.cells(used), counts[used]
+    cells, counts = coded.cells(used), counts[used]
     codes = np.array([category_code(cell, column) for cell in cells], np.int64)
     is_new = codes == MISSING
-    spellings = [_spelling(cells[at], column) for at in np.flatnonzero(is_new).tolist()]
-    new = count_rows(spellings, counts[is_new].tolist())
+    categories = [_in_column_type(cells[at], column) for at in np.flatnonzero(is_new).tolist()]
+    new = count_rows(categories, counts[is_new].tolist())
     old, added = column.categories, tuple(commonest_first(new))
     check_limit(len(old) + len(added), MAX_CATEGORIES, "It", "categories")
     old_rows = np.bincount(codes[~is_new], counts[~is_new], len(old))
@@ -81,7 +78,7 @@ def _with_new_categories(column: Column, tally: Coded) -> tuple[Column, np.ndarr
     return replace(column, categories=old + added), rows
 
 
-def _spelling(cell: Any, column: Column) -> Category | None:
+def _in_column_type(cell: Any, column: Column) -> Category | None:
     """As text or as a number, whichever the column's other categories are."""
     category = as_category(cell, column.zone)
     if isinstance(category, str):

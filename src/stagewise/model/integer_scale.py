@@ -9,11 +9,11 @@ import numpy as np
 EXACT_INTEGERS = 2**53
 
 
-def is_exact(integers: np.ndarray) -> bool:
-    """Whether float64 holds every one of these integers."""
-    if integers.itemsize < 8 or integers.size == 0:
+def is_exact(numbers: np.ndarray) -> bool:
+    """False if there are integers that float64 would round."""
+    if numbers.dtype.kind == "f" or numbers.itemsize < 8 or numbers.size == 0:
         return True
-    return int(integers.min()) >= -EXACT_INTEGERS and int(integers.max()) <= EXACT_INTEGERS
+    return int(numbers.min()) >= -EXACT_INTEGERS and int(numbers.max()) <= EXACT_INTEGERS
 
 
 @dataclass(frozen=True)
