@@ -151,10 +151,10 @@ def test_no_group_is_split(fit, frame, trials, flags, scheme):
         assert not set(frame.shop[fitted]) & set(frame.shop.drop(fitted))
 
 
-@pytest.mark.parametrize(("scheme", "shares"), [("", [0.8]), ("--cv 3", [0.25, 0.5, 0.75])])
-def test_each_fit_sees_only_the_past(fit, frame, trials, scheme, shares):
+@pytest.mark.parametrize(("scheme", "fractions"), [("", [0.8]), ("--cv 3", [0.25, 0.5, 0.75])])
+def test_each_fit_sees_only_the_past(fit, frame, trials, scheme, fractions):
     fit(f"--target cost --time day {scheme}")
-    assert [len(fitted) / N_ROWS for fitted, _ in trials] == pytest.approx(shares, abs=0.05)
+    assert [len(fitted) / N_ROWS for fitted, _ in trials] == pytest.approx(fractions, abs=0.05)
     for fitted, _ in trials:
         assert frame.day[fitted].max() < frame.day.drop(fitted).min()
 

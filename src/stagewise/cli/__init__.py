@@ -40,8 +40,8 @@ def _unwinding_on_signals() -> Iterator[None]:
         received.append(number)
         raise SystemExit
 
-    stoppers = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-    handlers = {number: signal.getsignal(number) for number in stoppers}
+    signals = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    handlers = {number: signal.getsignal(number) for number in signals}
     for number, handler in handlers.items():
         if handler is not signal.SIG_IGN:
             signal.signal(number, stop)
@@ -56,16 +56,14 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 @contextmanager
 def _plain_warnings() -> Iterator[None]:
-    """One line for each, and none for a later batch or fold that differs only in its figures."""
+    """Print each warning as one line, and only once though batches or folds repeat it."""
     shown = set()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        column, words = (
-            re.findall("'.*?'", str(message))[:1],
-            re.sub(r"'.*?'|[\d\W]", "", str(message)),
-        )
-        if (*column, words) not in shown:
-            shown.add((*column, words))
+        quoted = re.findall("'.*?'", str(message))
+        key = *quoted[:1], re.sub(r"'.*?'|[\d\W]", "", str(message))  # its column and its words
+        if key not in shown:
+            shown.add(key)
             _complain("warning:", str(message))
 
     with warnings.catch_warnings():

@@ -58,16 +58,16 @@ class EstimatorSpec:
 
     def required_task(self, asked: Task | None, roles: Roles) -> tuple[Task, str] | None:
         """The task that the flags call for, if they do, and the flag."""
-        demands = [(asked, f"--task {asked}")] if asked else []
-        demands += [*self._own_demands(), *self._demands_of(roles)]
-        for task, flag in demands:
-            if task != demands[0][0]:
-                raise ValueError(f"{flag} is for {task}, which does not go with {demands[0][1]}")
+        implied = [(asked, f"--task {asked}")] if asked else []
+        implied += [*self._tasks_from_parameters(), *self._tasks_from_roles(roles)]
+        for task, flag in implied:
+            if task != implied[0][0]:
+                raise ValueError(f"{flag} is for {task}, which does not go with {implied[0][1]}")
         if asked is Task.RANKING and "query" not in roles.columns:
             raise ValueError("--task ranking needs --query")
-        return demands[0] if demands else None
+        return implied[0] if implied else None
 
-    def _own_demands(self) -> Iterator[tuple[Task, str]]:
+    def _tasks_from_parameters(self) -> Iterator[tuple[Task, str]]:
         if len(tasks := list(ESTIMATORS[self.algorithm])) == 1:
             yield tasks[0], f"--algorithm {self.algorithm}"
         if loss := str(self.parameters.get("loss", "")):
@@ -81,7 +81,7 @@ class EstimatorSpec:
         if "quantile" in self.parameters and loss != "quantile":
             raise ValueError("--quantile needs --loss quantile")
 
-    def _demands_of(self, roles: Roles) -> Iterator[tuple[Task, str]]:
+    def _tasks_from_roles(self, roles: Roles) -> Iterator[tuple[Task, str]]:
         if "query" in roles.columns:
             yield Task.RANKING, "--query"
         if len(roles.targets) > 1:

@@ -1,4 +1,4 @@
-"""The commands and their flags. Each imports its work late, so that `--help` is quick."""
+"""The commands and their flags. Each imports its implementation late, so that `--help` is quick."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -9,6 +9,7 @@ from typer import Argument, Option, Typer
 from stagewise.cli.algorithms import AlgorithmName, EstimatorSpec, Task
 from stagewise.cli.roles import Roles
 from stagewise.cli.settings import gather_parameters, quantile_parameter
+from stagewise.io.files import TableFile
 
 app = Typer(
     help="Fit boosted trees to a CSV, Parquet or Excel table, and predict with them.",
@@ -45,6 +46,12 @@ Threads = Annotated[int | None, Option(min=1, help="Threads to use; by default, 
 
 def _columns(help: str) -> object:
     return Option(metavar="COLUMN", help=f"{help} Repeat for more.")
+
+
+def _limit_threads(threads: int | None) -> None:
+    from stagewise.io.database import limit_threads
+
+    limit_threads(threads)
 
 
 def _column(help: str) -> object:
@@ -87,7 +94,7 @@ def fit(
     categorical: Annotated[list[str] | None, _columns("Read a column as categories.")] = None,
     numeric: Annotated[list[str] | None, _columns("Read a column as numbers.")] = None,
     holdout: Annotated[
-        float, Option(min=0, max=0.9, help="Share of rows to score on; 0 for no score.")
+        float, Option(min=0, max=0.9, help="Fraction of rows to score on; 0 for no score.")
     ] = 0.2,
     cv: Annotated[
         int | None, Option(min=2, metavar="K", help="Score on K folds, in place of --holdout.")
@@ -104,10 +111,8 @@ def fit(
     """Score on held-out rows, then fit on all rows and save."""
     from stagewise.cli.fitting import ColumnFlags, fit_table
     from stagewise.cli.holdout import Validation
-    from stagewise.io.database import limit_threads
-    from stagewise.io.files import TableFile
 
-    limit_threads(threads)
+    _limit_threads(threads)
     flagged = {
         "n_estimators": rounds,
         "learning_rate": learning_rate,
@@ -145,7 +150,7 @@ def predict(
     output: Annotated[Path, Option(metavar="FILE", help="A CSV or Parquet file to write.")],
     keep: Annotated[list[str] | None, _columns("Copy a column, such as an id.")] = None,
     coverage: Annotated[
-        float | None, Option(help="Add intervals that hold this share; for a calibrated model.")
+        float | None, Option(help="Add intervals that hold this fraction; for a calibrated model.")
     ] = None,
     offset: Offset = None,
     exposure: Exposure = None,
@@ -159,10 +164,8 @@ def predict(
 ) -> None:
     """Write a prediction for each row, with class probabilities."""
     from stagewise.cli.predicting import predict_table
-    from stagewise.io.database import limit_threads
-    from stagewise.io.files import TableFile
 
-    limit_threads(threads)
+    _limit_threads(threads)
     file = TableFile(table, encoding, delimiter, decimal, date_order, header, sheet)
     given = Roles.of([], offset=offset, exposure=exposure)
     predict_table(
@@ -189,10 +192,8 @@ def evaluate(
 ) -> None:
     """Print a model's scores. Columns default to those that fit was given."""
     from stagewise.cli.evaluating import evaluate_table
-    from stagewise.io.database import limit_threads
-    from stagewise.io.files import TableFile
 
-    limit_threads(threads)
+    _limit_threads(threads)
     file = TableFile(table, encoding, delimiter, decimal, date_order, header, sheet)
     given = Roles.of(target, weight=weight, offset=offset, exposure=exposure, query=query)
     evaluate_table(model, file, given=given, threads=threads)
@@ -214,10 +215,8 @@ def report(
 ) -> None:
     """Write a page of scores, curves, effects and suspect rows."""
     from stagewise.cli.reporting import report_table
-    from stagewise.io.database import limit_threads
-    from stagewise.io.files import TableFile
 
-    limit_threads(threads)
+    _limit_threads(threads)
     file = TableFile(table, encoding, delimiter, decimal, date_order, header, sheet)
     given = Roles([] if target is None else [target])
     report_table(model, file, output, given=given, threads=threads)

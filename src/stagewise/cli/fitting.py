@@ -13,13 +13,7 @@ from stagewise.cli.holdout import Validation, fitted_on, report_validation
 from stagewise.cli.labelled import LabelledTable
 from stagewise.cli.printing import echo
 from stagewise.cli.roles import KINDS, Roles
-from stagewise.cli.target import (
-    check_exposure,
-    class_targets,
-    guess_task,
-    labelled_rows,
-    numeric_targets,
-)
+from stagewise.cli.target import check_exposure, guess_task, labelled_rows
 from stagewise.io.conventions import VERSION, Conventions
 from stagewise.io.features import Features
 from stagewise.io.fields import Field, read_row_metadata
@@ -27,6 +21,7 @@ from stagewise.io.files import TableFile
 from stagewise.io.inference import read_columns
 from stagewise.io.parsing import Parsed
 from stagewise.io.table import RawTable, read_file
+from stagewise.io.targets import class_targets, numeric_targets
 from stagewise.io.writing import check_destination
 
 
@@ -134,7 +129,7 @@ def _labelled_table(
     if task is Task.CLASSIFICATION:
         y, labels = class_targets(*fields.targets[0])
     else:
-        y, labels = numeric_targets(fields.targets, estimator, task), None
+        y, labels = numeric_targets(fields.targets, getattr(estimator, "loss", None), task), None
     return LabelledTable(
         X.filter(labelled), y, labels, read_row_metadata(fields.row_metadata), names
     )

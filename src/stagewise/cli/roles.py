@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-# The kind that each companion of the target is read as. A time may be a number or a date.
+# The kind that the column of each role is read as. A time may be a number or a date.
 KINDS = {
     "weight": "number",
     "offset": "number",
@@ -25,8 +25,8 @@ class Roles:
     @classmethod
     def of(cls, targets: list[str] | None, **flags: str | None) -> "Roles":
         given = {role: name for role, name in flags.items() if name is not None}
-        for rivals in OFFSETS, SPLITTERS:
-            if len(both := [role for role in rivals if role in given]) > 1:
+        for exclusive in OFFSETS, SPLITTERS:
+            if len(both := [role for role in exclusive if role in given]) > 1:
                 raise ValueError(f"--{both[0]} does not go with --{both[1]}; pass only one")
         return cls(targets or [], given)
 
@@ -39,7 +39,10 @@ class Roles:
         return any(role in self.columns for role in OFFSETS)
 
     def to_metadata(self) -> dict[str, Any]:
-        return {"target": self.targets if self.targets[1:] else self.targets[0], **self.columns}
+        return {
+            "target": self.targets if len(self.targets) > 1 else self.targets[0],
+            **self.columns,
+        }
 
     def or_remembered(self, metadata: Mapping[str, Any], *wanted: str) -> "Roles":
         """Fill in the wanted roles that no flag gave. A flag with no name drops its role."""

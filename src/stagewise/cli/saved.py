@@ -11,13 +11,14 @@ from stagewise.cli.algorithms import Task
 from stagewise.cli.labelled import NO_CLASS, LabelledTable
 from stagewise.cli.printing import echo
 from stagewise.cli.roles import KINDS, Roles, remembered_targets
-from stagewise.cli.target import check_exposure, labelled_rows, numeric_targets
+from stagewise.cli.target import check_exposure, labelled_rows
 from stagewise.io.features import Features
 from stagewise.io.fields import Field, encode_labels, read_fields, read_row_metadata, refuse
 from stagewise.io.files import TableFile
 from stagewise.io.inference import iso_times
 from stagewise.io.migration import is_first_version, migrate_table
 from stagewise.io.table import RawTable, read_file
+from stagewise.io.targets import numeric_targets
 
 
 def load_model(path: Path, threads: int | None) -> Any:
@@ -77,7 +78,8 @@ def read_labelled(table: RawTable, model: Any, roles: Roles) -> LabelledTable:
     row_metadata = read_row_metadata({role: f.filter(labelled) for role, f in fields.items()})
     names = [target.column.name for target in targets]
     if not is_classifier(model):
-        y = numeric_targets(targets, model, Task.RANKING if is_ranker(model) else Task.REGRESSION)
+        task = Task.RANKING if is_ranker(model) else Task.REGRESSION
+        y = numeric_targets(targets, getattr(model, "loss", None), task)
         return LabelledTable(X, y, None, row_metadata, names)
     rows = LabelledTable(X, *encode_labels(targets[0].parsed.values), row_metadata, names)
     is_new = (rows.class_positions(model) == NO_CLASS) & (row_metadata.get("sample_weight", 1) > 0)

@@ -39,7 +39,7 @@ CONSTRAINTS: list[dict[str, Any]] = [
     {"interaction_cst": "pairwise"},
 ]
 QUICK = {"n_estimators": 2, "learning_rate": 0.1, "random_state": 0}
-HASTY = {
+QUICK_AUTOMATIC = {
     "derived_features": ["components", "category_statistics", "pairs"],
     "learning_rate": 1.0,
     "n_iter_no_change": 1,
@@ -101,14 +101,13 @@ def _warm_automatic_fits(numbers: np.ndarray, signal: np.ndarray, targets: Targe
     """They have kernels of their own: vector leaves, and derived features."""
     X = pa.table({"a": numbers[:, 0], "b": numbers[:, 1], "c": (20 * signal).round().astype(str)})
     for task, y in _suitable(EstimatorSpec(AlgorithmName.GRADIENT, {}), targets):
-        _exercise(_gradient(task, **HASTY), X, y)
+        _exercise(_gradient(task, **QUICK_AUTOMATIC), X, y)
     snapshots = np.repeat(numbers[:300], 3, axis=0) + numbers[:900] / 100
     for y in signal[:300].repeat(3), signal[:300].repeat(3) > 0:  # the search for near-copies
-        _gradient(Task.CLASSIFICATION if y.dtype == bool else Task.REGRESSION, **HASTY).fit(
-            snapshots, y
-        )
+        task = Task.CLASSIFICATION if y.dtype == bool else Task.REGRESSION
+        _gradient(task, **QUICK_AUTOMATIC).fit(snapshots, y)
     for splitter in "groups", "time":
-        model = _gradient(Task.REGRESSION, **HASTY)
+        model = _gradient(Task.REGRESSION, **QUICK_AUTOMATIC)
         model.fit(X, signal, **{splitter: QUERIES})
 
 
@@ -117,7 +116,7 @@ def _warm_batches(numbers: np.ndarray, y: np.ndarray) -> None:
         X = pa.table([*numbers.T.astype(floats), np.rint(y).astype(str)], list("abcd"))
         halves = [partial(X.slice, start, N_ROWS // 2) for start in (0, N_ROWS // 2)]
         batches = Batches(halves, Shard.whole(N_ROWS // 2, N_ROWS // 2))
-        _gradient(Task.REGRESSION, **HASTY).fit(batches, y)
+        _gradient(Task.REGRESSION, **QUICK_AUTOMATIC).fit(batches, y)
 
 
 def _warm_offsets_and_outputs(X: np.ndarray, targets: Targets) -> None:

@@ -21,9 +21,9 @@ _ALIGNMENT, _PREFIX = 64, "stagewise-"
 
 @dataclass(frozen=True)
 class Batches:
-    """Stands for X in `fit`, whose other arguments then have an entry for each of the own rows."""
+    """Passed to `fit` as X. The other arguments then have an entry for each local row."""
 
-    loaders: Sequence[Callable[[], Any]]  # one for each own partition; a fit calls them often
+    loaders: Sequence[Callable[[], Any]]  # one for each local partition; a fit calls them often
     shard: Shard
     folder: str | None = None  # for temporary files
 
@@ -35,7 +35,7 @@ def cannot_spill(error: OSError, folder: str | None) -> OSError:
 
 
 class SpillFile:
-    """Values in a private temporary file, which has no name and so goes however the process ends.
+    """Values in a private temporary file, which is unnamed, so a crash cannot leave it behind.
 
     Their arrays come back mapped, so they take memory only where they are read, and while in use.
     """
@@ -46,11 +46,11 @@ class SpillFile:
     def keep(self, value: Any) -> Callable[[], Any]:
         """Return a function that loads the value."""
         buffers: list[pickle.PickleBuffer] = []
-        outline = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+        pickled = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
         spans = []
         try:
             with self._opened() as file:
-                for part in [memoryview(outline), *(buffer.raw() for buffer in buffers)]:
+                for part in [memoryview(pickled), *(buffer.raw() for buffer in buffers)]:
                     spans.append(slice(file.tell(), file.tell() + len(part)))
                     file.write(part)
                     file.write(bytes(-len(part) % _ALIGNMENT))
@@ -62,8 +62,8 @@ class SpillFile:
     def _load(self, spans: list[slice]) -> Any:
         with self._opened() as file:
             content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        outline, *buffers = (content[span] for span in spans)
-        return pickle.loads(outline, buffers=buffers)
+        pickled, *buffers = (content[span] for span in spans)
+        return pickle.loads(pickled, buffers=buffers)
 
     def _opened(self) -> AbstractContextManager[IO[bytes]]:
         return nullcontext(self._file)

@@ -15,14 +15,14 @@ MISSING = -1
 
 
 def as_category(value: Any, zone: Zone | None) -> Category | None:
-    """The spelling that equal values of one kind share, whichever library they come from."""
+    """The canonical form of a value, whichever library they come from."""
     if value is None or type(value) is str or (type(value) is int and abs(value) < 2**64):
         return value
-    reading = read_value(value)
-    if reading.kind not in TIME_KINDS:
-        return reading.content
-    seconds, fraction = divmod(clock_time(reading, zone), SECOND)
-    whole = (np.datetime64 if reading.kind == "datetime" else np.timedelta64)(seconds, "s")
+    typed = read_value(value)
+    if typed.kind not in TIME_KINDS:
+        return typed.content
+    seconds, fraction = divmod(clock_time(typed, zone), SECOND)
+    whole = (np.datetime64 if typed.kind == "datetime" else np.timedelta64)(seconds, "s")
     return f"{whole} + {fraction} ns" if fraction else str(whole)
 
 
@@ -31,8 +31,8 @@ def learn_categories(
 ) -> tuple[Column, list[int]]:
     """The column whose rows hold each cell that often, and the code of each cell."""
     zone = shared_zone(cells)
-    spellings = [as_category(cell, zone) for cell in cells]
-    rows = count_rows(spellings, counts)
+    canonical = [as_category(cell, zone) for cell in cells]
+    rows = count_rows(canonical, counts)
     categories = commonest_first(rows)
     codes = {category: code for code, category in enumerate(categories)}
     has_digests = holds_free_text(categories, sum(rows.values()))
@@ -45,20 +45,20 @@ def learn_categories(
         has_digests=has_digests,
         singleton_share=list(rows.values()).count(1) / sum(rows.values()) if rows else 1.0,
     )
-    return column, [MISSING if category is None else codes[category] for category in spellings]
+    return column, [MISSING if category is None else codes[category] for category in canonical]
 
 
 def learn_levels(name: str, levels: Sequence[Any]) -> Column:
-    """Levels that no row holds are kept, for their place in the order is known."""
+    """Levels that no row holds are kept, because their place in the order is known."""
     zone = shared_zone(levels)
-    spellings = dict.fromkeys(as_category(level, zone) for level in levels)
-    categories = tuple(spelling for spelling in spellings if spelling is not None)
+    canonical = dict.fromkeys(as_category(level, zone) for level in levels)
+    categories = tuple(category for category in canonical if category is not None)
     return Column(name, "ordinal", categories, zone=zone, singleton_share=0.0)
 
 
-def count_rows(spellings: Iterable[Category | None], counts: Iterable[int]) -> dict[Category, int]:
+def count_rows(canonical: Iterable[Category | None], counts: Iterable[int]) -> dict[Category, int]:
     rows: dict[Any, int] = {}
-    for category, count in zip(spellings, counts, strict=True):
+    for category, count in zip(canonical, counts, strict=True):
         rows[category] = rows.get(category, 0) + count
     rows.pop(None, None)
     return rows
@@ -84,19 +84,19 @@ def category_code(value: Any, column: Column) -> int:
         return code
     if value is None or not column.categories:
         return MISSING
-    reading = None if type(value) is str else read_value(value)
-    if reading is None or reading.kind == "category":
-        text = value if reading is None else reading.content
+    typed = None if type(value) is str else read_value(value)
+    if typed is None or typed.kind == "category":
+        text = value if typed is None else typed.content
         code = column.codes.get(text)
         code = _text_code(text, column) if code is None else code
-    elif reading.kind is None:
+    elif typed.kind is None:
         return MISSING
     else:
-        code = None if reading.kind in TIME_KINDS else column.codes.get(reading.content)
-        code = _code_by_meaning(reading, column) if code is None else code
+        code = None if typed.kind in TIME_KINDS else column.codes.get(typed.content)
+        code = _code_by_meaning(typed, column) if code is None else code
     if code is None:
         held = "text" if str in column.category_types else "numbers"
-        found = reading.kind if reading and reading.kind else "category"
+        found = typed.kind if typed and typed.kind else "category"
         raise wrong_kind(held, f"{PLURALS[found]}, such as {value!r}")
     if code == AMBIGUOUS:
         raise ValueError(
@@ -110,25 +110,25 @@ def _text_code(text: str, column: Column) -> int | None:
         return column.codes.get(digest(text), MISSING)
     if column.category_types == {str} and not text[:1].isdigit():
         return MISSING
-    reading = read_text(text)
+    typed = read_text(text)
     if str not in column.category_types:
-        return MISSING if reading.kind is None else _code_by_meaning(reading, column)
+        return MISSING if typed.kind is None else _code_by_meaning(typed, column)
     # "07" and "7" are different texts, but a time is one value however it is written.
-    if reading.kind in TIME_KINDS:
-        is_comparable = not reading.offset or column.zone or "instant" in column.meanings
-        code = _code_by_meaning(reading, column) if is_comparable else None
+    if typed.kind in TIME_KINDS:
+        is_comparable = not typed.offset or column.zone or "instant" in column.meanings
+        code = _code_by_meaning(typed, column) if is_comparable else None
         return MISSING if code is None else max(code, MISSING)
-    return column.codes.get(reading.content, MISSING)
+    return column.codes.get(typed.content, MISSING)
 
 
-def _code_by_meaning(reading: TypedValue, column: Column) -> int | None:
+def _code_by_meaning(typed: TypedValue, column: Column) -> int | None:
     """None if no category is a value of this kind."""
-    kind, content, meanings = reading.kind, reading.content, column.meanings
+    kind, content, meanings = typed.kind, typed.content, column.meanings
     if kind in ("number", "boolean") and "number" in meanings:
         rounded = meanings.get("float32", {}).get(as_float32(content), MISSING)
         return meanings["number"].get(content, rounded)
-    if reading.offset is not None and "instant" in meanings:
+    if typed.offset is not None and "instant" in meanings:
         return meanings["instant"].get(content, MISSING)
     if kind in TIME_KINDS and kind in meanings:
-        return meanings[kind].get(clock_time(reading, column.zone), MISSING)
+        return meanings[kind].get(clock_time(typed, column.zone), MISSING)
     return None

@@ -81,7 +81,7 @@ def read_cell(value: Any) -> tuple[Kind | None, Any]:
     if isinstance(value, Real | Decimal):
         return "number", exact_number(value)
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
-        # The times of pandas count nanoseconds, and give them up as NumPy times.
+        # pandas' times have nanoseconds, which `asm8` keeps.
         return read_cell(value.asm8) if hasattr(value, "asm8") else _read_time(value)
     if isinstance(value, ZonedTime):
         return read_cell(value.utc)
@@ -136,13 +136,13 @@ def _zone_of_cell(time: Any) -> Zone | None:
     return None if getattr(time, "tzinfo", None) is None else zone_of(time.tzinfo)
 
 
-def clock_time(reading: TypedValue, zone: Zone | None) -> int:
+def clock_time(typed: TypedValue, zone: Zone | None) -> int:
     """The nanoseconds that the clock of a column in this zone shows."""
-    if reading.kind == "datetime":
-        check_zones(zone, reading.offset is not None, bool(reading.offset))
-    if reading.offset is None or zone is None:
-        return reading.content
-    return reading.content + zone.offset_at(reading.content) * SECOND
+    if typed.kind == "datetime":
+        check_zones(zone, typed.offset is not None, bool(typed.offset))
+    if typed.offset is None or zone is None:
+        return typed.content
+    return typed.content + zone.offset_at(typed.content) * SECOND
 
 
 def check_zones(fitted: Zone | None, has_zone: bool, differs_from_utc: bool) -> None:

@@ -57,14 +57,14 @@ def encode_cell(value: Any, column: Column) -> float:
         code = category_code(value, column)
         return math.nan if code == MISSING and column.kind == "ordinal" else code
     given = read_value(value)
-    reading = read_text(given.content) if given.kind == "category" else given
-    if given.kind is None or reading.kind is None or column.is_empty:
+    typed = read_text(given.content) if given.kind == "category" else given
+    if given.kind is None or typed.kind is None or column.is_empty:
         return math.nan
-    if not is_compatible(reading.kind, column.kind):
+    if not is_compatible(typed.kind, column.kind):
         raise wrong_kind(PLURALS[column.kind], f"{PLURALS[given.kind]}, such as {value!r}")
-    content = reading.content
-    if reading.kind in TIME_KINDS:
-        content = as_ticks(clock_time(reading, column.zone), column.tick)
+    content = typed.content
+    if typed.kind in TIME_KINDS:
+        content = as_ticks(clock_time(typed, column.zone), column.tick)
     return float(content) if column.scale is None else column.scale.apply_one(content)
 
 
@@ -142,10 +142,12 @@ def _learn_cells(name: str, coded: Coded, used: list[int], counts: np.ndarray) -
     if 2 * rows["category"] >= rows.total():
         return None
     kind = rows.most_common(1)[0][0]
-    strays = [at for at, (other, _) in cells.items() if other and not is_compatible(other, kind)]
-    if strays:
+    mismatches = [
+        at for at, (other, _) in cells.items() if other and not is_compatible(other, kind)
+    ]
+    if mismatches:
         raise ValueError(
-            f"It holds {PLURALS[kind]}, but {coded.describe_first(strays)}. "
+            f"It holds {PLURALS[kind]}, but {coded.describe_first(mismatches)}. "
             "Make such cells None or NaN, or name the column in categorical_features."
         )
     column = Column(name, "number" if rows["number"] else kind)
@@ -153,8 +155,8 @@ def _learn_cells(name: str, coded: Coded, used: list[int], counts: np.ndarray) -
     if kind in TIME_KINDS:
         zone = shared_zone(values)
         tick = 1 if any(content % MICROSECOND for content in contents) else MICROSECOND
-        readings = (reading for reading in map(read_value, values) if reading.kind)
-        contents = [as_ticks(clock_time(reading, zone), tick) for reading in readings]
+        typed_values = (typed for typed in map(read_value, values) if typed.kind)
+        contents = [as_ticks(clock_time(typed, zone), tick) for typed in typed_values]
         column = replace(column, tick=tick, zone=zone)
     return replace(column, scale=_scale_of(contents))
 

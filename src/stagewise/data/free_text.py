@@ -15,7 +15,7 @@ _FEW_VALUES, _MOSTLY_DISTINCT, _OFTEN_DISTINCT = 20, 0.6, 0.2  # the last two ar
 
 def is_free_text(texts: Sequence[str], n_rows: int) -> bool:
     """`texts` are a column's distinct values, which `n_rows` rows hold between them."""
-    distinct_share, step = len(texts) / max(n_rows, 1), -(-len(texts) // _SAMPLE) or 1
+    distinct_fraction, step = len(texts) / max(n_rows, 1), -(-len(texts) // _SAMPLE) or 1
     texts = [*texts[::step], max(texts, key=len)] if step > 1 else texts
     phrases = [_WORD.findall(text) for text in texts if " " in text or not text.isascii()]
     phrases = [words for words in phrases if len(words) > 1]
@@ -28,9 +28,9 @@ def is_free_text(texts: Sequence[str], n_rows: int) -> bool:
         return True
     if len(phrases) <= _FEW_VALUES or 3 * len(phrases) <= len(texts):
         return False
-    if distinct_share >= _MOSTLY_DISTINCT:
+    if distinct_fraction >= _MOSTLY_DISTINCT:
         return True
-    least = 2 if distinct_share >= _OFTEN_DISTINCT else 3
+    least = 2 if distinct_fraction >= _OFTEN_DISTINCT else 3
     return 3 * sum(_count_plain(words) >= least for words in phrases) > len(texts)
 
 

@@ -91,7 +91,7 @@ def read_matrix(values: Any, n_rows: int, argument: str) -> np.ndarray:
     """Finite numbers as rows by columns, from one column or several."""
     if not has_several_columns(values, argument):
         return read_numbers(_open_column(values, n_rows, argument), argument)[:, None]
-    if not n_rows and not len(values):  # a member of a crew may have none
+    if not n_rows and not len(values):  # a worker of a distributed fit may have none
         return np.empty(np.shape(values))
     source = open_source(values, argument)
     if source.n_rows != n_rows:
@@ -124,16 +124,16 @@ def _open_column(values: Any, n_rows: int, argument: str) -> Vector:
 
 def _number_table(coded: Coded, argument: str) -> np.ndarray:
     table = np.full(len(coded.values) + 1, np.nan)
-    strays = []
+    non_numbers = []
     for code in np.flatnonzero(coded.counts()).tolist():
         with error_context(argument):
             kind, content = read_cell(coded.values[code])
         if kind in ("number", "boolean"):
             table[code] = content
         elif kind is not None:
-            strays.append(code)
-    if strays:
-        raise ValueError(f"{argument} must hold numbers, but {coded.describe_first(strays)}.")
+            non_numbers.append(code)
+    if non_numbers:
+        raise ValueError(f"{argument} must hold numbers, but {coded.describe_first(non_numbers)}.")
     return table
 
 
@@ -204,10 +204,8 @@ def _check_discrete(labels: np.ndarray, argument: str) -> None:
 
 def _sort_labels(labels: list[Any], argument: str) -> tuple[np.ndarray, np.ndarray]:
     array = np.fromiter(labels, object, len(labels))
-    if (
-        NUMBER_TYPES.issuperset(map(type, labels))
-        and (typed := np.array(labels)).tolist() == labels
-    ):
+    are_numbers = NUMBER_TYPES.issuperset(map(type, labels))
+    if are_numbers and (typed := np.array(labels)).tolist() == labels:
         array = typed
     try:
         return np.unique(array, return_inverse=True)
@@ -222,15 +220,15 @@ def _sort_labels(labels: list[Any], argument: str) -> tuple[np.ndarray, np.ndarr
 def merge_labels(
     classes: np.ndarray, codes: np.ndarray, comm: Communicator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The classes that any member of the crew has, and each own row's position among them."""
+    """The classes that any worker has, and each local row's position among them."""
     if comm.size == 1:
         return classes, codes
     found = [theirs for theirs in comm.all_gather(classes) if len(theirs)]
     if len({np.issubdtype(theirs.dtype, np.number) for theirs in found}) > 1:
-        pooled = _sort_labels([label for theirs in found for label in theirs.tolist()], "y")[0]
+        merged = _sort_labels([label for theirs in found for label in theirs.tolist()], "y")[0]
     else:
-        pooled = np.unique(np.concatenate(found))
-    return pooled, look_up(codes, np.append(match_labels(classes, pooled), np.int32(0)))
+        merged = np.unique(np.concatenate(found))
+    return merged, look_up(codes, np.append(match_labels(classes, merged), np.int32(0)))
 
 
 def check_class_count(n_classes: int, n_rows: int) -> None:
@@ -251,14 +249,14 @@ def match_labels(found: np.ndarray, classes: np.ndarray) -> np.ndarray:
 def accuracy(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
     """A label is right if it has the predicted value, whatever its type."""
     found, codes = read_labels(_open_column(y, len(predicted), "y"), "y")
-    classes, guesses = read_labels(read_vector(predicted), "the prediction")
+    classes, predicted_codes = read_labels(read_vector(predicted), "the prediction")
     places = match_labels(found, classes)
     if (places < 0).all():  # so they may be of another type
         with error_context("y"):
             known = learn_levels("y", list(classes))
             places = np.array([category_code(label, known) for label in found])
-    weights = read_weights(sample_weight, len(guesses), "sample_weight")
-    return float(np.average(places[codes] == guesses, weights=weights))
+    weights = read_weights(sample_weight, len(predicted_codes), "sample_weight")
+    return float(np.average(places[codes] == predicted_codes, weights=weights))
 
 
 def _keys(labels: np.ndarray) -> list[Any]:
@@ -277,8 +275,8 @@ def class_factors(
     """What each class's weights are multiplied by."""
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = class_totals(codes, weights, len(classes), comm)
-        shares = totals.sum() / np.count_nonzero(totals)
-        return np.divide(shares, totals, out=np.zeros(len(classes)), where=totals > 0)
+        mean_total = totals.sum() / np.count_nonzero(totals)
+        return np.divide(mean_total, totals, out=np.zeros(len(classes)), where=totals > 0)
     if not isinstance(class_weight, Mapping):
         raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
     for label, factor in class_weight.items():

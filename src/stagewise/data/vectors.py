@@ -1,4 +1,4 @@
-"""The two forms that every column takes once it has left its library."""
+"""Typed columns: the two forms that a column takes, whichever library it came from."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -115,7 +115,7 @@ Vector = Numbers | Coded
 
 @contextmanager
 def error_context(subject: str) -> Iterator[None]:
-    """Say which column or argument an error is about."""
+    """Prefix an error with the column or argument that it is about."""
     try:
         yield
     except (TypeError, ValueError) as error:
@@ -124,7 +124,7 @@ def error_context(subject: str) -> Iterator[None]:
 
 
 def as_cells(array: np.ndarray) -> np.ndarray:
-    """An array of real numbers in one of the engine's types, without a copy where possible."""
+    """An array of real numbers in one of `CELL_TYPES`, without a copy where possible."""
     dtype = array.dtype
     if dtype in CELL_TYPES:
         return array if array.flags.aligned else array.copy()

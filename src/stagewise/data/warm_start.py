@@ -1,4 +1,4 @@
-"""Adding to a model's schema what the rows of a warm start are the first to hold."""
+"""Extending a model's schema with the new categories and columns of a warm start."""
 
 from dataclasses import replace
 from typing import Any

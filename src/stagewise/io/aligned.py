@@ -43,7 +43,7 @@ def with_tabs(lines: Iterable[str], top: list[str]) -> Iterator[str]:
 
 
 def _splitter(top: list[str]) -> Splitter:
-    """Positions come last. They allow empty cells, but need every line to keep to them."""
+    """Fixed positions lose ties: they allow empty cells, but every line must keep to them."""
     top = [line for line in top if not UNDERLINE.fullmatch(line)]
     splitters: list[Splitter] = [WORDS, PHRASES]
     marks = "".join(" #"[bool("".join(each).strip())] for each in zip_longest(*top, fillvalue=""))

@@ -44,26 +44,29 @@ class ChunkedColumn:
     def map(
         self, function: Callable[..., pa.ChunkedArray], *others: "ChunkedColumn"
     ) -> "ChunkedColumn":
-        """What the function makes of each chunk, and of the other columns' chunks beside it."""
+        """Apply the function to each chunk, with the matching chunks of the other columns."""
         put = self.chunks[0].store.put
         return ChunkedColumn([put(function(*arrays)) for arrays in zip(self, *others, strict=True)])
 
+    def split(self, values: np.ndarray) -> list[np.ndarray]:
+        """An array with an entry for each row, as a view for each chunk."""
+        return np.split(values, np.cumsum(self.sizes)[:-1])
+
     def filter(self, chosen: np.ndarray) -> "ChunkedColumn":
-        flags = np.split(chosen, np.cumsum(self.sizes)[:-1])
         return ChunkedColumn(
             [
                 chunk if own.all() else chunk.store.put(chunk.load().filter(own))
-                for chunk, own in zip(self.chunks, flags, strict=True)
+                for chunk, own in zip(self.chunks, self.split(chosen), strict=True)
                 if own.any()
             ]
         )
 
-    def take(self, rising: np.ndarray) -> pa.Array:
+    def take(self, sorted_rows: np.ndarray) -> pa.Array:
         taken, start = [], 0
         for chunk in self.chunks:
-            first, last = np.searchsorted(rising, [start, start + chunk.size])
+            first, last = np.searchsorted(sorted_rows, [start, start + chunk.size])
             if first < last:
-                taken += chunk.load().take(rising[first:last] - start).chunks
+                taken += chunk.load().take(sorted_rows[first:last] - start).chunks
             start += chunk.size
         return pa.concat_arrays(taken)
 
@@ -90,7 +93,7 @@ class ChunkedColumn:
         )
 
     def distinct(self) -> pa.Array:
-        """The values that occur, gaps aside."""
+        """The values that occur, without nulls."""
         found = [array.unique().drop_null() for array in self]
         if pa.types.is_dictionary(self.type):
             found = [array.dictionary_decode() for array in found]

@@ -17,7 +17,7 @@ Conventions = Mapping[str, Any]
 VERSION = 2
 
 
-def settle(
+def resolve_conventions(
     delimiter: str | None,
     columns: Sequence[RawColumn],
     candidates: list[list[Parsed]],
@@ -29,7 +29,7 @@ def settle(
     unless another delimiter shows that this file comes from elsewhere.
     """
     conventions: dict[str, Any] = {"delimiter": delimiter}
-    if conventions["delimiter"] == remembered.get("delimiter"):
+    if delimiter == remembered.get("delimiter"):
         conventions.update(remembered)
     for kind in OPTIONS:
         shown = {r[0].convention for r in candidates if len(r) == 1 and r[0].kind == kind} - {None}

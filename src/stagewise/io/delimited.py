@@ -14,8 +14,8 @@ from stagewise.io.database import connect, database, thread_limit
 from stagewise.io.files import batch_rows
 from stagewise.io.text import wrong_encoding
 
-# DuckDB's serial reader keeps what it has read until it reaches the memory limit, and then forgets
-# that. 2,048 rows must fit the limit.
+# DuckDB's serial reader caches what it has read up to the memory limit, so the limit is set low.
+# 2,048 rows must fit in it.
 CSV_MEGABYTES, MEGABYTES_PER_COLUMN = 512, 0.25
 
 # Nothing may be skipped, as a comment or otherwise. Short rows are padded so that a title can
@@ -28,8 +28,8 @@ CSV_OPTIONS = """
 
 
 def sniff_layout(path: Path, delimiter: str | None) -> dict[str, Any]:
-    """As options of DuckDB's reader."""
-    with _explaining():
+    """The delimiter, line end and columns, as options of DuckDB's reader."""
+    with _plain_errors():
         found = _query(database(), "sniff_csv", path, **({"delim": delimiter} if delimiter else {}))
         wanted = found.project("Delimiter, NewLineDelimiter, SkipRows, len(Columns)")
         ((delimiter, line_end, n_skipped, n_columns),) = wanted.fetchall()
@@ -41,7 +41,7 @@ def csv_batches(path: Path, layout: dict[str, Any]) -> Generator[pa.Table, None,
     """Every row as text, the header and what stands above it too."""
     n_columns = len(layout["columns"])
     limit = f"{CSV_MEGABYTES + MEGABYTES_PER_COLUMN * n_columns:.0f}MiB"
-    with connect(threads=thread_limit(), memory_limit=limit) as connection, _explaining():
+    with connect(threads=thread_limit(), memory_limit=limit) as connection, _plain_errors():
         rows = _query(connection, "read_csv", path, auto_detect=False, **layout)
         with rows.to_arrow_reader(batch_rows(n_columns)) as reader:
             for batch in reader:
@@ -64,7 +64,7 @@ def _variable(connection: duckdb.DuckDBPyConnection, name: str, value: Any) -> s
 
 
 @contextmanager
-def _explaining() -> Iterator[None]:
+def _plain_errors() -> Iterator[None]:
     """Keep the cause from DuckDB's message, whose advice is about options that users lack."""
     try:
         yield

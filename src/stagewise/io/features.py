@@ -41,15 +41,13 @@ class Features:
         return self.whole() if is_small else self._batches()
 
     def _batches(self) -> Batches:
-        loaders, sizes, start = [], [], 0
-        for at, size in enumerate(next(iter(self.columns.values())).sizes):
-            chosen = None if self.chosen is None else self.chosen[start : start + size]
-            if n_chosen := size if chosen is None else np.count_nonzero(chosen):
-                loaders.append(partial(self._load, at, chosen if n_chosen < size else None))
-                sizes.append(int(n_chosen))
-            start += size
-        return Batches(loaders, Shard.whole(*sizes))
+        first = next(iter(self.columns.values()))
+        masks = first.split(
+            np.broadcast_to(True, len(first)) if self.chosen is None else self.chosen
+        )
+        loaders = [partial(self._load, at, mask) for at, mask in enumerate(masks) if mask.any()]
+        return Batches(loaders, Shard.whole(*filter(None, map(np.count_nonzero, masks))))
 
-    def _load(self, at: int, chosen: np.ndarray | None) -> pa.Table:
+    def _load(self, at: int, mask: np.ndarray) -> pa.Table:
         batch = pa.table({name: values.chunks[at].load() for name, values in self.columns.items()})
-        return batch if chosen is None else batch.filter(chosen)
+        return batch if mask.all() else batch.filter(mask)

@@ -1,4 +1,4 @@
-"""A table's file, and what the user said of how it is written."""
+"""A table's file, and the options for reading it."""
 
 from dataclasses import dataclass
 from pathlib import Path

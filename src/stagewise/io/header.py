@@ -22,7 +22,7 @@ def fold(name: str) -> str:
 
 
 def header_index(top: list[Row], expected_names: Sequence[str]) -> int:
-    """The first row with the most expected names. Among equals, titles are the emptier rows."""
+    """The first row with the most expected names. Ties go to a full row, as titles are short."""
     expected = set(map(fold, expected_names))
     filled = [[fold(cell) for cell in row if cell and cell.strip()] for row in top]
     widest = max(map(len, filled))

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from stagewise.io import formats
 from stagewise.io.chunked import ChunkedColumn, flagged
-from stagewise.io.conventions import Conventions, settle
+from stagewise.io.conventions import Conventions, resolve_conventions
 from stagewise.io.database import encode, evaluate, relation_of
 from stagewise.io.formats import FORMATS, IS_MISSING, Format
 from stagewise.io.parsing import SAMPLE_ROWS, Parsed, likely_formats, parse, plain_numbers
@@ -60,7 +60,9 @@ def read_columns(
             candidates.append(_read_as(column, kind, allowed, likely[index]))
         else:
             candidates.append(_infer(column, likely[index], allowed))
-    chosen, conventions = settle(table.delimiter, columns, candidates, remembered or {})
+    chosen, conventions = resolve_conventions(
+        table.delimiter, columns, candidates, remembered or {}
+    )
     return list(map(_with_zone, columns, chosen)), conventions
 
 

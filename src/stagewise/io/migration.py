@@ -1,4 +1,4 @@
-"""Giving a model that version 0.1's command line fitted the values that it was fitted on.
+"""Reading a table as version 0.1 did, for the models that its command line fitted.
 
 That version read Parquet without its Arrow schema, and took 12,- for -12.
 """

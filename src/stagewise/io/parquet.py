@@ -34,7 +34,7 @@ class ParquetParts:
                 raise ValueError(f"only one of {first} and {part} has {min(differing)!r}")
             if unlike := periods.items() ^ self.periods.items():
                 raise ValueError(f"{first} and {part} differ in the periods of {min(unlike)[0]!r}")
-            with _naming(part):  # a gap makes a part's integers floats, or its text untyped
+            with _errors_naming(part):  # a gap makes a part's integers floats, or its text untyped
                 self._schema = pa.unify_schemas(
                     [self._schema, schema], promote_options="permissive"
                 )
@@ -44,7 +44,7 @@ class ParquetParts:
         names = self._schema.names
         types = [pa.string() if pa.types.is_null(t) else t for t in self._schema.types]
         for part, keys in self._parts.items():
-            with _naming(part), _open(part) as file:
+            with _errors_naming(part), _open(part) as file:
                 for batch in file.iter_batches(batch_rows(len(names))):
                     stored = batch if batch.schema.names == names else batch.select(names)
                     columns = list(map(_cast, stored.columns, types))
@@ -54,7 +54,7 @@ class ParquetParts:
 
 
 def _parts(folder: Path, keys: dict[str, str]) -> Iterator[tuple[Path, dict[str, str]]]:
-    """Each file and its partition's values. Names that start with _ or . are bookkeeping."""
+    """Each file and its partition's values. Names that start with _ or . are not data."""
     paths = [path for path in folder.iterdir() if not path.name.startswith(("_", "."))]
     paths.sort(key=lambda path: (re.sub(r"\d+", lambda n: n[0].zfill(20), path.name), path.name))
     for path in paths:
@@ -76,7 +76,7 @@ def _open(part: Path) -> parquet.ParquetFile:
 
 def _describe(part: Path) -> tuple[pa.Schema, dict[str, str]]:
     """The columns' types, and the frequency of each column of pandas periods."""
-    with _naming(part), _open(part) as file:
+    with _errors_naming(part), _open(part) as file:
         marked = {column.path: column.converted_type for column in file.schema}
         fields = file.schema_arrow
         schema = pa.schema((f.name, _common_type(f.type, marked.get(f.name))) for f in fields)
@@ -120,7 +120,7 @@ def _cast(cells: pa.Array, wanted: pa.DataType) -> pa.Array:
 
 
 @contextmanager
-def _naming(part: Path) -> Iterator[None]:
+def _errors_naming(part: Path) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:

@@ -20,7 +20,7 @@ MIN_SAMPLED_CELLS = 16
 
 @dataclass(frozen=True)
 class Parsed:
-    """One way to understand a column."""
+    """The values of a column under one format."""
 
     kind: str
     values: ChunkedColumn  # categories are dictionary-encoded
@@ -37,7 +37,7 @@ class Parsed:
 
 @dataclass(frozen=True)
 class Failure:
-    """A format that understands only part of a column."""
+    """A format that parses only part of a column."""
 
     kind: str
     n_read: int
@@ -63,16 +63,18 @@ def likely_formats(columns: Sequence[RawColumn], allowed: list[Format]) -> list[
     for index, n_present, *hits in present.aggregate(f"position, count(*), {counts}").fetchall():
         if n_present >= MIN_SAMPLED_CELLS or n_rows <= SAMPLE_ROWS:
             enough = max(*hits, n_present / 4)
-            likely[index] = [s for s, n in zip(allowed, hits, strict=True) if n >= enough]
+            likely[index] = [fmt for fmt, n in zip(allowed, hits, strict=True) if n >= enough]
     return likely
 
 
 def plain_numbers(columns: Sequence[RawColumn], likely: list[list[Format]]) -> dict[int, Parsed]:
-    """The columns of unadorned numbers, by index. These are most cells, so they share queries."""
+    """The columns of plain numbers, by index. They are most cells, so one query takes many."""
     found = {}
     for conventions, shortcut in SHORTCUTS.items():
         read: dict[int, list[Chunk]] = {
-            i: [] for i, s in enumerate(likely) if tuple(x.convention for x in s) == conventions
+            index: []
+            for index, formats in enumerate(likely)
+            if tuple(fmt.convention for fmt in formats) == conventions
         }
         for at in range(len(columns[0].rows.chunks)):
             batch = {index: columns[index].cells.chunks[at] for index in read}
@@ -101,7 +103,7 @@ def _plain_chunks(batch: dict[int, Chunk], sql: str) -> Iterator[tuple[int, Chun
 
 
 def parse(column: RawColumn, tried: list[Format]) -> tuple[list[Parsed], Failure | None]:
-    """The readings that understand every cell and differ; without any, the nearest miss."""
+    """The distinct results that parse every cell; if there are none, the best failure."""
     complete: list[Parsed] = []
     failures = []
     for fmt in tried:
@@ -137,7 +139,7 @@ def _numbers(cells: pa.ChunkedArray, sql: str) -> pa.ChunkedArray:
 
 
 def _without_nan(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """NaN is a gap like any other."""
+    """NaN becomes null, as other missing values are."""
     is_nan = pc.is_nan(values)
     return pc.if_else(is_nan, None, values) if pc.any(is_nan).as_py() else values
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from stagewise.data.batches import SpillFile
 
 HELD_BYTES = 1 << 28
-TEXT_FACTOR = 3  # cells as text, together with their values, take so many times the room
+TEXT_FACTOR = 3  # text cells and their parsed values take this many times the memory
 
 
 class Chunk:
@@ -33,12 +33,12 @@ class Chunk:
 
 
 class ChunkStore:
-    """Once it has been given more than it may hold, it spills every chunk."""
+    """Holds chunks in memory up to a limit, and past that spills them all."""
 
     def __init__(self, *, is_for_text: bool = False) -> None:
-        self._most_held = HELD_BYTES * (TEXT_FACTOR if is_for_text else 1)
+        self._memory_limit = HELD_BYTES * (TEXT_FACTOR if is_for_text else 1)
         self._held: weakref.WeakSet[Chunk] = weakref.WeakSet()
-        self._n_given = self._n_queued = 0  # in bytes
+        self._n_stored = self._n_queued = 0  # in bytes
         self._file = SpillFile(None)
         self._writer = ThreadPoolExecutor(1)
         self._queued: deque[tuple[Future[None], int]] = deque()  # writes, and their sizes
@@ -46,13 +46,13 @@ class ChunkStore:
     def put(self, array: pa.ChunkedArray) -> Chunk:
         chunk = Chunk(array, self)
         self._held.add(chunk)
-        self._n_given += chunk.nbytes
-        while self._n_given > self._most_held and self._held:
+        self._n_stored += chunk.nbytes
+        while self._n_stored > self._memory_limit and self._held:
             self._queue(self._held.pop())
         return chunk
 
     def _queue(self, chunk: Chunk) -> None:
-        """Write while the next batch is read, but fall only so far behind."""
+        """Write while the next batch is read, and wait if too many bytes are pending."""
         self._queued.append((self._writer.submit(chunk.spill, self._file), chunk.nbytes))
         self._n_queued += chunk.nbytes
         while self._n_queued > HELD_BYTES // 4:

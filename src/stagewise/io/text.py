@@ -1,4 +1,4 @@
-"""Any text table as a plain UTF-8 file with a delimiter, which is a copy only where it must be."""
+"""Any text table as a plain UTF-8 file with a delimiter, copied only if it needs converting."""
 
 import io
 import re

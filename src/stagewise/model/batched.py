@@ -12,9 +12,9 @@ from stagewise.runtime.shard import Shard
 
 @dataclass(frozen=True)
 class BatchedTable:
-    """One member's partitions of a dense table."""
+    """One worker's partitions of a dense table."""
 
-    load: Callable[[slice], DenseTable]  # the partition that has these of the member's rows
+    load: Callable[[slice], DenseTable]  # the partition that has these of the worker's rows
     shard: Shard
     n_columns: int
 
@@ -31,7 +31,7 @@ def shard_of(table: FitTable) -> Shard:
 
 
 def batches_of(table: FitTable) -> Iterator[tuple[slice, Any]]:
-    """Each batch that has rows, and which of the member's rows they are."""
+    """Each batch that has rows, and which of the worker's rows they are."""
     if not isinstance(table, BatchedTable):
         yield slice(0, table.n_rows), table
         return
@@ -63,7 +63,7 @@ def mapped(table: FitTable, change: Callable[[slice, Any], Any], n_added: int = 
 
 
 def joined(table: FitTable, find: Callable[[Any], np.ndarray]) -> np.ndarray:
-    """What is found for each row, along the first axis."""
+    """Apply `find` to each batch, and concatenate the results, which have an entry a row."""
     if not isinstance(table, BatchedTable):
         return find(table)
     # Copies, so that no batch is kept loaded by a view of it.
@@ -76,15 +76,17 @@ def joined(table: FitTable, find: Callable[[Any], np.ndarray]) -> np.ndarray:
 def sample_columns(
     table: FitTable, columns: Sequence[int], numbers: np.ndarray
 ) -> list[np.ndarray]:
-    """The cells of some columns in the rows of these rising numbers, whoever holds them."""
+    """The cells of some columns in the rows of these sorted numbers, from all workers."""
     if isinstance(table, DenseTable):
         return [table.columns[column][numbers] for column in columns]
     if not isinstance(table, BatchedTable):
         return list(table.matrix[:, columns][numbers].toarray().T)
-    pieces = {}
+    samples = {}
     for rows, first in table.shard.runs():
         start, stop = numbers.searchsorted([first, first + rows.stop - rows.start])
         if start < stop:
-            pieces[first] = sample_columns(table.load(rows), columns, numbers[start:stop] - first)
-    pieces = table.shard.comm.all_reduce(pieces, dict.__or__)
-    return list(map(np.concatenate, zip(*(pieces[first] for first in sorted(pieces)), strict=True)))
+            samples[first] = sample_columns(table.load(rows), columns, numbers[start:stop] - first)
+    samples = table.shard.comm.all_reduce(samples, dict.__or__)
+    return list(
+        map(np.concatenate, zip(*(samples[first] for first in sorted(samples)), strict=True))
+    )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,30 +15,24 @@ LOW, HIGH, CENTRE, SPREAD = range(4)
 _PREFIX = "derived."
 
 
+def _empty(dtype: type, *shape: int) -> Any:
+    return field(default_factory=partial(np.zeros, shape, dtype))
+
+
 @dataclass(frozen=True, eq=False)
 class Derived:
     """Three kinds, in this order: calendar parts, projections, and lookups by category."""
 
-    calendar: np.ndarray = field(
-        default_factory=partial(np.zeros, (0, 2), np.int64)
-    )  # a column and a position in CALENDAR_PARTS
+    calendar: np.ndarray = _empty(np.int64, 0, 2)  # a column and a position in CALENDAR_PARTS
     # A projection is a weighted sum of clipped, standardised columns; missing counts as the centre.
-    projected: np.ndarray = field(default_factory=partial(np.zeros, 0, np.int64))
-    standards: np.ndarray = field(
-        default_factory=partial(np.zeros, (0, 4), np.float64)
-    )  # for each of those columns
-    directions: np.ndarray = field(
-        default_factory=partial(np.zeros, (0, 0), np.float64)
-    )  # projection, column
+    projected: np.ndarray = _empty(np.int64, 0)
+    standards: np.ndarray = _empty(np.float64, 0, 4)  # for each of those columns
+    directions: np.ndarray = _empty(np.float64, 0, 0)  # projection, column
     # A lookup maps the categories of one or two columns to a row of values, or else to zeros.
-    grouped: np.ndarray = field(
-        default_factory=partial(np.zeros, (0, 2), np.int64)
-    )  # the second may be NO_COLUMN
-    key_counts: np.ndarray = field(default_factory=partial(np.zeros, 0, np.int64))
-    keys: np.ndarray = field(
-        default_factory=partial(np.zeros, 0, np.int64)
-    )  # (code + 1) << 32 | (second code + 1), sorted
-    values: np.ndarray = field(default_factory=partial(np.zeros, (0, 0), np.float32))
+    grouped: np.ndarray = _empty(np.int64, 0, 2)  # the second may be NO_COLUMN
+    key_counts: np.ndarray = _empty(np.int64, 0)
+    keys: np.ndarray = _empty(np.int64, 0)  # (code + 1) << 32 | (second code + 1), sorted
+    values: np.ndarray = _empty(np.float32, 0, 0)
 
     @property
     def n_looked_up(self) -> int:
@@ -52,15 +46,15 @@ class Derived:
         return type(self)(self.calendar, self.projected, self.standards, self.directions)
 
     def sources(self) -> list[dict[int, float]]:
-        """For each feature, the user's columns that it comes from, and the share of each."""
-        shares = [{column: 1.0} for column in self.calendar[:, 0].tolist()]
+        """For each feature, the user's columns that it comes from, and the fraction of each."""
+        fractions = [{column: 1.0} for column in self.calendar[:, 0].tolist()]
         for squares in self.directions**2:
             parts = zip(self.projected.tolist(), (squares / squares.sum()).tolist(), strict=True)
-            shares.append({column: share for column, share in parts if share})
+            fractions.append({column: fraction for column, fraction in parts if fraction})
         for first, second in self.grouped.tolist():
             group = {first: 1.0} if second == NO_COLUMN else {first: 0.5, second: 0.5}
-            shares += [group] * self.values.shape[1]
-        return shares
+            fractions += [group] * self.values.shape[1]
+        return fractions
 
     def to_arrays(self) -> Arrays:
         names = [part.name for part in fields(self)] if self.n_features else []
@@ -103,7 +97,6 @@ class Derived:
             and not kinds(self.projected) & {"", "category"}
             and kinds(np.append(first, second[second != NO_COLUMN])) <= {"category"}
             and all(np.isfinite(a).all() for a in (self.standards, self.directions, self.values))
-            and bool(
-                (np.abs(self.directions) <= 1).all() and (self.directions**2).any(axis=1).all()
-            )
+            and bool((np.abs(self.directions) <= 1).all())
+            and bool((self.directions**2).any(axis=1).all())
         )

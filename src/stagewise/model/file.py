@@ -36,7 +36,7 @@ class ModelFileError(ValueError):
 
 
 def dumps(header: Header, arrays: Arrays) -> bytes:
-    return b"".join(_pieces(header, arrays))
+    return b"".join(_serialize(header, arrays))
 
 
 def loads(data: bytes) -> tuple[Header, Arrays]:
@@ -44,9 +44,9 @@ def loads(data: bytes) -> tuple[Header, Arrays]:
 
 
 def write_model(path: str | os.PathLike[str], header: Header, arrays: Arrays) -> None:
-    pieces = _pieces(header, arrays)
+    buffers = _serialize(header, arrays)
     with replacing(path) as temporary, temporary.open("wb") as file:
-        file.writelines(pieces)
+        file.writelines(buffers)
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[Header, Arrays]:
@@ -80,7 +80,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def _pieces(header: Header, arrays: Arrays) -> list[Any]:
+def _serialize(header: Header, arrays: Arrays) -> list[Any]:
     listed, buffers = [], []
     for name, array in arrays.items():
         type_name = "node" if array.dtype == NODE else array.dtype.name
@@ -94,8 +94,8 @@ def _pieces(header: Header, arrays: Arrays) -> list[Any]:
     body: list[Any] = [text, *buffers]
     body_size, checksum = sum(map(len, body)), 0
     _check_sizes(len(text), body_size)
-    for piece in body:
-        checksum = zlib.crc32(piece, checksum)
+    for buffer in body:
+        checksum = zlib.crc32(buffer, checksum)
     return [PREFIX.pack(MAGIC, FORMAT_VERSION, len(text), body_size, checksum), *body]
 
 

@@ -9,7 +9,7 @@ LEAF = -1
 NODE = np.dtype(
     [
         ("threshold", "<f8"),  # numbers up to and including this go left
-        ("gain", "<f8"),  # what the split earned under the criterion that chose it
+        ("gain", "<f8"),  # the improvement in the criterion that chose the split
         ("weight", "<f8"),  # the training weight that reached the node
         ("feature", "<i4"),  # LEAF on a leaf
         ("left", "<i4"),  # counted from the tree's root; the right child comes next

@@ -35,7 +35,7 @@ class TypedValue(NamedTuple):
 
 
 def read_text(text: str) -> TypedValue:
-    """A number, a boolean or an ISO 8601 time, if the text spells one."""
+    """A number, a boolean or an ISO 8601 time, if the text is one."""
     word = text.strip().lower()
     if word in ("nan", "nat"):
         return TypedValue(None, None)
@@ -87,15 +87,12 @@ def meanings_of(categories: Sequence[Category]) -> dict[str, dict[Any, int]]:
             meanings[kind][content] = AMBIGUOUS
 
     for code, category in enumerate(categories):
-        reading = (
-            read_text(category) if isinstance(category, str) else TypedValue("number", category)
-        )
-        kind, content, offset = reading
+        value = read_text(category) if isinstance(category, str) else TypedValue("number", category)
+        kind, content, offset = value
         if kind in ("number", "boolean"):
             add("number", content, code)
-            add(
-                "float32" if as_float32(content) == content else "number", as_float32(content), code
-            )
+            rounded = as_float32(content)
+            add("float32" if rounded == content else "number", rounded, code)
         elif kind in ("datetime", "duration"):
             add(kind, content + (offset or 0) * SECOND, code)
             if offset is not None:

@@ -31,7 +31,7 @@ class Column:
     zone: Zone | None = None  # trees see the times on this zone's clock
     is_empty: bool = False  # no training row had a value, so any value counts as missing
     has_digests: bool = False  # it held free text, and `categories` has the `digest` of each cell
-    singleton_share: float = 1.0  # of the values, those seen once: about as many will be new
+    singleton_share: float = 1.0  # the fraction of values seen once; about as many will be new
 
     @cached_property
     def codes(self) -> dict[Category, int]:
@@ -179,10 +179,11 @@ def _column_from_state(name: str, state: dict[str, Any]) -> Column:
     scale = None if state["scale"] is None else _scale_from_state(state["scale"])
     _require(scale is None or kind not in CODED_KINDS, "integer scale")
     zone = None if state["zone"] is None else _zone_from_state(state["zone"])
-    flags, share = {flag: state[flag] for flag in _FLAGS}, state["singleton_share"]
+    flags, fraction = {flag: state[flag] for flag in _FLAGS}, state["singleton_share"]
     _require(_is_list([*flags.values()], bool), "column fields")
-    _require(type(share) is float and 0 <= share <= 1, "column fields")
-    return Column(name, kind, tuple(categories), tick, scale, zone, singleton_share=share, **flags)
+    _require(type(fraction) is float and 0 <= fraction <= 1, "column fields")
+    categories = tuple(categories)
+    return Column(name, kind, categories, tick, scale, zone, singleton_share=fraction, **flags)
 
 
 def _zone_state(zone: Zone) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A table as the engine sees it: numbers only, in the schema's column order."""
+"""A table as the trees see it: numbers only, in the schema's column order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

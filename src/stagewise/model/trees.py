@@ -11,7 +11,7 @@ from stagewise.model.forest import NODE, Forest
 
 @dataclass(slots=True)
 class Tree:
-    """The parts of a `Forest` for one tree. Whoever asked for it fills in `values`."""
+    """The parts of a `Forest` for one tree. The boosting algorithm fills in `values`."""
 
     nodes: np.ndarray
     category_sets: np.ndarray
@@ -25,13 +25,12 @@ def assemble(trees: Sequence[Tree], baseline: np.ndarray, trees_per_round: int) 
     set_starts = np.cumsum([0, *(len(tree.category_sets) for tree in trees)])
     nodes["set_start"] += np.repeat(set_starts[:-1], sizes) * (nodes["set_size"] > 0)
     values = np.concatenate([tree.values for tree in trees]) if trees else np.empty(0)
+    category_sets = bytearray().join(tree.category_sets.data for tree in trees)
     return Forest(
         nodes=nodes,
         values=values[:, None] if values.ndim == 1 else values,
         tree_starts=np.cumsum([0, *sizes]),
-        category_sets=np.frombuffer(
-            bytearray().join(t.category_sets.data for t in trees), np.uint8
-        ),
+        category_sets=np.frombuffer(category_sets, np.uint8),
         baseline=baseline,
         trees_per_round=trees_per_round,
     )
