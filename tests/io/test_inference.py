@@ -65,7 +65,7 @@ def test_one_stray_cell_among_numbers_is_named(column, cell, n_rows):
     assert f"column 'a', row 3: {cell!r}" in str(error.value)
 
 
-def test_a_mostly_empty_column_is_judged_on_all_its_cells(column):
+def test_a_mostly_empty_column_is_typed_by_all_its_cells(column):
     cells = ["oops", "1.5", "2.5", "3.5"] + [""] * 3000
     with pytest.raises(ValueError, match="row 2: 'oops' is not a number"):
         column(cells)

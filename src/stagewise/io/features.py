@@ -46,7 +46,7 @@ class Features:
             np.broadcast_to(True, len(first)) if self.chosen is None else self.chosen
         )
         loaders = [partial(self._load, at, mask) for at, mask in enumerate(masks) if mask.any()]
-        return Batches(loaders, Shard.whole(*filter(None, map(np.count_nonzero, masks))))
+        return Batches(loaders, Shard.whole(*(int(mask.sum()) for mask in masks if mask.any())))
 
     def _load(self, at: int, mask: np.ndarray) -> pa.Table:
         batch = pa.table({name: values.chunks[at].load() for name, values in self.columns.items()})

@@ -1,8 +1,9 @@
 """Features that a model computes from the user's columns. Trees number them after those."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,24 +16,26 @@ LOW, HIGH, CENTRE, SPREAD = range(4)
 _PREFIX = "derived."
 
 
-def _empty(dtype: type, *shape: int) -> Any:
-    return field(default_factory=partial(np.zeros, shape, dtype))
+def _empty(dtype: type, *shape: int) -> Callable[[], np.ndarray]:
+    return partial(np.zeros, shape, dtype)
 
 
 @dataclass(frozen=True, eq=False)
 class Derived:
     """Three kinds, in this order: calendar parts, projections, and lookups by category."""
 
-    calendar: np.ndarray = _empty(np.int64, 0, 2)  # a column and a position in CALENDAR_PARTS
+    # A calendar part is a column and a position in CALENDAR_PARTS.
+    calendar: np.ndarray = field(default_factory=_empty(np.int64, 0, 2))
     # A projection is a weighted sum of clipped, standardised columns; missing counts as the centre.
-    projected: np.ndarray = _empty(np.int64, 0)
-    standards: np.ndarray = _empty(np.float64, 0, 4)  # for each of those columns
-    directions: np.ndarray = _empty(np.float64, 0, 0)  # projection, column
+    projected: np.ndarray = field(default_factory=_empty(np.int64, 0))
+    standards: np.ndarray = field(default_factory=_empty(np.float64, 0, 4))  # for each column
+    directions: np.ndarray = field(default_factory=_empty(np.float64, 0, 0))  # by projection
     # A lookup maps the categories of one or two columns to a row of values, or else to zeros.
-    grouped: np.ndarray = _empty(np.int64, 0, 2)  # the second may be NO_COLUMN
-    key_counts: np.ndarray = _empty(np.int64, 0)
-    keys: np.ndarray = _empty(np.int64, 0)  # (code + 1) << 32 | (second code + 1), sorted
-    values: np.ndarray = _empty(np.float32, 0, 0)
+    # The second may be NO_COLUMN. Its keys are (code + 1) << 32 | (second code + 1), sorted.
+    grouped: np.ndarray = field(default_factory=_empty(np.int64, 0, 2))
+    key_counts: np.ndarray = field(default_factory=_empty(np.int64, 0))
+    keys: np.ndarray = field(default_factory=_empty(np.int64, 0))
+    values: np.ndarray = field(default_factory=_empty(np.float32, 0, 0))
 
     @property
     def n_looked_up(self) -> int:
