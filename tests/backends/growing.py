@@ -66,10 +66,10 @@ def check_growth(
     sums = statistics.astype(float)
     if criterion.counts_classes:
         sums = np.eye(n_classes)[sums[:, 0].astype(int)] * sums[:, 1:]
-    worths = {Criterion.GINI: trees.gini, Criterion.ERROR: trees.weight_right}
-    worth = worths.get(criterion, trees.second_order(limits.pop("l2_regularization", 0.0)))
+    scores = {Criterion.GINI: trees.gini, Criterion.ERROR: trees.weight_right}
+    score = scores.get(criterion, trees.second_order(limits.pop("l2_regularization", 0.0)))
     learned = np.arange(len(sums)) if in_bag is None else np.flatnonzero(in_bag)
-    rules = trees.Rules(worth, categories=categories, **limits)
+    rules = trees.Rules(score, categories=categories, **limits)
     trees.assert_best_first(tree, X[learned], sums[learned], rules, tolerance)
 
     for number, rows in enumerate(trees.rows_of_nodes(tree, X)):

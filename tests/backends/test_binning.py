@@ -28,9 +28,9 @@ def stored_codes(table, feature):
     place = table.features[feature]
     if place["column"] < 0:
         codes = np.full(table.n_rows, place["default_bin"])
-        if place["list"] >= 0:
-            entries = slice(*table.list_starts[place["list"] :][:2])
-            codes[table.list_rows[entries]] = table.list_codes[entries]
+        if place["sparse"] >= 0:
+            entries = slice(*table.sparse_starts[place["sparse"] :][:2])
+            codes[table.sparse_rows[entries]] = table.sparse_codes[entries]
         return codes
     column = table.columns[place["column"]]
     codes = table.codes[column["start"] :: column["stride"]][: table.n_rows] - place["first_code"]
@@ -42,10 +42,8 @@ def stored_codes(table, feature):
 @given(st.lists(st.floats() | st.sampled_from([0.0, 1.0]), min_size=1), st.integers(2, 20))
 def test_edges_rise_and_part_all_values_that_fit(sparse, values, max_bins):
     column = np.array(values)
-    table, distinct = (
-        binned(column[:, None], max_bins, sparse=sparse),
-        np.unique(column[column == column]),
-    )
+    table = binned(column[:, None], max_bins, sparse=sparse)
+    distinct = np.unique(column[column == column])
     edges = edges_of(table.bins)
     assert len(edges) <= max_bins and edges[-1] == np.inf and (edges[:-1] < edges[1:]).all()
     used = np.unique(np.searchsorted(edges, distinct))
@@ -62,7 +60,7 @@ def test_edges_are_midway_and_finite():
 
 @dense_and_sparse
 @pytest.mark.parametrize(("n_rows", "slack"), [(10_000, 0.02), (400_000, 0.2)])
-def test_bins_hold_equal_shares_beside_a_common_value(sparse, n_rows, slack):
+def test_bins_hold_equal_counts_beside_a_common_value(sparse, n_rows, slack):
     rng = np.random.default_rng(0)
     column = np.sort(np.where(rng.random(n_rows) < 0.4, 0, rng.standard_cauchy(n_rows)))
     table = binned(column[:, None], 50, sparse=sparse)
@@ -92,12 +90,10 @@ def test_codes_of_two_tables_in_a_new_order(sparse, n_plain, max_bins):
         SparseTable(scipy.sparse.csr_array(part)) if sparse else DenseTable(part.T, len(part))
         for part in (X[:4_000], X[4_000:])
     ]
-    bins, order = (
-        find_bins(tables[0], np.zeros(X.shape[1], int), max_bins, pool),
-        rng.permutation(5_000),
-    )
+    bins = find_bins(tables[0], np.zeros(X.shape[1], int), max_bins, pool)
+    order = rng.permutation(5_000)
     table = bin_tables(tables, bins, pool, order)
-    assert len(table.listed) and (table.features["first_code"] > 0).any()
+    assert len(table.sparse_features) and (table.features["first_code"] > 0).any()
     for feature, column in enumerate(X[order].T):
         assert_array_equal(stored_codes(table, feature), expected_codes(bins, feature, column))
 

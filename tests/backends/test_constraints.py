@@ -54,9 +54,9 @@ def test_no_split_earns_less_than_the_least_gain():
 
 def test_every_leaf_has_its_share_of_the_weight():
     tree, sums = grow(min_weight_fraction_leaf=0.1)
-    shares = sums[tree.nodes["feature"] < 0, 1] / SUMS[:, 1].sum()
-    assert len(shares) > 4
-    assert shares.min() >= 0.1 - 1e-5
+    fractions = sums[tree.nodes["feature"] < 0, 1] / SUMS[:, 1].sum()
+    assert len(fractions) > 4
+    assert fractions.min() >= 0.1 - 1e-5
 
 
 @pytest.mark.parametrize("direction", [-1, 1])
@@ -120,10 +120,11 @@ def test_random_thresholds_vary_with_the_key_but_not_with_the_storage():
     settings = {"max_leaf_nodes": 6, "rows_per_threshold": 200}
     assert len({grow(key, **settings)[0].nodes["threshold"][0] for key in range(20)}) > 5
     rare[:3] = X[:3]  # so that the columns cannot share a bundle
-    listed = binned(rare, sparse=True)
-    assert len(listed.listed)
+    stored_sparse = binned(rare, sparse=True)
+    assert len(stored_sparse.sparse_features)
+    tables = binned(rare), stored_sparse
     for key in range(5):
-        dense, sparse = (grow(key, table, **settings)[0] for table in (binned(rare), listed))
+        dense, sparse = (grow(key, table, **settings)[0] for table in tables)
         assert_array_equal(dense.nodes, sparse.nodes)
 
 

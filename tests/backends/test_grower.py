@@ -80,11 +80,11 @@ def test_the_l2_penalty(criterion, l2):
 
 @pytest.mark.parametrize("n_rows", [700, 20_001])
 @every_criterion
-def test_weights_bags_and_passengers(criterion, n_rows):
+def test_weights_bags_and_out_of_bag_rows(criterion, n_rows):
     X, signal = gappy_sample(n_rows)
     n_train = n_rows * 2 // 3
     in_bag = np.random.default_rng(2).random(n_train) < 0.6
-    X[np.flatnonzero(~in_bag)[::5], 1] = np.nan  # a column whose only gaps are in passengers
+    X[np.flatnonzero(~in_bag)[::5], 1] = np.nan  # a column whose only gaps are in out-of-bag rows
     options = {"in_bag": in_bag, "max_leaf_nodes": 12, "min_samples_leaf": 9}
     if criterion is not Criterion.LEAST_SQUARES:
         options["weights"] = weights_around_one(n_rows)
@@ -138,21 +138,21 @@ def test_as_many_bins_as_a_byte_holds_and_more(criterion, n_values):
 
 @pytest.mark.parametrize(("sparse", "default"), [(True, 0.0), (False, 0.0), (False, -7.0)])
 @every_criterion
-def test_bundled_and_listed_features(criterion, sparse, default):
+def test_bundled_and_sparse_features(criterion, sparse, default):
     X, signal = mostly_default_sample(9_000, default)
     table, in_bag = binned(X, sparse=sparse), np.arange(8_000) % 7 > 0
     statistics = statistics_for(criterion, signal[:8_000])
     limits = {"max_leaf_nodes": 14, "min_samples_leaf": 3}
     tree = check_growth(X, statistics, criterion, table, in_bag=in_bag, **limits)
     places = table.features[tree.nodes["feature"][tree.nodes["feature"] >= 0]]
-    assert (places["list"] >= 0).any() and (places["first_code"] > 0).any()
+    assert (places["sparse"] >= 0).any() and (places["first_code"] > 0).any()
 
 
 @every_criterion
-def test_a_table_of_nothing_but_lists(criterion):
+def test_a_table_of_nothing_but_sparse_features(criterion):
     X, signal = mostly_default_sample(3_000, 0.0)
     table = binned(X[:, -3:], 1_000, sparse=True)
-    assert len(table.listed) == 3
+    assert len(table.sparse_features) == 3
     check_growth(X[:, -3:], statistics_for(criterion, signal), criterion, table, max_depth=5)
 
 
@@ -172,14 +172,14 @@ def test_a_crowded_bin_does_not_overflow(criterion, sign):
     assert len(check_growth(X, statistics, criterion).nodes) == 3
 
 
-@pytest.mark.parametrize("store_bytes", [0, 15_000])
-def test_a_full_histogram_store_changes_nothing(monkeypatch, store_bytes):
-    monkeypatch.setattr(planning, "_STORE_BYTES", store_bytes)
+@pytest.mark.parametrize("cache_bytes", [0, 15_000])
+def test_a_full_histogram_cache_changes_nothing(monkeypatch, cache_bytes):
+    monkeypatch.setattr(planning, "_CACHE_BYTES", cache_bytes)
     X, signal = gappy_sample(2_000)
     check_growth(X, statistics_for(NEWTON, signal), NEWTON, max_leaf_nodes=40)
 
 
-def test_equal_residuals_are_not_split():
+def test_equal_gradients_are_not_split():
     X, _ = gappy_sample()
     hessians = np.random.default_rng(0).uniform(0.5, 1, len(X))
     for statistics in ([0.3, 1.0], [0.0, 1.0], np.outer(hessians, [0, 1])):
@@ -196,8 +196,8 @@ def test_each_node_draws_its_own_features(sparse):
     grower = grower_for(binned(X, sparse=sparse), statistics, limits)
     features = [grower.grow(key)[0].nodes["feature"] for key in range(1_000)]
     # The root takes the first of the two features that it drew.
-    shares = np.bincount([tree[0] for tree in features], minlength=5) / 1_000
-    assert_allclose(shares, [0.4, 0.3, 0.2, 0.1, 0], atol=0.05)
+    fractions = np.bincount([tree[0] for tree in features], minlength=5) / 1_000
+    assert_allclose(fractions, [0.4, 0.3, 0.2, 0.1, 0], atol=0.05)
     assert any(0 <= tree[1] < tree[0] for tree in features)
     assert_array_equal(grower.grow(7)[0].nodes["feature"], features[7])
 
@@ -226,13 +226,8 @@ def test_rows_are_grouped_by_leaf_and_scored():
     for node in range(n_nodes):
         expected = np.flatnonzero(in_bag & (grower.leaf_of_row[:15_000] == node))
         assert_array_equal(np.sort(grouped[0, starts[node] : starts[node + 1]]), expected)
-    add_leaf_values(
-        thread_pool(2),
-        -(-len(numbers) // BLOCK),
-        numbers,
-        grower.leaf_of_row,
-        np.arange(n_nodes) / 4,
-    )
+    n_blocks, values = -(-len(numbers) // BLOCK), np.arange(n_nodes) / 4
+    add_leaf_values(thread_pool(2), n_blocks, numbers, grower.leaf_of_row, values)
     assert_array_equal(numbers, np.arange(20_000) + grower.leaf_of_row / 4)
 
 

@@ -1,4 +1,4 @@
-"""A crew whose members are threads, which pass each other pickles."""
+"""Workers that are threads and pass each other pickles."""
 
 import pickle
 import queue
@@ -11,33 +11,33 @@ class Abandoned(Exception):
     pass
 
 
-class ThreadCrew(Communicator):
-    def __init__(self, rank, size, boxes):
-        self.rank, self.size, self.boxes, self.n_trades = rank, size, boxes, 0
+class ThreadCommunicator(Communicator):
+    def __init__(self, rank, size, queues):
+        self.rank, self.size, self.queues, self.n_exchanges = rank, size, queues, 0
 
     def exchange(self, outgoing, sources):
-        self.n_trades += 1
+        self.n_exchanges += 1
         for rank, message in outgoing.items():
-            self.boxes[self.rank, rank].put(pickle.dumps(message))
-        letters = [self.boxes[rank, self.rank].get(timeout=120) for rank in sources]
-        if None in letters:
+            self.queues[self.rank, rank].put(pickle.dumps(message))
+        received = [self.queues[rank, self.rank].get(timeout=120) for rank in sources]
+        if None in received:
             raise Abandoned
-        return list(map(pickle.loads, letters))
+        return list(map(pickle.loads, received))
 
 
-def run_crew(size, work):
-    """Each member's `work(crew)`. One that ends leaves word, so that nobody waits for it."""
-    boxes = {(a, b): queue.SimpleQueue() for a in range(size) for b in range(size)}
+def run_workers(size, work):
+    """Each worker's `work(comm)`. One that ends posts None, so that no other waits for it."""
+    queues = {(a, b): queue.SimpleQueue() for a in range(size) for b in range(size)}
 
-    def member(rank):
+    def worker(rank):
         try:
-            return work(ThreadCrew(rank, size, boxes))
+            return work(ThreadCommunicator(rank, size, queues))
         finally:
             for other in range(size):
-                boxes[rank, other].put(None)
+                queues[rank, other].put(None)
 
     with ThreadPoolExecutor(size) as pool:
-        futures = [pool.submit(member, rank) for rank in range(size)]
+        futures = [pool.submit(worker, rank) for rank in range(size)]
     futures_by_blame = sorted(futures, key=lambda f: isinstance(f.exception(), Abandoned))
     for future in futures_by_blame:
         future.result()

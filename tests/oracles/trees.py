@@ -7,7 +7,7 @@ import numpy as np
 
 
 def second_order(l2=0.0):
-    """The worth of a leaf, from its sums of (pseudo-residual, hessian)."""
+    """The score of a leaf, from its gradient and hessian sums."""
     return lambda sums: sums[..., 0] ** 2 / (sums[..., 1] + l2)
 
 
@@ -21,7 +21,7 @@ def weight_right(sums):
 
 @dataclass
 class Rules:
-    worth: object
+    score: object
     max_leaf_nodes: int | None = None
     max_depth: int | None = None
     min_samples_leaf: int = 1
@@ -41,8 +41,8 @@ def column_split(column, sums, rules, is_category=False):
     choices = choices[np.minimum(n_left, len(column) - n_left) >= rules.min_samples_leaf]
     if not len(choices):
         return 0.0, None
-    gains = rules.worth(choices @ by_value) + rules.worth(~choices @ by_value)
-    return gains.max() - rules.worth(sums.sum(axis=0)), choices[gains.argmax()][position]
+    gains = rules.score(choices @ by_value) + rules.score(~choices @ by_value)
+    return gains.max() - rules.score(sums.sum(axis=0)), choices[gains.argmax()][position]
 
 
 def best_split(X, sums, rows, depth, rules):
@@ -75,8 +75,8 @@ def goes_left(tree, number, X):
     node = tree.nodes[number]
     column = X[:, node["feature"]]
     if node["set_size"]:
-        words = tree.category_sets[node["set_start"] :]
-        bits = np.unpackbits(words, count=node["set_size"], bitorder="little")
+        set_bytes = tree.category_sets[node["set_start"] :]
+        bits = np.unpackbits(set_bytes, count=node["set_size"], bitorder="little")
         is_missing = ~((column >= 0) & (column < node["set_size"]))
         chosen = bits[np.where(is_missing, 0, column).astype(int)] == 1
     else:
@@ -98,13 +98,13 @@ def rows_of_nodes(tree, X):
 def assert_best_first(tree, X, sums, rules, tolerance=2e-3):
     """Replay best-first growth, letting `tree` settle what is a tie within the tolerance."""
     nodes, rows = tree.nodes, rows_of_nodes(tree, X)
-    worth = [rules.worth(sums[reached].sum(axis=0)) for reached in rows]
+    score = [rules.score(sums[reached].sum(axis=0)) for reached in rows]
     depths, waiting = {0: 0}, {0: best_split(X, sums, rows[0], 0, rules)[0]}
     close = {"rtol": tolerance, "atol": 1e-5 * max(waiting[0], 1e-9)}
     while split := [number for number in waiting if nodes["feature"][number] >= 0]:
         number = max(split, key=waiting.get)
         left = nodes["left"][number]
-        gain = worth[left] + worth[left + 1] - worth[number]
+        gain = score[left] + score[left + 1] - score[number]
         np.testing.assert_allclose(gain, max(waiting.values()), **close, err_msg=f"node {number}")
         np.testing.assert_allclose(nodes["gain"][number], gain, 5 * tolerance, close["atol"])
         assert depths[number] != rules.max_depth

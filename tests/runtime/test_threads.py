@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 import pytest
 
-from stagewise.runtime import threads as team_module
+from stagewise.runtime import threads as threads_module
 from stagewise.runtime.instructions import atomic_add
 from stagewise.runtime.threads import available_cores, parallel, thread_pool
 
@@ -43,7 +43,7 @@ def test_every_task_runs_once(n_threads, n_tasks):
         run_tally(n_threads, n_tasks)
 
 
-def test_helpers_take_tasks():
+def test_background_threads_take_tasks():
     met = np.full(3, -1)
     meet(thread_pool(3), 3, np.zeros(1, np.int64), met)
     assert sorted(met) == [0, 1, 2]
@@ -55,7 +55,7 @@ def test_callers_may_overlap():
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])
-def test_a_failed_task_raises_and_the_team_works_on(n_threads):
+def test_a_failed_task_raises_and_the_pool_works_on(n_threads):
     for failing in (0, 4_999):
         with pytest.raises(RuntimeError, match="task failed"):
             run_tally(n_threads, 5_000, failing)
@@ -64,19 +64,19 @@ def test_a_failed_task_raises_and_the_team_works_on(n_threads):
 
 @pytest.mark.parametrize(("n_jobs", "size"), [(None, 4), (-1, 4), (-2, 3), (-9, 1), (1, 1), (5, 5)])
 def test_n_jobs_has_scikit_learns_meaning(monkeypatch, n_jobs, size):
-    monkeypatch.setattr(team_module, "available_cores", lambda: 4)
+    monkeypatch.setattr(threads_module, "available_cores", lambda: 4)
     assert thread_pool(n_jobs).size == size
 
 
-@pytest.mark.parametrize(("share", "cores"), [("", 6), ("2", 2), ("64", 6), ("0", 1), ("many", 6)])
-def test_a_quota_and_a_workers_share_limit_the_cores(monkeypatch, share, cores):
+@pytest.mark.parametrize(("limit", "cores"), [("", 6), ("2", 2), ("64", 6), ("0", 1), ("many", 6)])
+def test_a_quota_and_a_workers_limit_cap_the_cores(monkeypatch, limit, cores):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 6)  # joblib reads the container's quota
-    monkeypatch.setenv("OMP_NUM_THREADS", share)
+    monkeypatch.setenv("OMP_NUM_THREADS", limit)
     assert available_cores.__wrapped__() == cores
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs processor affinity")
-def test_affinity_is_honoured_and_helpers_do_not_hold_up_the_exit():
+def test_affinity_is_honoured_and_background_threads_do_not_hold_up_the_exit():
     script = (
         "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
         "from stagewise.runtime.threads import thread_pool\n"

@@ -3,19 +3,19 @@ from functools import partial
 
 import numpy as np
 import pytest
-from oracles.sharding import run_crew
+from oracles.sharding import run_workers
 from sklearn.base import clone
 
 from stagewise.data.batches import Batches
 from stagewise.runtime.shard import Shard
 
 
-def deal_rows(n_rows, n_members, seed):
-    """Partitions of very different sizes, some empty, dealt at random."""
+def partition_rows(n_rows, n_workers, seed):
+    """Partitions of very different sizes, some empty, given to workers at random."""
     rng = np.random.default_rng(seed)
     cuts = rng.integers(0, n_rows, 6)
     bounds = np.sort([0, 0, 1, *cuts, cuts[0], cuts[1] + 1, n_rows])
-    return bounds, rng.permutation(len(bounds) - 1) % n_members
+    return bounds, rng.permutation(len(bounds) - 1) % n_workers
 
 
 def own_arguments(arguments, suffix, bounds, owners, comm):
@@ -34,21 +34,23 @@ def own_arguments(arguments, suffix, bounds, owners, comm):
 
 @pytest.fixture
 def fit_together():
-    """Each member's fitted copy of the estimator. `layout` is the bounds and their owners."""
+    """Each worker's fitted copy of the estimator. `layout` is the bounds and their owners."""
 
-    def fit(estimator, X, y, *, n_members=3, seed=0, layout=None, **arguments):
+    def fit(estimator, X, y, *, n_workers=3, seed=0, layout=None, **arguments):
         arguments |= {"X": X, "y": y}
 
         def work(comm):
-            own = own_arguments(arguments, "", *layout or deal_rows(len(y), n_members, seed), comm)
+            own = own_arguments(
+                arguments, "", *layout or partition_rows(len(y), n_workers, seed), comm
+            )
             if "X_val" in arguments:
-                dealt = deal_rows(len(arguments["y_val"]), n_members - 1, seed + 1)
-                own |= own_arguments(arguments, "_val", *dealt, comm)
+                val_layout = partition_rows(len(arguments["y_val"]), n_workers - 1, seed + 1)
+                own |= own_arguments(arguments, "_val", *val_layout, comm)
             model = copy.deepcopy(estimator).fit(**own)
-            model.n_trades = comm.n_trades
+            model.n_exchanges = comm.n_exchanges
             return model
 
-        return run_crew(n_members, work)
+        return run_workers(n_workers, work)
 
     return fit
 
@@ -65,13 +67,13 @@ def assert_same_model():
 
 @pytest.fixture
 def check_sharded(fit_together, assert_same_model):
-    """Hold every member's model against the one that a whole table gives, bit for bit."""
+    """Hold every worker's model against the one that a whole table gives, bit for bit."""
 
-    def check(estimator, X, y, *, n_members=3, seed=0, layout=None, **arguments):
+    def check(estimator, X, y, *, n_workers=3, seed=0, layout=None, **arguments):
         expected = clone(estimator.set_params(random_state=3)).fit(X, y, **arguments)
         assert expected.n_estimators_ > 0
-        comm = {"n_members": n_members, "seed": seed, "layout": layout}
-        for found in fit_together(estimator, X, y, **comm, **arguments):
+        options = {"n_workers": n_workers, "seed": seed, "layout": layout}
+        for found in fit_together(estimator, X, y, **options, **arguments):
             assert_same_model(found, expected)
         return expected
 

@@ -52,7 +52,7 @@ CASES = {
     "two_targets": (Regressor(**FEW), np.column_stack([Y, COUNTS])),
     "sampled": (Regressor(subsample=0.6, max_features=0.5, rows_per_threshold=50, **FEW), Y),
     "constrained": (Regressor(monotonic_cst={"a": 1}, interaction_cst="pairwise", **FEW), Y),
-    "committee": (Regressor(n_models=3, **FEW), Y),
+    "fold_ensemble": (Regressor(n_models=3, **FEW), Y),
     "unlimited": (
         Regressor(n_estimators=3, learning_rate=0.1, max_leaf_nodes=None, min_samples_leaf=1),
         Y,
@@ -85,7 +85,7 @@ def case_of(name, **parameters):
 @each_case
 def test_plain_rows(check_sharded, case):
     estimator, y = case_of(case)
-    check_sharded(estimator, X, y, n_members=2, seed=len(case))
+    check_sharded(estimator, X, y, n_workers=2, seed=len(case))
 
 
 @each_case
@@ -95,11 +95,11 @@ def test_weights_and_early_stopping(check_sharded, case):
 
 
 @each_case
-def test_members_with_only_validation_rows_or_no_rows_at_all(check_sharded, case):
+def test_workers_with_only_validation_rows_or_no_rows_at_all(check_sharded, case):
     estimator, y = case_of(case, early_stopping=True)
-    watched = {"X_val": X[1200:], "y_val": y[1200:], "sample_weight_val": WEIGHTS[1200:]}
+    validation = {"X_val": X[1200:], "y_val": y[1200:], "sample_weight_val": WEIGHTS[1200:]}
     layout = np.array([0, 700, 1200]), np.array([2, 1])
-    check_sharded(estimator, X[:1200], y[:1200], n_members=4, layout=layout, **watched)
+    check_sharded(estimator, X[:1200], y[:1200], n_workers=4, layout=layout, **validation)
 
 
 @pytest.mark.parametrize("case", ["squared_error", "huber", "poisson", "binary", "balanced"])
@@ -110,14 +110,14 @@ def test_offsets(check_sharded, case):
 
 
 @pytest.mark.parametrize("case", ["balanced", "samme", "logitboost"])
-def test_each_member_sees_one_class(check_sharded, case):
+def test_each_worker_sees_one_class(check_sharded, case):
     order = np.argsort(Y)
     bounds = np.array([0, *np.searchsorted(Y[order], [-0.5, 1]), len(Y)])
     estimator, y = case_of(case, early_stopping=True)
     check_sharded(estimator, X.iloc[order], y[order], layout=(bounds, np.array([2, 0, 1])))
 
 
-def test_a_class_and_a_member_whose_rows_all_weigh_nothing(check_sharded):
+def test_a_class_and_a_worker_whose_rows_all_weigh_nothing(check_sharded):
     weights = (CLASSES != "middle") & (np.arange(len(Y)) >= 400)
     layout = np.array([0, 400, 900, len(Y)]), np.arange(3)
     model = check_sharded(case_of("balanced")[0], X, CLASSES, sample_weight=weights, layout=layout)
@@ -134,7 +134,7 @@ def test_a_table_so_long_that_its_bins_come_from_a_sample(check_sharded, case):
 
 
 @pytest.mark.parametrize("case", ["squared_error", "tied_gains"])
-def test_a_table_that_one_machine_would_store_as_bundles_and_lists(check_sharded, case):
+def test_a_table_that_one_machine_would_store_as_bundled_and_sparse_features(check_sharded, case):
     rng = np.random.default_rng(0)
     rare = rng.normal(size=(4000, 40)) * (rng.random((4000, 40)) < 0.02)
     cells = np.column_stack([rare, np.eye(30)[rng.integers(0, 30, 4000)], rng.normal(size=4000)])
@@ -143,14 +143,14 @@ def test_a_table_that_one_machine_would_store_as_bundles_and_lists(check_sharded
     check_sharded(estimator, cells, y > 0 if case == "tied_gains" else y)
 
 
-def test_features_share_a_column_only_if_they_exclude_each_other_on_every_member(check_sharded):
+def test_features_share_a_column_only_if_they_exclude_each_other_on_every_worker(check_sharded):
     rng = np.random.default_rng(0)
     flags = np.eye(40)[rng.integers(0, 40, 4000)]
     flags[-300:, 0], flags[:200, 1], flags[:, 2] = rng.random(300) < 0.9, np.nan, 0
     y = flags[:, ::3] @ rng.normal(size=14) + np.isnan(flags[:, 1]) + rng.normal(0, 0.1, 4000)
     layout = np.array([0, 2000, 3700, 4000]), np.array([0, 1, 3])
     check_sharded(
-        Regressor(n_estimators=4, learning_rate=0.1), flags, y, n_members=4, layout=layout
+        Regressor(n_estimators=4, learning_rate=0.1), flags, y, n_workers=4, layout=layout
     )
 
 
@@ -184,49 +184,49 @@ def test_the_defaults(check_sharded, loss):
     else:
         estimator, y = Regressor(loss), np.exp(y / 4).round()
         y[7] = 1e7  # to be pulled in
-    check_sharded(estimator.set_params(learning_rate=0.5), table, y, n_members=2)
+    check_sharded(estimator.set_params(learning_rate=0.5), table, y, n_workers=2)
 
 
 def test_the_defaults_when_they_validate_once_and_then_refit(check_sharded):
-    model = check_sharded(Regressor(n_models=1, learning_rate=0.5), X, Y, n_members=2)
+    model = check_sharded(Regressor(n_models=1, learning_rate=0.5), X, Y, n_workers=2)
     assert "refit_rounds" in model.model_.chosen
 
 
-def check_taking_up(fit_together, assert_same_model, case, **arguments):
+def check_resuming(fit_together, assert_same_model, case, **arguments):
     estimator, y = case_of(case, random_state=0, warm_start=True)
     expected = clone(estimator).fit(X, y, **arguments)
     begun = fit_together(estimator.set_params(n_estimators=2), X, y, **arguments)[0]
     begun.set_params(n_estimators=expected.n_estimators)
-    assert_same_model(fit_together(begun, X, y, n_members=2, seed=5, **arguments)[0], expected)
+    assert_same_model(fit_together(begun, X, y, n_workers=2, seed=5, **arguments)[0], expected)
 
 
 @each_case
-def test_a_fit_can_be_taken_up_by_another_crew(fit_together, assert_same_model, case):
-    check_taking_up(fit_together, assert_same_model, case, sample_weight=WEIGHTS)
+def test_a_fit_can_be_resumed_by_other_workers(fit_together, assert_same_model, case):
+    check_resuming(fit_together, assert_same_model, case, sample_weight=WEIGHTS)
 
 
-@pytest.mark.parametrize("case", ["poisson", "quantiles", "committee"])
+@pytest.mark.parametrize("case", ["poisson", "quantiles", "fold_ensemble"])
 def test_so_can_a_fit_with_offsets(fit_together, assert_same_model, case):
-    check_taking_up(fit_together, assert_same_model, case, offset=OFFSETS)
+    check_resuming(fit_together, assert_same_model, case, offset=OFFSETS)
 
 
 @pytest.mark.parametrize("argument", ["groups", "time", "qid"])
-def test_one_member_in_batches_may_have_groups(check_sharded, argument):
+def test_one_worker_in_batches_may_have_groups(check_sharded, argument):
     kind = GradientBoostingRanker if argument == "qid" else Regressor
     estimator = kind(early_stopping=True, derived_features=["category_statistics"], **FEW)
     table, y = rich_table(1500)
     groups = {argument: np.arange(len(y)) // 20}
-    check_sharded(estimator, table, np.digitize(y, [-1, 1]), n_members=1, **groups)
+    check_sharded(estimator, table, np.digitize(y, [-1, 1]), n_workers=1, **groups)
 
 
 def test_a_tree_takes_one_exchange_for_each_level_and_three_more(fit_together):
-    def n_trades(n_rounds):
+    def n_exchanges(n_rounds):
         estimator = Regressor(
             n_estimators=n_rounds, learning_rate=0.1, max_leaf_nodes=None, max_depth=4
         )
-        return fit_together(estimator, X, Y, n_members=2)[0].n_trades
+        return fit_together(estimator, X, Y, n_workers=2)[0].n_exchanges
 
-    assert n_trades(3) - n_trades(2) == 4 + 3
+    assert n_exchanges(3) - n_exchanges(2) == 4 + 3
 
 
 def test_a_bad_target_is_named_by_its_row_in_the_whole_table(fit_together):
@@ -235,7 +235,7 @@ def test_a_bad_target_is_named_by_its_row_in_the_whole_table(fit_together):
         fit_together(case_of("poisson")[0], X, y, sample_weight=np.arange(len(y)) % 4)
 
 
-def test_a_foreign_learner_is_refused(fit_together):
+def test_an_external_learner_is_refused(fit_together):
     with pytest.raises(ValueError, match="built-in trees"):
         fit_together(AdaBoostRegressor(LinearRegression()), X[["a"]], Y)
 
@@ -250,5 +250,5 @@ def test_copies_in_other_partitions_are_kept_together(check_sharded, noise):
         cells[rows] + random.normal(0, noise, (len(rows), 5)), columns=list("abcde")
     )
     table["shop"] = (rows % 90).astype(str)
-    model = check_sharded(Classifier(), table, y[rows], n_members=3)
+    model = check_sharded(Classifier(), table, y[rows], n_workers=3)
     assert model.history_["validation_loss"].min() > 0.5

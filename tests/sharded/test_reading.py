@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
-from oracles.sharding import run_crew
+from oracles.sharding import run_workers
 
 from stagewise.data.batches import Batches, NamedSpillFile, SpillFile
 from stagewise.data.training import read_training_set
@@ -45,12 +45,12 @@ COLUMNS = {
 }
 
 
-def read_together(parts, y=None, n_members=2, classify=False, **options):
-    """Each member's schema and classes, and the whole table's numbers."""
+def read_together(parts, y=None, n_workers=2, classify=False, **options):
+    """Each worker's schema and classes, and the whole table's numbers."""
     sizes = np.array([part.shape[0] for part in parts])
 
     def work(comm):
-        shard = Shard(sizes, np.arange(len(parts))[comm.rank :: n_members], comm)
+        shard = Shard(sizes, np.arange(len(parts))[comm.rank :: n_workers], comm)
         scratch = SpillFile(None)
         X = Batches([scratch.keep(parts[at]) for at in shard.own], shard)
         own_y = np.zeros(shard.n_own) if y is None else y[comm.rank]
@@ -58,26 +58,26 @@ def read_together(parts, y=None, n_members=2, classify=False, **options):
         cells = joined(rows.table, lambda batch: np.column_stack(list(batch.columns)))
         return rows, shard.numbers(), cells
 
-    rows, numbers, cells = zip(*run_crew(n_members, work), strict=True)
+    rows, numbers, cells = zip(*run_workers(n_workers, work), strict=True)
     return rows, np.concatenate(cells)[np.concatenate(numbers).argsort()]
 
 
-def check_reading(parts, whole, n_members, **options):
+def check_reading(parts, whole, n_workers, **options):
     expected = read_training_set(whole, np.zeros(len(whole)), classify=False, **options)
-    rows, cells = read_together(parts, n_members=n_members, **options)
-    assert [own.schema for own in rows] == [expected.schema] * n_members
+    rows, cells = read_together(parts, n_workers=n_workers, **options)
+    assert [own.schema for own in rows] == [expected.schema] * n_workers
     assert_array_equal(cells.T, list(expected.table.columns))
 
 
-@pytest.mark.parametrize("n_members", [1, 3])
+@pytest.mark.parametrize("n_workers", [1, 3])
 @pytest.mark.parametrize("chosen", ["from_dtype", ["x"], None])
 @pytest.mark.parametrize("name", COLUMNS)
-def test_a_column_whose_batches_differ(name, chosen, n_members):
+def test_a_column_whose_batches_differ(name, chosen, n_workers):
     parts = [pd.DataFrame({"x": cells}) for cells in COLUMNS[name]]
     whole = pd.concat(parts)
     if isinstance(parts[0].x.dtype, pd.CategoricalDtype):
         whole = whole.astype("category")
-    check_reading(parts, whole, n_members, categorical_features=chosen)
+    check_reading(parts, whole, n_workers, categorical_features=chosen)
 
 
 @pytest.mark.parametrize("chosen", ["from_dtype", [1]])
@@ -101,7 +101,7 @@ def test_columns_are_matched_by_name():
         [[1, 1], [2.0, 1]],
     ],
 )
-def test_classes_are_those_of_all_the_members(labels):
+def test_classes_are_those_of_all_the_workers(labels):
     rows, _ = read_together([np.zeros((2, 1))] * 2, list(map(np.array, labels)), classify=True)
     expected = np.unique(np.concatenate(labels))
     for own, given in zip(rows, labels, strict=True):

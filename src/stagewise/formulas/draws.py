@@ -23,7 +23,7 @@ def uniform(key: int, number: int) -> float:
 
 @subroutine
 def shuffled(key: int, number: int, size: int) -> int:
-    """Where a shuffle of `range(size)` puts one number: a Feistel network, run until it lands."""
+    """Where a shuffle of `range(size)` puts one number: a Feistel network, with cycle walking."""
     bits = 3
     while 1 << 2 * bits < size:
         bits += 1

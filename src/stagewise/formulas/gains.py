@@ -1,4 +1,4 @@
-"""What a split is worth. These work on numbers and on vectors alike."""
+"""The gain of a split. These work on numbers and on vectors alike."""
 
 from typing import Any
 
@@ -6,15 +6,15 @@ from stagewise.runtime.compiling import inlined
 
 
 @inlined
-def imbalance(left_sum: Any, right_sum: Any, left_share: Any, right_share: Any) -> Any:
-    """The square of how far the left sum is from its share of the total.
+def imbalance(left_sum: Any, right_sum: Any, left_fraction: Any, right_fraction: Any) -> Any:
+    """The square of how far the left sum is from its proportion of the total.
 
-    With sums L and R and weights a and b, whose shares are p and q,
+    With sums L and R and weights a and b, whose fractions of a + b are p and q,
     L²/a + R²/b - (L + R)²/(a + b) = imbalance / (p·q·(a + b)).
     The right side subtracts no nearly equal squares, so float32 is enough for it. Added up over
-    the classes' weights, the same expression is the fall in Gini impurity.
+    the classes' weights, the same expression is the decrease in Gini impurity.
     """
-    difference = left_sum * right_share - right_sum * left_share
+    difference = left_sum * right_fraction - right_sum * left_fraction
     return difference * difference
 
 
@@ -32,10 +32,12 @@ def absorbed(total: Any, l1: float) -> Any:
 
 @inlined
 def penalised_imbalance(
-    left_sum: Any, right_sum: Any, left_share: Any, right_share: Any, l1: float
+    left_sum: Any, right_sum: Any, left_fraction: Any, right_fraction: Any, l1: float
 ) -> Any:
     """`imbalance / (p·q)` for sums that L1 has shrunk, which no longer add up to their parent's."""
     left, right = left_sum - absorbed(left_sum, l1), right_sum - absorbed(right_sum, l1)
     excess = absorbed(left_sum + right_sum, l1) - absorbed(left_sum, l1) - absorbed(right_sum, l1)
-    between = imbalance(left, right, left_share, right_share) / (left_share * right_share)
+    between = imbalance(left, right, left_fraction, right_fraction) / (
+        left_fraction * right_fraction
+    )
     return between + excess * (2 * (left + right) - excess)

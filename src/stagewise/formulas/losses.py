@@ -1,6 +1,6 @@
-"""Each loss at one row: `(y, score, parameter) -> (loss, pseudo-residual, hessian)`.
+"""Each loss at one row: `(y, score, parameter) -> (loss, negative gradient, hessian)`.
 
-The pseudo-residual is the negative gradient with respect to the score. Two classes are 0 and 1.
+Derivatives are with respect to the score. Two classes are 0 and 1.
 """
 
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""How kernels are compiled, vectorised and shared among threads."""
+"""How kernels are compiled and vectorised, and how work is divided among threads and workers."""

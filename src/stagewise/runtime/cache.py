@@ -84,14 +84,14 @@ def _read(entry: Path) -> memoryview | None:
 
 
 def _write(entry: Path, content: bytes) -> None:
-    """A draft that a killed process leaves is named so that it goes with its release."""
-    growing = entry.with_suffix(f".{uuid.uuid4().hex[:8]}.kernel")
+    """The temporary file has the release's prefix, so one that a crash leaves is removed later."""
+    temporary = entry.with_suffix(f".{uuid.uuid4().hex[:8]}.kernel")
     entry.parent.mkdir(parents=True, exist_ok=True)
     try:
-        growing.write_bytes(_checksum(entry, content) + content)
-        growing.replace(entry)
+        temporary.write_bytes(_checksum(entry, content) + content)
+        temporary.replace(entry)
     finally:
-        growing.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _checksum(entry: Path, content: bytes | memoryview) -> bytes:

@@ -1,7 +1,6 @@
-"""The processes that share one fit, and how they pool what each has found in its own rows.
+"""Collective operations among the workers of one fit, with MPI's names.
 
-Every member runs the same code, and so makes the same calls in the same order. Each call leaves
-all of them with the same result.
+Every worker runs the same code on its own rows, and so makes the same calls in the same order.
 """
 
 import operator
@@ -14,23 +13,23 @@ Value = TypeVar("Value")
 
 
 class Communicator:
-    """This one has a single member. A larger one only needs `rank`, `size` and `trade`."""
+    """This one has a single worker. A subclass only needs `rank`, `size` and `exchange`."""
 
     rank = 0
     size = 1
 
     def exchange(self, outgoing: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
-        """Send each message to the member of that rank, and return a copy of each source's."""
+        """Send each message to the worker of that rank, and return a copy of each source's."""
         raise NotImplementedError
 
     def all_reduce(self, value: Value, combine: Callable[[Value, Value], Value]) -> Value:
-        """Combine everyone's value, in as many steps as it takes to double up to the crew."""
+        """Give every worker the combination of all their values, by recursive doubling."""
         if self.size == 1:
             return value
         n_paired = 1 << (self.size.bit_length() - 1)
-        if self.rank >= n_paired:  # beyond a power of two, another member stands in
-            stand_in = self.rank - n_paired
-            return self.exchange({stand_in: value}, [stand_in])[0]
+        if self.rank >= n_paired:  # beyond a power of two, a lower rank acts for this one
+            proxy = self.rank - n_paired
+            return self.exchange({proxy: value}, [proxy])[0]
         extra = [self.rank + n_paired] if self.rank + n_paired < self.size else []
         if extra:
             value = combine(value, self.exchange({}, extra)[0])
@@ -43,7 +42,7 @@ class Communicator:
         return value
 
     def all_gather(self, value: Value) -> list[Value]:
-        """Everyone's value, by rank."""
+        """Every worker's value, by rank."""
         by_rank = self.all_reduce({self.rank: value}, operator.or_)
         return [by_rank[rank] for rank in range(self.size)]
 
@@ -58,16 +57,18 @@ class Communicator:
         return self.all_reduce(flags, np.logical_or)
 
     def bounds(self, values: np.ndarray) -> tuple[float, float]:
-        """The least and the greatest of everyone's values."""
+        """The least and the greatest of all workers' values."""
         own = [-float(values.min()), float(values.max())] if values.size else [-np.inf, -np.inf]
         negated_low, high = self.max(own)
         return -float(negated_low), float(high)
 
-    def all_to_all(self, parcels: Sequence[Value]) -> list[Value]:
-        """Give each member its parcel, and return those that came for this one, by rank."""
+    def all_to_all(self, messages: Sequence[Value]) -> list[Value]:
+        """Send each worker its message, and return those that came for this one, by rank."""
         others = [rank for rank in range(self.size) if rank != self.rank]
-        received = self.exchange({rank: parcels[rank] for rank in others}, others) if others else []
-        return [*received[: self.rank], parcels[self.rank], *received[self.rank :]]
+        received = (
+            self.exchange({rank: messages[rank] for rank in others}, others) if others else []
+        )
+        return [*received[: self.rank], messages[self.rank], *received[self.rank :]]
 
 
 LOCAL = Communicator()

@@ -1,4 +1,4 @@
-"""Machine instructions that Numba has no spelling for."""
+"""Machine instructions that Numba does not expose."""
 
 from typing import Any
 
@@ -6,7 +6,12 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-_INT32 = ir.IntType(32)
+_INT32, _VOID = ir.IntType(32), ir.VoidType()
+
+
+def call_external(builder: Any, name: str, arguments: Any, returns: Any = _VOID) -> Any:
+    kind = ir.FunctionType(returns, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def element_pointer(
@@ -43,11 +48,9 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer = element_pointer(context, builder, signature, arguments, checked=False)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for_reading, all_levels, as_data = _INT32(0), _INT32(3), _INT32(1)
         address = builder.bitcast(pointer, cgutils.voidptr_t)
-        builder.call(function, [address, for_reading, all_levels, as_data])
+        call_external(builder, "llvm.prefetch.p0", [address, for_reading, all_levels, as_data])
 
     return types.none(array, index), generate
 
@@ -106,7 +109,7 @@ def reinterpret(typing: Any, value: Any, dtype: Any) -> Any:
 
 @intrinsic
 def add_in_any_order(typing: Any, total: Any, term: Any) -> Any:
-    """`total + term`, with leave to reorder the sum, which lets its loop vectorise."""
+    """`total + term`, in a sum that the compiler may reorder and so vectorise."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.fadd(*arguments, flags=["reassoc", "nsz"])
@@ -119,10 +122,7 @@ def multiply_add(typing: Any, factor: Any, other: Any, term: Any) -> Any:
     """`factor * other + term`, in one instruction where the processor has it."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        double = ir.DoubleType()
-        kind = ir.FunctionType(double, [double] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.f64")
-        return builder.call(function, arguments)
+        return call_external(builder, "llvm.fmuladd.f64", arguments, ir.DoubleType())
 
     return types.float64(*[types.float64] * 3), generate
 
@@ -132,9 +132,7 @@ def round_to_integer(typing: Any, value: Any) -> Any:
     """The int64 nearest to a float32, without the library call behind Numba's `round`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(64), [ir.FloatType()])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.llrint.i64.f32")
-        return builder.call(function, arguments)
+        return call_external(builder, "llvm.llrint.i64.f32", arguments, ir.IntType(64))
 
     return types.int64(types.float32), generate
 

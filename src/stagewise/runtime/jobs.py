@@ -1,4 +1,4 @@
-"""The machine-level half of the pool: handing a task to another thread, sleeping and waking."""
+"""The thread pool's intrinsics: handing a task to another thread, sleeping and waking."""
 
 import platform
 from collections.abc import Callable
@@ -8,20 +8,23 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from stagewise.runtime.instructions import call_external
+
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _TASK = ir.FunctionType(_INT64, [_INT64, _INT64, _INT64])  # (arguments, index, thread) -> failed
 _HAS_PAUSE = platform.machine() in ("x86_64", "AMD64")
 
 _PAUSES_PER_MICROSECOND = 50 if _HAS_PAUSE else 1_500  # roughly
-# A helper outlasts the Python between two kernels. Spinning any longer uses up its share of a busy
-# core, and it is then descheduled in the middle of a task. The leader outlasts a typical task.
-HELPER_PAUSES, LEADER_PAUSES = 50 * _PAUSES_PER_MICROSECOND, 200 * _PAUSES_PER_MICROSECOND
+# How long threads spin before they sleep. A background thread spins through the Python between two
+# kernels; any longer, and on a busy core it would be descheduled in the middle of its next task.
+# The caller spins for as long as a typical task takes.
+THREAD_PAUSES, CALLER_PAUSES = 50 * _PAUSES_PER_MICROSECOND, 200 * _PAUSES_PER_MICROSECOND
 
 
-def task_launcher(task: Callable[..., None], lead: Callable[..., None]) -> Any:
-    """An intrinsic `(pool, n_tasks, arguments)` that calls `lead(pool, n_tasks, task, arguments)`.
+def task_launcher(task: Callable[..., None], run: Callable[..., None]) -> Any:
+    """An intrinsic `(pool, n_tasks, arguments)` that calls `run(pool, n_tasks, task, arguments)`.
 
-    `lead` gets the last two as addresses, which any thread can give to `call_task`.
+    `run` gets the last two as addresses, which any thread can give to `call_task`.
     """
 
     @intrinsic
@@ -31,13 +34,13 @@ def task_launcher(task: Callable[..., None], lead: Callable[..., None]) -> Any:
             return function_type, typing.resolve_function_type(function_type, given, {})
 
         task_call = resolve(task, types.int64, types.int64, *arguments)
-        lead_call = resolve(lead, pool, types.int64, types.int64, types.int64)
+        run_call = resolve(run, pool, types.int64, types.int64, types.int64)
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
             stored = cgutils.alloca_once_value(builder, values[2])
             entry = _task_entry(context, builder.module, task_call, stored.type)
             addresses = [builder.ptrtoint(pointer, _INT64) for pointer in (entry, stored)]
-            context.get_function(*lead_call)(builder, [*values[:2], *addresses])
+            context.get_function(*run_call)(builder, [*values[:2], *addresses])
 
         return types.none(pool, types.int64, arguments), generate
 
@@ -74,18 +77,13 @@ def call_task(typing: Any, task: Any, arguments: Any, index: Any, thread: Any) -
     return types.int64(*[types.int64] * 4), generate
 
 
-def _call_external(builder: Any, name: str, arguments: list[Any]) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-    builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
 @intrinsic
 def pause(typing: Any) -> Any:
     """Tell the processor that this loop only waits."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         if _HAS_PAUSE:
-            _call_external(builder, "llvm.x86.sse2.pause", [])
+            call_external(builder, "llvm.x86.sse2.pause", [])
 
     return types.none(), generate
 
@@ -95,7 +93,7 @@ def wait(typing: Any, lock: Any, microseconds: Any) -> Any:
     """Sleep until `wake(lock)`, or for that long if it is not negative."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        _call_external(builder, "PyThread_acquire_lock_timed", [*values, _INT32(0)])
+        call_external(builder, "PyThread_acquire_lock_timed", [*values, _INT32(0)])
 
     return types.none(types.int64, types.int64), generate
 
@@ -103,6 +101,6 @@ def wait(typing: Any, lock: Any, microseconds: Any) -> Any:
 @intrinsic
 def wake(typing: Any, lock: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        _call_external(builder, "PyThread_release_lock", list(values))
+        call_external(builder, "PyThread_release_lock", list(values))
 
     return types.none(types.int64), generate

@@ -1,4 +1,4 @@
-"""Which rows of a table one member of a crew holds."""
+"""Which rows of a table one worker holds."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from stagewise.runtime.forking import cached_property
 
 @dataclass(frozen=True, eq=False)
 class Shard:
-    """The table is a sequence of partitions, and a member keeps its own end to end, in order.
+    """The table is a sequence of partitions, and a worker keeps its own end to end, in order.
 
-    A row's number is its place in the whole table. Whatever is left to chance goes by that.
+    A row's number is its place in the whole table. Random draws are keyed by it.
     """
 
-    sizes: np.ndarray  # of everyone's partitions
-    own: np.ndarray  # rising positions in `sizes`
+    sizes: np.ndarray  # of all workers' partitions
+    own: np.ndarray  # this worker's partitions, as rising positions in `sizes`
     comm: Communicator = LOCAL
 
     @classmethod
@@ -36,19 +36,19 @@ class Shard:
         return int(self.sizes[self.own].sum())
 
     def runs(self) -> Iterator[tuple[slice, int]]:
-        """Where this member keeps each of its partitions, and the number of its first row."""
+        """Where this worker keeps each of its partitions, and the number of its first row."""
         firsts, start = self.sizes.cumsum() - self.sizes, 0
         for size, first in np.column_stack([self.sizes, firsts])[self.own].tolist():
             yield slice(start, start + size), first
             start += size
 
     def numbers(self) -> np.ndarray:
-        """Of this member's rows."""
+        """The numbers of this worker's rows."""
         runs = [np.arange(first, first + rows.stop - rows.start) for rows, first in self.runs()]
         return np.concatenate([np.empty(0, np.int64), *runs])
 
     def where(self, is_kept: np.ndarray) -> "Shard":
-        """The share of a table that has only the flagged rows."""
+        """The shard of a table that has only the flagged rows."""
         sizes = np.zeros_like(self.sizes)
         sizes[self.own] = [np.count_nonzero(is_kept[rows]) for rows, _ in self.runs()]
         return Shard(self.comm.sum(sizes), self.own, self.comm)

@@ -36,7 +36,7 @@ def shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(picks))(picks))
 
 
-def _spread(context: Any, builder: Any, value: Any, given: types.Type, vector: Vector) -> Any:
+def _broadcast(context: Any, builder: Any, value: Any, given: types.Type, vector: Vector) -> Any:
     if isinstance(given, Vector):
         return value
     blank = context.get_value_type(vector)(None)
@@ -63,7 +63,9 @@ def _define(function: Any, emit: Callable[..., Any], compares: bool = False) -> 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector: Any = _common_vector(*signature.args)
         pairs = zip(arguments, signature.args, strict=True)
-        return emit(builder, vector.dtype, *(_spread(context, builder, *p, vector) for p in pairs))
+        return emit(
+            builder, vector.dtype, *(_broadcast(context, builder, *p, vector) for p in pairs)
+        )
 
     for operands in [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]:
         lower_builtin(function, *operands)(generate)
@@ -109,8 +111,8 @@ def _define_operators() -> None:
         "rshift": ("", "ashr", "lshr"),
     }
     for name, choices in instructions.items():
-        for spelling in (f"__{name}__", f"__i{name}__"):
-            _define(getattr(operator, spelling), _instruction(*choices))
+        for method in (f"__{name}__", f"__i{name}__"):
+            _define(getattr(operator, method), _instruction(*choices))
     for name, symbol in dict(lt="<", le="<=", gt=">", ge=">=", eq="==", ne="!=").items():  # noqa: C408
         _define(getattr(operator, name), _comparison(symbol), compares=True)
     _define(max, _extreme(">"))
@@ -149,7 +151,7 @@ def splat(typing: Any, value: Any, lanes: Any) -> Any:
     vector = Vector(types.unliteral(value), lanes.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _spread(context, builder, arguments[0], vector.dtype, vector)
+        return _broadcast(context, builder, arguments[0], vector.dtype, vector)
 
     return vector(vector.dtype, lanes), generate
 
@@ -191,7 +193,9 @@ def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pairs = zip(arguments[1:], signature.args[1:], strict=True)
-        return builder.select(arguments[0], *(_spread(context, builder, *p, vector) for p in pairs))
+        return builder.select(
+            arguments[0], *(_broadcast(context, builder, *p, vector) for p in pairs)
+        )
 
     return vector(mask, chosen, otherwise), generate
 

@@ -1,4 +1,4 @@
-"""Named bundles of arrays and numbers that reach a kernel as one pointer.
+"""Named groups of arrays and numbers that reach a kernel as one pointer.
 
 A tuple of arrays is copied field by field at every call and a jitclass cannot be cached, so
 neither suits a grower that has dozens of buffers and is called thousands of times a second.
@@ -38,7 +38,7 @@ class Struct:
     Python may swap one for another of the same type. A field's default is its class attribute.
     """
 
-    _fields: ClassVar[dict[str, "_Field"]]
+    _fields: ClassVar[dict[str, "_Number | _Reference"]]
 
     def __init_subclass__(cls) -> None:
         cls._fields = {}
@@ -55,10 +55,8 @@ class Struct:
         values = {name: field.default for name, field in self._fields.items()} | values
         for name, value in values.items():
             self._fields[name].__set__(self, value)
-        kinds = tuple(field.type_of(values[name]) for name, field in self._fields.items())
-        self._numba_type_ = _struct_type(
-            type(self).__name__, tuple(zip(self._fields, kinds, strict=True))
-        )
+        kinds = tuple((name, field.type_of(values[name])) for name, field in self._fields.items())
+        self._numba_type_ = _struct_type(type(self).__name__, kinds)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy needs a block of its own, with the addresses of its own arrays.
@@ -72,12 +70,6 @@ def _rebuild(kind: type[Struct], values: dict[str, Any]) -> Struct:
 class _Field:
     def __init__(self, name: str, kind: type, word: int, default: Any) -> None:
         self.name, self.kind, self.word, self.default = name, kind, word, default
-
-    def __set__(self, struct: Struct, value: Any) -> None:
-        raise NotImplementedError
-
-    def type_of(self, value: Any) -> types.Type:
-        raise NotImplementedError
 
 
 class _Number(_Field):

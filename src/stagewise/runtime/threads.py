@@ -1,8 +1,8 @@
 """One pool of threads for the process, which kernels hand tasks to without the GIL.
 
-The calling thread leads: it posts a job, invites helpers, and starts on the tasks itself. Tasks
-are claimed one at a time, so a helper that is late, descheduled or lost to a `fork` is simply
-not waited for. A second caller that finds the pool taken runs its own tasks alone.
+The caller is thread 0. It posts a job, invites the background threads, and starts on the tasks
+itself. Tasks are claimed one at a time, so a thread that is late, descheduled or lost to a `fork`
+is not waited for. A second caller that finds the pool taken runs its own tasks alone.
 """
 
 import ctypes
@@ -19,8 +19,8 @@ import numpy as np
 from stagewise.runtime.compiling import compile_entry, kernel, subroutine
 from stagewise.runtime.instructions import atomic_add, atomic_read, atomic_replace, atomic_swap
 from stagewise.runtime.jobs import (
-    HELPER_PAUSES,
-    LEADER_PAUSES,
+    CALLER_PAUSES,
+    THREAD_PAUSES,
     call_task,
     pause,
     task_launcher,
@@ -31,22 +31,22 @@ from stagewise.runtime.structs import Struct
 
 MAX_THREADS = 256
 
-# The board has a row per thread, each wider than a cache line, and a last row for the job.
+# The control block has a row per thread, wider than a cache line, and a last row for the job.
 _STATE, _LOCK, _NEXT_TASK, _LAST_TASK = 0, 1, 16, 17
 _JOB = MAX_THREADS
-_TAKEN, _TASK, _ARGUMENTS, _CREW, _FAILED = 0, 16, 17, 18, 19
+_TAKEN, _TASK, _ARGUMENTS, _N_THREADS, _FAILED = 0, 16, 17, 18, 19
 _IDLE, _INVITED, _WORKING, _ASLEEP = range(4)
 _NAP_MICROSECONDS, _FOREVER = 50, -1
 
-_board = np.zeros((MAX_THREADS + 1, 32), np.int64)
-_helpers: list[threading.Thread] = []
-_hiring = threading.Lock()
+_control = np.zeros((MAX_THREADS + 1, 32), np.int64)
+_threads: list[threading.Thread] = []
+_starting = threading.Lock()
 
 
 class ThreadPool(Struct):
     """The right to use up to `size` threads."""
 
-    board: np.ndarray
+    control: np.ndarray
     size: int
 
 
@@ -58,14 +58,14 @@ def thread_pool(n_jobs: int | None) -> ThreadPool:
 
 @functools.cache
 def available_cores() -> int:
-    """Honours affinity, container quotas, and the share that joblib gives each of its workers."""
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(joblib.cpu_count(), int(share) if share.isdigit() else MAX_THREADS))
+    """Honours affinity, container quotas, and the limit that joblib gives each of its workers."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(joblib.cpu_count(), int(limit) if limit.isdigit() else MAX_THREADS))
 
 
 def parallel_subroutine(task: Callable[..., None]) -> Callable[..., None]:
     """Like `parallel`, but for kernels to call, as `run(pool, n_tasks, (arguments))`."""
-    return task_launcher(subroutine(task), _lead)
+    return task_launcher(subroutine(task), _run_job)
 
 
 def parallel(task: Callable[..., None]) -> Callable[..., None]:
@@ -84,16 +84,16 @@ def parallel(task: Callable[..., None]) -> Callable[..., None]:
 
 @functools.cache
 def _pool(size: int) -> ThreadPool:
-    with _hiring:
-        if size > 1 and not _board[0, _LOCK]:
-            _board[0, _LOCK] = _held_lock()
-        while len(_helpers) < size - 1:
-            thread = len(_helpers) + 1
-            _board[thread, _LOCK] = _held_lock()
-            _serve(_board, 0)  # compile here, where an error reaches the caller
-            _helpers.append(threading.Thread(target=_serve, args=(_board, thread), daemon=True))
-            _helpers[-1].start()
-    return ThreadPool(board=_board, size=size)
+    with _starting:
+        if size > 1 and not _control[0, _LOCK]:
+            _control[0, _LOCK] = _held_lock()
+        while len(_threads) < size - 1:
+            thread = len(_threads) + 1
+            _control[thread, _LOCK] = _held_lock()
+            _serve(_control, 0)  # compile here, where an error reaches the caller
+            _threads.append(threading.Thread(target=_serve, args=(_control, thread), daemon=True))
+            _threads[-1].start()
+    return ThreadPool(control=_control, size=size)
 
 
 def _held_lock() -> int:
@@ -103,28 +103,28 @@ def _held_lock() -> int:
     return int(lock)
 
 
-def _forget_helpers() -> None:
-    global _hiring
-    _hiring = threading.Lock()
-    _board[:, _STATE] = _IDLE
-    _board[_JOB] = 0
-    _helpers.clear()
+def _forget_threads() -> None:
+    global _starting
+    _starting = threading.Lock()
+    _control[:, _STATE] = _IDLE
+    _control[_JOB] = 0
+    _threads.clear()
     _pool.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_helpers)
+    os.register_at_fork(after_in_child=_forget_threads)
 
 
 @subroutine
-def _lead(pool: ThreadPool, n_tasks: int, task: int, arguments: int) -> None:
-    board, comm, failed = pool.board, min(pool.size, n_tasks), 0
-    if comm > 1 and atomic_replace(board, (_JOB, _TAKEN), 0, 1):
-        _post(board, comm, n_tasks, task, arguments)
-        _claim_tasks(board, 0)
-        _await_helpers(board, comm)
-        failed = atomic_swap(board, (_JOB, _FAILED), 0)
-        atomic_swap(board, (_JOB, _TAKEN), 0)
+def _run_job(pool: ThreadPool, n_tasks: int, task: int, arguments: int) -> None:
+    control, n_threads, failed = pool.control, min(pool.size, n_tasks), 0
+    if n_threads > 1 and atomic_replace(control, (_JOB, _TAKEN), 0, 1):
+        _post(control, n_threads, n_tasks, task, arguments)
+        _claim_tasks(control, 0)
+        _await_threads(control, n_threads)
+        failed = atomic_swap(control, (_JOB, _FAILED), 0)
+        atomic_swap(control, (_JOB, _TAKEN), 0)
     else:
         for index in range(n_tasks):
             failed |= call_task(task, arguments, index, 0)
@@ -133,55 +133,56 @@ def _lead(pool: ThreadPool, n_tasks: int, task: int, arguments: int) -> None:
 
 
 @subroutine
-def _post(board: np.ndarray, comm: int, n_tasks: int, task: int, arguments: int) -> None:
-    board[_JOB, _TASK], board[_JOB, _ARGUMENTS], board[_JOB, _CREW] = task, arguments, comm
-    # Each thread starts on its own share, so that from job to job it finds its rows in its cache.
-    for thread in range(comm):
-        board[thread, _NEXT_TASK] = n_tasks * thread // comm
-        board[thread, _LAST_TASK] = n_tasks * (thread + 1) // comm - 1
-    for thread in range(1, comm):
-        if atomic_swap(board, (thread, _STATE), _INVITED) == _ASLEEP:
-            wake(board[thread, _LOCK])
+def _post(control: np.ndarray, n_threads: int, n_tasks: int, task: int, arguments: int) -> None:
+    control[_JOB, _TASK], control[_JOB, _ARGUMENTS] = task, arguments
+    control[_JOB, _N_THREADS] = n_threads
+    # Each thread starts on its own range of tasks, whose rows are likely still in its cache.
+    for thread in range(n_threads):
+        control[thread, _NEXT_TASK] = n_tasks * thread // n_threads
+        control[thread, _LAST_TASK] = n_tasks * (thread + 1) // n_threads - 1
+    for thread in range(1, n_threads):
+        if atomic_swap(control, (thread, _STATE), _INVITED) == _ASLEEP:
+            wake(control[thread, _LOCK])
 
 
 @subroutine
-def _claim_tasks(board: np.ndarray, thread: int) -> None:
-    comm = board[_JOB, _CREW]
-    for step in range(comm):
-        owner = (thread + step) % comm
+def _claim_tasks(control: np.ndarray, thread: int) -> None:
+    n_threads = control[_JOB, _N_THREADS]
+    for step in range(n_threads):
+        owner = (thread + step) % n_threads
         while True:
-            index = atomic_add(board, (owner, _NEXT_TASK), 1)
-            if index > board[owner, _LAST_TASK]:
+            index = atomic_add(control, (owner, _NEXT_TASK), 1)
+            if index > control[owner, _LAST_TASK]:
                 break
-            if call_task(board[_JOB, _TASK], board[_JOB, _ARGUMENTS], index, thread):
-                atomic_swap(board, (_JOB, _FAILED), 1)
+            if call_task(control[_JOB, _TASK], control[_JOB, _ARGUMENTS], index, thread):
+                atomic_swap(control, (_JOB, _FAILED), 1)
 
 
 @subroutine
-def _await_helpers(board: np.ndarray, comm: int) -> None:
-    for thread in range(1, comm):
-        atomic_replace(board, (thread, _STATE), _INVITED, _IDLE)
+def _await_threads(control: np.ndarray, n_threads: int) -> None:
+    for thread in range(1, n_threads):
+        atomic_replace(control, (thread, _STATE), _INVITED, _IDLE)
         pauses = 0
-        while atomic_read(board, (thread, _STATE)) == _WORKING:
+        while atomic_read(control, (thread, _STATE)) == _WORKING:
             pause()
             pauses += 1
-            if pauses > LEADER_PAUSES:  # give up this core: the helper may be needing it
-                wait(board[0, _LOCK], _NAP_MICROSECONDS)
+            if pauses > CALLER_PAUSES:  # give up this core: the other thread may need it
+                wait(control[0, _LOCK], _NAP_MICROSECONDS)
 
 
 @kernel
-def _serve(board: np.ndarray, thread: int) -> None:
-    """A helper's whole life. Thread 0 is the leader, and returns at once."""
+def _serve(control: np.ndarray, thread: int) -> None:
+    """A background thread's loop. It returns at once for thread 0, which is how it is compiled."""
     pauses = 0
     while thread:
         pause()
         pauses += 1
-        invited = atomic_read(board, (thread, _STATE)) == _INVITED
-        if invited and atomic_replace(board, (thread, _STATE), _INVITED, _WORKING):
-            _claim_tasks(board, thread)
-            atomic_swap(board, (thread, _STATE), _IDLE)
+        invited = atomic_read(control, (thread, _STATE)) == _INVITED
+        if invited and atomic_replace(control, (thread, _STATE), _INVITED, _WORKING):
+            _claim_tasks(control, thread)
+            atomic_swap(control, (thread, _STATE), _IDLE)
             pauses = 0
-        elif pauses > HELPER_PAUSES:
-            if atomic_replace(board, (thread, _STATE), _IDLE, _ASLEEP):
-                wait(board[thread, _LOCK], _FOREVER)
+        elif pauses > THREAD_PAUSES:
+            if atomic_replace(control, (thread, _STATE), _IDLE, _ASLEEP):
+                wait(control[thread, _LOCK], _FOREVER)
             pauses = 0

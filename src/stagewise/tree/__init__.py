@@ -1,1 +1,1 @@
-"""The tree grower: which nodes to split, and in which order."""
+"""The parts of tree growing that every back end shares. None of them touches rows."""

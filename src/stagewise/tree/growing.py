@@ -1,4 +1,4 @@
-"""What the grower and a back end tell each other while a tree grows."""
+"""The settings of a tree, and its nodes while it grows."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -17,22 +17,22 @@ GROWING_NODE = np.dtype(
         ("feature", "i4"),
         ("last_left_bin", "i4"),
         ("missing_left", "i4"),  # 1 or 0
-        ("left", "i4"),  # 0 until its rows have been divided; the right child comes next
-        ("is_split", "i4"),  # whether that division belongs to the tree
+        ("left", "i4"),  # 0 until it is expanded; the right child comes next
+        ("is_split", "i4"),  # whether that expansion was accepted into the tree
         ("levels_left", "i4"),  # how much deeper the tree may go from here
         ("count", "i4"),  # of rows in the bag
         ("side_counts", "i4", 2),  # on the left and the right of its best split
-        ("histogram", "i4"),  # where the back end keeps it, if it does
+        ("histogram", "i4"),  # its place in the back end's histogram cache, if it has one
     ]
 )
 
 
 class GrowingTree(Struct):
-    """The grower numbers nodes and fills `batch`; the back end counts rows and finds splits."""
+    """The queue numbers nodes and fills `batch`; the back end counts rows and finds splits."""
 
-    nodes: np.ndarray  # DRAFT_NODE
+    nodes: np.ndarray  # GROWING_NODE
     category_sets: np.ndarray  # a row of bits for each node
-    batch: np.ndarray  # nodes whose children are new; while it is empty, the root is
+    batch: np.ndarray  # the nodes being expanded; empty while the root is the only node
     n_nodes: int = 0
     batch_size: int = 0
 
@@ -40,7 +40,7 @@ class GrowingTree(Struct):
 class Criterion(Enum):
     """What a split is chosen for. Each row brings a pair of statistics."""
 
-    NEWTON = "second-order gain, from (pseudo-residual, hessian)"
+    NEWTON = "second-order gain, from (negative gradient, hessian)"
     LEAST_SQUARES = "the same, where every hessian is 1"
     GINI = "Gini impurity, from (class, weight)"
     ERROR = "the weight of the misclassified rows, from (class, weight)"
@@ -58,7 +58,7 @@ class TreeSettings:
     max_depth: int | None = None
     min_samples_leaf: int = 1
     l2_regularization: float = 0.0
-    max_features: float = 1.0  # the share of the features that each node may choose from
+    max_features: float = 1.0  # the fraction of the features that each node may choose from
     rows_per_threshold: float | None = None  # a node tries random thresholds, one for so many rows
     l1_regularization: float = 0.0
     min_split_gain: float = 0.0

@@ -30,13 +30,13 @@ def _clip_bottom_up(
     _list_leaves(nodes, sizes, firsts, leaves)
     for number in range(len(nodes) - 1, -1, -1):
         node = nodes[number]
-        # A split at infinity parts only missing values from the rest, and they have no order.
+        # A split at infinity separates only missing values from the rest, and they have no order.
         if node.feature == LEAF or not directions[node.feature] or node.threshold == np.inf:
             continue
         low = node.left + (directions[node.feature] < 0)
         high = 2 * node.left + 1 - low
         lower, higher = leaves[firsts[low] :][: sizes[low]], leaves[firsts[high] :][: sizes[high]]
-        level = _meeting_level(lower, higher, steps, weights)
+        level = _clipping_level(lower, higher, steps, weights)
         for leaf in lower:
             steps[leaf] = min(steps[leaf], level)
         for leaf in higher:
@@ -61,7 +61,7 @@ def _list_leaves(
 
 
 @subroutine
-def _meeting_level(
+def _clipping_level(
     lower: np.ndarray, higher: np.ndarray, steps: np.ndarray, weights: np.ndarray
 ) -> float:
     """Where the weighted excess of the lower side equals the shortfall of the higher."""
@@ -70,11 +70,13 @@ def _meeting_level(
         top = max(top, steps[leaf])
     for leaf in higher:
         bottom = min(bottom, steps[leaf])
-    for _ in range(50 if top > bottom else 0):
-        level, pull = top / 2 + bottom / 2, 0.0
+    if top <= bottom:  # the sides are already in order
+        return top
+    for _ in range(50):  # bisection
+        level, excess = top / 2 + bottom / 2, 0.0
         for leaf in lower:
-            pull += weights[leaf] * max(steps[leaf] - level, 0.0)
+            excess += weights[leaf] * max(steps[leaf] - level, 0.0)
         for leaf in higher:
-            pull += weights[leaf] * min(steps[leaf] - level, 0.0)
-        top, bottom = (top, level) if pull > 0 else (level, bottom)
+            excess += weights[leaf] * min(steps[leaf] - level, 0.0)
+        top, bottom = (top, level) if excess > 0 else (level, bottom)
     return top

@@ -2,7 +2,7 @@
 
 The grower never sees a loss. It starts with every row in the root, and repeats four steps:
 
-1. Build histograms for the new nodes and search them for splits (`splitting/`).
+1. Build histograms for the new nodes and search them for splits (see `splitting/__init__.py`).
 2. Record each new node's best split.
 3. Choose a batch of the leaves with the largest gains (`tree/queue.py`).
 4. Partition their rows between their children (`partition.py`), which are the new nodes.
@@ -18,33 +18,23 @@ import numpy as np
 
 from stagewise.backends.cpu import leaves, partition
 from stagewise.backends.cpu.binning import BinnedTable
-from stagewise.backends.cpu.splitting.histograms import rescale
-from stagewise.backends.cpu.splitting.lists import new_lists, search_lists
-from stagewise.backends.cpu.splitting.planning import (
-    Plan,
-    new_plan,
-    plan_search,
-    record_best_splits,
-)
-from stagewise.backends.cpu.splitting.scan import new_scan
-from stagewise.backends.cpu.splitting.tiles import search_pooled_tile, search_tile
+from stagewise.backends.cpu.splitting.dense import search_reduced_tile, search_tile
+from stagewise.backends.cpu.splitting.planning import Plan, new_plan, plan_search, record_splits
+from stagewise.backends.cpu.splitting.search import new_search, rescale_search
+from stagewise.backends.cpu.splitting.sparse import new_sparse_search, search_sparse
 from stagewise.backends.cpu.sums import settle
 from stagewise.model.forest import NODE
-from stagewise.model.limits import MAX_DEPTH
 from stagewise.model.trees import Tree
 from stagewise.runtime.compiling import inlined, kernel
-from stagewise.runtime.scalars import int64
 from stagewise.runtime.shard import Shard
 from stagewise.runtime.threads import ThreadPool
 from stagewise.tree.freezing import freeze, record_weights
 from stagewise.tree.growing import BATCH, GROWING_NODE, GrowingTree, TreeSettings
-from stagewise.tree.queue import Queue, choose_batch, plant_root
+from stagewise.tree.queue import LeafQueue, add_root, choose_batch, new_queue
 
 NO_WEIGHTS = np.empty(0)
-_UNLIMITED = 2**31 - 1
 _LONG_TREE_CELLS = 10**8  # past this, return to Python after each batch, to notice Ctrl-C
 _MOST_PARTIAL_SUMS = 2**18
-_LARGEST_PENALTY = 1e15
 
 
 class CpuGrower:
@@ -63,36 +53,28 @@ class CpuGrower:
     ) -> None:
         self._pool, self._comm, self._settings = pool, shard.comm, settings
         self._bins, self._weights = table.bins, weights
-        self._rows = partition.new_rows(table, shard.n_own, 0, pool.size)
+        self._rows = partition.new_partition(table, shard.n_own, pool.size)
         self._n_chunks = len(self._rows.order)
-        self._growing_numbers = np.empty(0, np.int64)  # of the last tree's leaves; see `freeze`
+        self._leaf_ids = np.empty(0, np.int64)  # of the last tree; see `freeze`
         self.statistics = self._rows.statistics
         self.leaf_of_row = np.empty(table.n_rows, np.int32)
 
-        scan = new_scan(table, shard.n_rows, settings, shard.comm.any(len(weights) > 0), pool.size)
-        self._plan = new_plan(self._rows, scan, settings, pool.size, shard)
-        self._lists = new_lists(table, scan, pool) if len(table.listed) else None
-        needs_python = self._lists is not None or shard.comm.size > 1
+        is_weighted = shard.comm.any(len(weights) > 0)
+        search = new_search(table, shard.n_rows, settings, is_weighted, pool.size)
+        self._plan = new_plan(self._rows, search, settings, pool.size, shard)
+        has_sparse = len(table.sparse_features) > 0
+        self._sparse = new_sparse_search(table, search, pool) if has_sparse else None
+        needs_python = has_sparse or shard.comm.size > 1
         self._pauses = needs_python or shard.n_own * len(table.features) > _LONG_TREE_CELLS
 
-        max_depth = min(settings.max_depth or MAX_DEPTH, MAX_DEPTH)
-        max_leaves = min(settings.max_leaf_nodes or _UNLIMITED, _UNLIMITED)
-        splits_all = max_leaves >= min(2 ** min(max_depth, 31), shard.n_rows)
-        self._set_words = scan.best_sets.shape[2]
+        self._bytes_per_set = search.best_sets.shape[2]
         self._growing = GrowingTree(
             nodes=np.empty(0, GROWING_NODE),
-            category_sets=np.empty((0, self._set_words), np.uint8),
+            category_sets=np.empty((0, self._bytes_per_set), np.uint8),
             batch=np.empty(BATCH, np.int64),
         )
-        self._queue = Queue(
-            heap=np.empty(0, np.int64),
-            seen=np.empty(0, np.int64),
-            # A batch that needs Python costs much the same whatever its size, so it is made large.
-            least_share=0.0 if splits_all or needs_python else 0.7,
-            max_depth=max_depth,
-            max_splits=max_leaves - 1,
-            splits_all=splits_all,
-        )
+        # A batch that needs Python costs much the same whatever its size, so it is made large.
+        self._queue = new_queue(settings, shard.n_rows, large_batches=needs_python)
         self._reserve(4 * BATCH)
 
     def use_bag(self, in_bag: np.ndarray) -> None:
@@ -115,74 +97,73 @@ class CpuGrower:
 
         n_splits = queue.max_splits - queue.splits_left
         nodes = np.zeros(2 * n_splits + 1, NODE)
-        self._growing_numbers = np.empty(len(nodes), np.int64)
-        words = np.empty(n_splits * self._set_words, np.uint8)
-        n_words = freeze(growing, self._bins, nodes, self._growing_numbers, words)
+        self._leaf_ids = np.empty(len(nodes), np.int64)
+        set_bytes = np.empty(n_splits * self._bytes_per_set, np.uint8)
+        n_bytes = freeze(growing, self._bins, nodes, self._leaf_ids, set_bytes)
         sums = self._sum_leaves()
         record_weights(nodes, sums, self._bins)
-        return Tree(nodes, words[:n_words].copy(), np.zeros(len(nodes))), sums
+        return Tree(nodes, set_bytes[:n_bytes].copy(), np.zeros(len(nodes))), sums
 
     def group_by_leaf(self, columns: Sequence[np.ndarray], into: np.ndarray) -> np.ndarray:
         """Copy each column's in-bag values to a row of `into`. Return where each node starts."""
-        rows, numbers = self._rows, self._growing_numbers
-        places = np.empty((self._n_chunks, len(numbers)), np.int64)
-        starts = np.empty(len(numbers) + 1, np.int64)
-        leaves.place_groups(rows, numbers, places, starts)
+        rows, ids = self._rows, self._leaf_ids
+        places = np.empty((self._n_chunks, len(ids)), np.int64)
+        starts = np.empty(len(ids) + 1, np.int64)
+        leaves.place_groups(rows, ids, places, starts)
         for column, grouped in zip(columns, into, strict=False):
-            leaves.group_by_leaf(self._pool, self._n_chunks, rows, numbers, places, column, grouped)
+            leaves.group_by_leaf(self._pool, self._n_chunks, rows, ids, places, column, grouped)
         return starts
 
     def _reserve(self, n_nodes: int) -> None:
         growing, ranges = self._growing, self._rows.ranges
         growing.nodes = np.resize(growing.nodes, n_nodes)
-        growing.category_sets = np.resize(growing.category_sets, (n_nodes, self._set_words))
+        growing.category_sets = np.resize(growing.category_sets, (n_nodes, self._bytes_per_set))
         self._queue.heap = np.resize(self._queue.heap, n_nodes)
-        self._queue.seen = np.empty(n_nodes, np.int64)
+        self._queue.popped = np.empty(n_nodes, np.int64)
         self._rows.ranges = np.empty((len(ranges), n_nodes, 2, 2), ranges.dtype)
         self._rows.ranges[:, : ranges.shape[1]] = ranges
 
     def _all_reduce_root(self) -> None:
         """Workers must agree on the root's sums, which set the scale of all histograms."""
         rows = self._rows
-        partition.gather_for_crew(self._pool, self._n_chunks, rows)
+        partition.fill_root_from_python(self._pool, self._n_chunks, rows)
         count = rows.ranges[:, 0, partition.IN_BAG, 1].sum()
-        totals = self._comm.all_reduce(np.append(rows.mass.sum(axis=0), count), operator.add)
-        rows.mass[:] = 0
-        rows.mass[0], self._plan.root_count = totals[:-1], totals[-1]
+        totals = self._comm.all_reduce(np.append(rows.root_sums.sum(axis=0), count), operator.add)
+        rows.root_sums[:] = 0
+        rows.root_sums[0], self._plan.root_count = totals[:-1], totals[-1]
 
     def _finish_search(self) -> None:
         """Search the sparse features, and the histograms that must first be all-reduced."""
         plan, growing = self._plan, self._growing
-        if self._lists and plan.n_slots:
-            search_lists(self._lists, plan, growing, self._pool)
+        if self._sparse and plan.n_slots:
+            search_sparse(self._sparse, plan, growing, self._pool)
         if self._comm.size > 1 and plan.n_jobs:
-            own = plan.pooled[: plan.n_jobs]
+            own = plan.reduced[: plan.n_jobs]
             own[:] = self._comm.all_reduce(own, operator.iadd)
-            search_pooled_tile(self._pool, plan.n_jobs * len(self._rows.table.tiles), plan, growing)
+            n_tasks = plan.n_jobs * len(self._rows.table.tiles)
+            search_reduced_tile(self._pool, n_tasks, plan, growing)
 
     def _sum_leaves(self) -> np.ndarray:
         """Fill `leaf_of_row`, and return the sums that `grow` does."""
-        numbers, by_class = self._growing_numbers, self._settings.criterion.counts_classes
-        n_cells = len(numbers) * ((self._settings.n_classes if by_class else 2) + 1)
+        ids, by_class = self._leaf_ids, self._settings.criterion.counts_classes
+        n_cells = len(ids) * ((self._settings.n_classes if by_class else 2) + 1)
         n_tasks = max(min(self._n_chunks, 4 * self._pool.size, _MOST_PARTIAL_SUMS // n_cells), 1)
         partials = np.zeros((n_tasks, 2, n_cells))
         outputs = self.leaf_of_row, partials
-        leaves.visit_leaves(
-            self._pool, n_tasks, self._rows, numbers, by_class, self._weights, *outputs
-        )
-        return settle(partials, self._comm).reshape(len(numbers), -1)
+        leaves.sum_leaves(self._pool, n_tasks, self._rows, ids, by_class, self._weights, *outputs)
+        return settle(partials, self._comm).reshape(len(ids), -1)
 
 
 @kernel
 def _grow(
-    queue: Queue, growing: GrowingTree, plan: Plan, pool: ThreadPool, key: int, pauses: bool
+    queue: LeafQueue, growing: GrowingTree, plan: Plan, pool: ThreadPool, key: int, pauses: bool
 ) -> bool:
     """Grow until the tree is complete, or return True to be called again after Python's part."""
     while True:
         if not growing.n_nodes:
-            plant_root(queue, growing, key)
+            add_root(queue, growing, key)
         else:
-            record_best_splits(plan, growing)
+            record_splits(plan, growing)
             if not choose_batch(queue, growing):
                 return False
         _search_new_nodes(plan, growing, pool)
@@ -192,16 +173,13 @@ def _grow(
 
 @inlined
 def _search_new_nodes(plan: Plan, growing: GrowingTree, pool: ThreadPool) -> None:
-    """Give the new nodes their rows, and search the features that have a column."""
-    rows, scan = plan.rows, plan.scan
+    """Give the new nodes their rows, and search the dense features."""
+    rows, search = plan.rows, plan.search
     if growing.batch_size:
         partition.tabulate_splits(rows, growing)
-        partition.divide_rows(pool, len(rows.order), (rows, growing))
+        partition.partition_rows(pool, len(rows.order), (rows, growing))
     else:
-        if not len(plan.pooled):
-            partition.gather_in_root(pool, len(rows.order), (rows,))
-        rescale(scan.channels, rows.mass)
-        scan.min_weight = int64(scan.min_weight_fraction * scan.channels.total_weight)
-        scan.l1 = min(scan.l1_regularization * scan.channels.residual_scale, _LARGEST_PENALTY)
-        scan.l2 = min(scan.l2_regularization * scan.channels.weight_scale, _LARGEST_PENALTY)
+        if not len(plan.reduced):
+            partition.fill_root(pool, len(rows.order), (rows,))
+        rescale_search(search, rows.root_sums)
     search_tile(pool, plan_search(plan, growing), (plan, growing))

@@ -1,58 +1,61 @@
-"""Once a tree stands: each row's leaf, each leaf's sums, and the scores that follow."""
+"""Once a tree is grown: each row's leaf, each leaf's sums, and the scores that follow."""
 
 import numpy as np
 
-from stagewise.backends.cpu.partition import IN_BAG, PASSENGERS, Rows, span
+from stagewise.backends.cpu.partition import IN_BAG, OUT_OF_BAG, RowPartition, row_range
 from stagewise.backends.cpu.sums import add_to, load_pair, plus, store_pair
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import brief_kernel, subroutine
 from stagewise.runtime.scalars import int64, uint64
 from stagewise.runtime.threads import parallel
+from stagewise.tree.freezing import NOT_A_LEAF
 
-BLOCK = 8192  # rows in a task of a plain pass
-NOT_A_LEAF = -1
+BLOCK = 8192  # rows in a task of `add_leaf_values`
 
 
 @parallel
-def visit_leaves(
+def sum_leaves(
     task: int,
     thread: int,
-    rows: Rows,
-    drafted: np.ndarray,
+    rows: RowPartition,
+    leaf_ids: np.ndarray,
     by_class: bool,
     weights: np.ndarray,
     leaf_of_row: np.ndarray,
     partials: np.ndarray,
 ) -> None:
-    """Label the rows of some chunks, and add up their unrounded statistics and their weights.
+    """Fill `leaf_of_row` for some chunks, and sum each leaf's unrounded statistics and weights.
 
-    `drafted` gives each leaf's number in the draft. The last of a node's cells is for weights.
+    `leaf_ids` comes from `freeze`. The last of a node's cells in `partials` is for weights.
     """
     n_chunks, n_tasks, sums = len(rows.order), len(partials), partials[task]
-    n_cells = sums.shape[1] // len(drafted)
+    n_cells = sums.shape[1] // len(leaf_ids)
     for chunk in range(task * n_chunks // n_tasks, (task + 1) * n_chunks // n_tasks):
         first_row, order = chunk * rows.chunk_size, rows.order[chunk]
-        labels, statistics = leaf_of_row[first_row:], rows.statistics[first_row:]
-        for node in range(len(drafted)):
-            if drafted[node] == NOT_A_LEAF:
+        leaves, statistics = leaf_of_row[first_row:], rows.statistics[first_row:]
+        for node in range(len(leaf_ids)):
+            if leaf_ids[node] == NOT_A_LEAF:
                 continue
-            start, stop = span(rows, chunk, drafted[node], PASSENGERS)
+            start, stop = row_range(rows, chunk, leaf_ids[node], OUT_OF_BAG)
             for position in range(start, stop):
-                labels[order[position]] = node
-            start, stop = span(rows, chunk, drafted[node], IN_BAG)
-            _add_up(order[start:stop], node, labels, statistics, by_class, sums, node * n_cells)
+                leaves[order[position]] = node
+            start, stop = row_range(rows, chunk, leaf_ids[node], IN_BAG)
+            _sum_in_bag(order[start:stop], node, leaves, statistics, by_class, sums, node * n_cells)
             cell = (node + 1) * n_cells - 1
-            weight = sums[0, cell] + (0 if len(weights) else int64(stop - start)), sums[1, cell]
-            for position in range(start, stop if len(weights) else start):
-                weight = plus(weight, weights[uint64(first_row) + order[position]])
+            weight = sums[0, cell], sums[1, cell]
+            if len(weights):
+                for position in range(start, stop):
+                    weight = plus(weight, weights[uint64(first_row) + order[position]])
+            else:
+                weight = weight[0] + int64(stop - start), weight[1]
             sums[0, cell], sums[1, cell] = weight
 
 
 @subroutine
-def _add_up(
+def _sum_in_bag(
     offsets: np.ndarray,
     node: int,
-    labels: np.ndarray,
+    leaves: np.ndarray,
     statistics: np.ndarray,
     by_class: bool,
     sums: np.ndarray,
@@ -60,12 +63,12 @@ def _add_up(
 ) -> None:
     if by_class:
         for offset in offsets:
-            labels[offset] = node
+            leaves[offset] = node
             add_to(sums, cell + int64(statistics[offset, 0]), np.float64(statistics[offset, 1]))
         return
     running = load_pair(sums, cell)
     for offset in offsets:
-        labels[offset] = node
+        leaves[offset] = node
         running = plus(running, simd.convert(simd.load(statistics, (offset, 0), 2), np.float64))
     store_pair(sums, cell, running)
 
@@ -79,32 +82,36 @@ def add_leaf_values(
 
 
 @brief_kernel
-def place_groups(rows: Rows, drafted: np.ndarray, places: np.ndarray, starts: np.ndarray) -> None:
-    """With the bag's rows grouped by leaf, find where each leaf starts, and each chunk in it."""
+def place_groups(
+    rows: RowPartition, leaf_ids: np.ndarray, places: np.ndarray, starts: np.ndarray
+) -> None:
+    """With in-bag rows grouped by leaf, find where each leaf starts, and each chunk within it."""
     position = 0
-    for node in range(len(drafted)):
+    for node in range(len(leaf_ids)):
         starts[node] = position
-        for chunk in range(len(rows.order) if drafted[node] != NOT_A_LEAF else 0):
-            start, stop = span(rows, chunk, drafted[node], IN_BAG)
+        if leaf_ids[node] == NOT_A_LEAF:
+            continue
+        for chunk in range(len(rows.order)):
+            start, stop = row_range(rows, chunk, leaf_ids[node], IN_BAG)
             places[chunk, node] = position
             position += int64(stop - start)
-    starts[len(drafted)] = position
+    starts[len(leaf_ids)] = position
 
 
 @parallel
 def group_by_leaf(
     chunk: int,
     thread: int,
-    rows: Rows,
-    drafted: np.ndarray,
+    rows: RowPartition,
+    leaf_ids: np.ndarray,
     places: np.ndarray,
     values: np.ndarray,
     grouped: np.ndarray,
 ) -> None:
     order, own = rows.order[chunk], values[chunk * rows.chunk_size :]
-    for node in range(len(drafted)):
-        if drafted[node] != NOT_A_LEAF:
-            start, stop = span(rows, chunk, drafted[node], IN_BAG)
+    for node in range(len(leaf_ids)):
+        if leaf_ids[node] != NOT_A_LEAF:
+            start, stop = row_range(rows, chunk, leaf_ids[node], IN_BAG)
             into = grouped[places[chunk, node] :]
             for position in range(start, stop):
                 into[position - start] = own[order[position]]

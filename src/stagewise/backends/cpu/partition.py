@@ -1,8 +1,12 @@
-"""Which rows are in which node.
+"""The row partition: which rows are in which node.
 
-Rows are dealt into chunks, by their number alone. A chunk keeps its own list of 16-bit row
-offsets, in which every node has two ranges: rows in the bag, which the tree learns from, and
-passengers (out of the bag, or held out for validation), which only need to reach their leaf.
+The table is cut into chunks of consecutive rows, which threads partition independently. Each chunk
+has an array, `order`, of 16-bit offsets from its first row, and a node owns two ranges of it:
+
+- its in-bag rows, from which histograms are built;
+- its out-of-bag rows (not sampled, or held out for validation), which only need to reach a leaf.
+
+Splitting a node reorders each range so that the left child's rows come first, as in quicksort.
 """
 
 import numpy as np
@@ -15,61 +19,60 @@ from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import parallel, parallel_subroutine
 from stagewise.tree.growing import BATCH, GrowingTree
 
-IN_BAG, PASSENGERS = 0, 1
+IN_BAG, OUT_OF_BAG = 0, 1
 _LARGEST_CHUNK = 2**15
 
 
-class Rows(Struct):
+class RowPartition(Struct):
     table: BinnedTable
     statistics: np.ndarray  # float32, a pair for each training row; see `Criterion`
     in_bag: np.ndarray  # a flag for each training row, or empty if all are
     chunk_size: int
     order: np.ndarray  # chunk, position
-    ranges: np.ndarray  # chunk, node, IN_BAG or PASSENGERS, start or stop
-    mass: (
-        np.ndarray
-    )  # for each chunk, the sum of the sizes of each statistic, and of the first's squares
+    ranges: np.ndarray  # chunk, node, IN_BAG or OUT_OF_BAG, start or stop; the grower resizes it
+    root_sums: np.ndarray  # for each chunk, the sums of |gradient|, weight and gradient²
     goes_left: np.ndarray  # for each split in the batch, a flag for each code
     spare: np.ndarray  # for each thread, room for a chunk's offsets
-    spread: np.ndarray  # for each thread, room for a chunk's codes
+    expanded: np.ndarray  # for each thread, room for a chunk's codes of a sparse feature
 
 
-def new_rows(table: BinnedTable, n_train: int, n_nodes: int, n_threads: int) -> Rows:
-    # A power of two shares out evenly; small tables get a few chunks so that threads can help.
+def new_partition(table: BinnedTable, n_train: int, n_threads: int) -> RowPartition:
+    # A power of two divides evenly among threads; even small tables get a few chunks.
     wanted = max(table.n_rows / _LARGEST_CHUNK, min(table.n_rows / 4096, 8), 1)
     n_chunks = 2 ** int(np.ceil(np.log2(wanted)))
     chunk_size = -(-table.n_rows // n_chunks) or 1
     n_chunks = -(-table.n_rows // chunk_size) or 1
-    return Rows(
+    return RowPartition(
         table=table,
         statistics=np.empty((n_train, 2), np.float32),
         in_bag=np.empty(0, bool),
         chunk_size=chunk_size,
         order=np.zeros((n_chunks, chunk_size + 64), np.uint16),  # vectors read past the end
-        ranges=np.empty((n_chunks, n_nodes, 2, 2), np.uint16),
-        mass=np.empty((n_chunks, 3)),
+        ranges=np.empty((n_chunks, 0, 2, 2), np.uint16),
+        root_sums=np.empty((n_chunks, 3)),
         goes_left=np.empty((BATCH, max(table.bins.n_bins.max() + 1, 256)), np.uint8),
         spare=np.empty((n_threads, chunk_size + 64), np.uint16),
-        spread=np.empty((n_threads, chunk_size), table.codes.dtype),
+        expanded=np.empty((n_threads, chunk_size), table.codes.dtype),
     )
 
 
 @inlined
-def span(rows: Rows, chunk: int, node: int, kind: int) -> tuple[int, int]:
+def row_range(rows: RowPartition, chunk: int, node: int, kind: int) -> tuple[int, int]:
     bounds = rows.ranges[chunk, node, kind]
     return uint64(bounds[0]), uint64(bounds[1])
 
 
 @subroutine
-def count_in_bag(rows: Rows, node: int) -> int:
+def count_in_bag(rows: RowPartition, node: int) -> int:
     count = 0
     for chunk in range(len(rows.order)):
-        start, stop = span(rows, chunk, node, IN_BAG)
+        start, stop = row_range(rows, chunk, node, IN_BAG)
         count += int64(stop - start)
     return count
 
 
-def _gather_in_root(chunk: int, thread: int, rows: Rows) -> None:
+def _fill_root(chunk: int, thread: int, rows: RowPartition) -> None:
+    """Put all of a chunk's rows in the root, the in-bag ones first."""
     first, order = chunk * rows.chunk_size, rows.order[chunk]
     size = min(rows.chunk_size, rows.table.n_rows - first)
     n_train = max(min(size, len(rows.statistics) - first), 0)
@@ -83,38 +86,38 @@ def _gather_in_root(chunk: int, thread: int, rows: Rows) -> None:
             n_in_bag += in_bag[offset]
         for position in range(n_train - n_in_bag):
             order[n_in_bag + position] = rows.spare[thread, position]
-    _set_span(rows, chunk, 0, IN_BAG, 0, n_in_bag)
-    _set_span(rows, chunk, 0, PASSENGERS, n_in_bag, size)
-    _weigh(rows.statistics, first, first + n_train, rows.mass[chunk])
+    _set_range(rows, chunk, 0, IN_BAG, 0, n_in_bag)
+    _set_range(rows, chunk, 0, OUT_OF_BAG, n_in_bag, size)
+    _sum_statistics(rows.statistics, first, first + n_train, rows.root_sums[chunk])
 
 
-gather_in_root, gather_for_crew = parallel_subroutine(_gather_in_root), parallel(_gather_in_root)
+fill_root, fill_root_from_python = parallel_subroutine(_fill_root), parallel(_fill_root)
 
 
 @subroutine
-def _weigh(statistics: np.ndarray, start: int, stop: int, mass: np.ndarray) -> None:
-    sizes, weights, squares = 0.0, 0.0, 0.0
+def _sum_statistics(statistics: np.ndarray, start: int, stop: int, root_sums: np.ndarray) -> None:
+    magnitudes, weights, squares = 0.0, 0.0, 0.0
     for row in range(uint64(start), uint64(stop)):
-        residual = np.float64(statistics[row, 0])
-        sizes = add_in_any_order(sizes, abs(residual))
+        gradient = np.float64(statistics[row, 0])
+        magnitudes = add_in_any_order(magnitudes, abs(gradient))
         weights = add_in_any_order(weights, statistics[row, 1])
-        squares = add_in_any_order(squares, residual * residual)
-    mass[0], mass[1], mass[2] = sizes, weights, squares
+        squares = add_in_any_order(squares, gradient * gradient)
+    root_sums[0], root_sums[1], root_sums[2] = magnitudes, weights, squares
 
 
 @inlined
-def _set_span(rows: Rows, chunk: int, node: int, kind: int, start: int, stop: int) -> None:
+def _set_range(rows: RowPartition, chunk: int, node: int, kind: int, start: int, stop: int) -> None:
     rows.ranges[chunk, node, kind, 0], rows.ranges[chunk, node, kind, 1] = start, stop
 
 
 @subroutine
-def tabulate_splits(rows: Rows, growing: GrowingTree) -> None:
+def tabulate_splits(rows: RowPartition, growing: GrowingTree) -> None:
     """Reduce every kind of split to a table from the stored code to a side."""
     for position in range(growing.batch_size):
         number, goes_left = growing.batch[position], rows.goes_left[position]
         node = growing.nodes[number]
         place, n_bins = rows.table.features[node.feature], rows.table.bins.n_bins[node.feature]
-        if place.first_code:  # other members' codes leave this feature at its default
+        if place.first_code:  # bundled: the other features' codes mean this one's default bin
             default_left = place.default_bin <= node.last_left_bin
             for code in range(256):
                 goes_left[code] = default_left
@@ -129,29 +132,31 @@ def tabulate_splits(rows: Rows, growing: GrowingTree) -> None:
 
 
 @parallel_subroutine
-def divide_rows(chunk: int, thread: int, rows: Rows, growing: GrowingTree) -> None:
+def partition_rows(chunk: int, thread: int, rows: RowPartition, growing: GrowingTree) -> None:
+    """Apply the batch's splits to one chunk."""
     table, order, spare = rows.table, rows.order[chunk], rows.spare[thread]
     for position in range(growing.batch_size):
         number = growing.batch[position]
         node = growing.nodes[number]
         place = table.features[node.feature]
         if place.column == NOWHERE:
-            codes, stride = rows.spread[thread], 1
-            _spread_list(table, node.feature, chunk * rows.chunk_size, codes)
+            codes, stride = rows.expanded[thread], 1
+            _expand_sparse(table, node.feature, chunk * rows.chunk_size, codes)
         else:
-            stride = table.columns[place.column].stride
-            codes = table.codes[
-                table.columns[place.column].start + chunk * rows.chunk_size * stride :
-            ]
+            column = table.columns[place.column]
+            stride = column.stride
+            codes = table.codes[column.start + chunk * rows.chunk_size * stride :]
         for kind in range(2):
-            start, stop = span(rows, chunk, number, kind)
-            middle = _divide(order, start, stop, codes, stride, rows.goes_left[position], spare)
-            _set_span(rows, chunk, node.left, kind, start, middle)
-            _set_span(rows, chunk, node.left + 1, kind, middle, stop)
+            start, stop = row_range(rows, chunk, number, kind)
+            middle = _partition_range(
+                order, start, stop, codes, stride, rows.goes_left[position], spare
+            )
+            _set_range(rows, chunk, node.left, kind, start, middle)
+            _set_range(rows, chunk, node.left + 1, kind, middle, stop)
 
 
 @inlined
-def _divide(
+def _partition_range(
     order: np.ndarray,
     start: int,
     stop: int,
@@ -172,17 +177,17 @@ def _divide(
 
 
 @subroutine
-def _spread_list(table: BinnedTable, feature: int, first_row: int, codes: np.ndarray) -> None:
-    """Write out one chunk of a listed feature as a column."""
-    place, list_rows = table.features[feature], table.list_rows
+def _expand_sparse(table: BinnedTable, feature: int, first_row: int, codes: np.ndarray) -> None:
+    """Write out one chunk of a sparse feature as a column."""
+    place, sparse_rows = table.features[feature], table.sparse_rows
     default_bin = place.default_bin
     for offset in range(len(codes)):
         codes[offset] = default_bin
-    entry, stop = table.list_starts[place.list], table.list_starts[place.list + 1]
+    entry, stop = table.sparse_starts[place.sparse], table.sparse_starts[place.sparse + 1]
     high = stop
-    while entry < high:
+    while entry < high:  # binary search for the chunk's first entry
         middle = (entry + high) >> 1
-        entry, high = (middle + 1, high) if list_rows[middle] < first_row else (entry, middle)
-    while entry < stop and list_rows[entry] < first_row + len(codes):
-        codes[list_rows[entry] - first_row] = table.list_codes[entry]
+        entry, high = (middle + 1, high) if sparse_rows[middle] < first_row else (entry, middle)
+    while entry < stop and sparse_rows[entry] < first_row + len(codes):
+        codes[sparse_rows[entry] - first_row] = table.sparse_codes[entry]
         entry += 1

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stagewise.backends.cpu.narrowing import TIE, narrow_to_quantiles
+from stagewise.backends.cpu.distributed_quantiles import TIE, narrow_to_quantiles
 from stagewise.formulas.draws import mix
 from stagewise.runtime.communicator import LOCAL, Communicator
 from stagewise.runtime.compiling import inlined, subroutine
@@ -21,7 +21,7 @@ def group_quantiles(
     pool: ThreadPool,
     comm: Communicator = LOCAL,
 ) -> np.ndarray:
-    """The quantile of each group, 0 for an empty one. Both arrays are used up.
+    """The quantile of each group, 0 for an empty one. Both arrays are overwritten.
 
     Where a whole interval minimises the pinball loss, the result is its middle.
     """
@@ -30,11 +30,11 @@ def group_quantiles(
     if comm.size > 1:
         return narrow_to_quantiles(values, weights, starts, levels, pool, comm)
     _select_in_group(pool, len(quantiles), values, weights, starts, levels, quantiles)
-    return quantiles + 0.0  # which of two zeros was met first must not show
+    return quantiles + 0.0  # turns -0.0 into 0.0, so the order of the rows has no effect
 
 
 def ranked(values: np.ndarray, ranks: Sequence[int], comm: Communicator) -> list[float]:
-    """Those places of the whole crew's values, were they sorted."""
+    """The values at these ranks, in the sorted values of all workers."""
     if comm.size == 1:
         ordered = np.sort(values) if ranks[1:] else np.partition(values, ranks[0])
         return ordered[list(ranks)].tolist()

@@ -20,5 +20,6 @@ def merge_sort(values: np.ndarray, spare: np.ndarray, size: int) -> None:
                 first += from_first
                 second += 1 - from_first
         values, spare, run, is_swapped = spare, values, 2 * run, not is_swapped
-    for position in range(size if is_swapped else 0):
-        spare[position] = values[position]
+    if is_swapped:
+        for position in range(size):
+            spare[position] = values[position]

@@ -1,9 +1,9 @@
-"""Floating-point sums that come out the same however their terms are ordered or shared out.
+"""Floating-point sums that come out the same however their terms are ordered or divided up.
 
-A running sum is two floats: the usual one, and what its roundings lost (Knuth's two-sum). They are
+A running sum is two floats: the usual one, and its rounding error (Knuth's two-sum). They are
 rounded to one at the very end, where the order could show only in a near tie at 100 bits.
 
-`partials` are running sums by task, then high or low, then cell.
+`partials` are running sums indexed by task, then sum (high) or error (low), then cell.
 """
 
 from typing import Any
@@ -71,7 +71,7 @@ def _halved(running: Running) -> Running:
 
 
 def settle(partials: np.ndarray, comm: Communicator) -> np.ndarray:
-    """Each cell's sum over all the tasks of all the crew."""
+    """Each cell's sum over all tasks on all workers."""
     return comm.all_reduce(_folded(partials), _joined)[0]
 
 

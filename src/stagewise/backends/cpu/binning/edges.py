@@ -1,4 +1,4 @@
-"""Finding a table's bins: which of its values each column is cut by, and fetching them."""
+"""Finding a table's bins: sampling or counting each feature's values, for `cuts.py` to cut."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,27 +7,27 @@ from functools import partial
 import numpy as np
 import scipy.sparse
 
-from stagewise.backends.cpu.binning.cutting import (
+from stagewise.backends.cpu.binning.cuts import (
     FANOUT,
-    Bins,
+    cut_counted,
     cut_sorted_columns,
     cut_sparse_column,
-    cut_tally,
 )
 from stagewise.inference.columns import column_directory, read_column
 from stagewise.model.batched import BatchedTable, FitTable, batches_of, sample_columns, shard_of
 from stagewise.model.table import DenseTable, SparseTable
 from stagewise.runtime.compiling import kernel
 from stagewise.runtime.threads import ThreadPool
+from stagewise.tree.bins import Bins
 
 SAMPLE_ROWS = 2**17
 _FEW_CATEGORIES, _RARE_CATEGORY_ROWS = 32, 5
 _RUN = 16  # rows are sampled in short runs, which share cache lines
-_SLAB_CELLS = 2**18  # how many values a thread sorts at a time
+_GROUP_CELLS = 2**18  # how many values a thread sorts at a time
 _GATHERED_CELLS = 2**22  # how many are fetched in one pass over a batched table
 
-Tally = tuple[np.ndarray, np.ndarray]  # distinct values, and how often each occurs
-_NO_TALLY = np.empty(0), np.empty(0)
+ValueCounts = tuple[np.ndarray, np.ndarray]  # distinct values, and how often each occurs
+_NO_COUNTS = np.empty(0), np.empty(0)
 
 
 def find_bins(
@@ -47,7 +47,7 @@ def find_bins(
         n_bins=np.minimum(category_counts, max_bins).astype(np.int64),
         is_category=is_category,
         commonest_value=np.zeros(len(room)),
-        commonest_share=np.zeros(len(room)),
+        commonest_fraction=np.zeros(len(room)),
         is_exact=np.zeros(len(room), bool),
         has_missing=np.zeros(len(room), bool),
         max_bins=max_bins,
@@ -55,22 +55,20 @@ def find_bins(
     _drop_rare_categories(table, np.flatnonzero(category_counts > _FEW_CATEGORIES).tolist(), bins)
     features = np.flatnonzero(~is_category)
     sample_size = max(SAMPLE_ROWS, 16 * max_bins)
-    is_sampled = n_rows > 2 * sample_size
-    runs = _sampled_runs(n_rows, sample_size) if is_sampled else None
+    runs = _sampled_runs(n_rows, sample_size) if n_rows > 2 * sample_size else None
     # After a sample, columns that look to have few values are counted in full, to catch rare ones.
-    if not isinstance(table, SparseTable):
-        if isinstance(table, BatchedTable):
-            _cut_batched_columns(table, features, runs, bins, pool)
-        else:
-            _cut_dense_columns(table, features, runs, bins, pool)
-        if is_sampled:
-            _cut_counted_columns(table, features[bins.is_exact[features]], bins, pool)
-    else:
+    if isinstance(table, SparseTable):
         if runs is not None:
-            sample = table.matrix[_rows_of_runs(runs)]
-            _cut_sparse_columns(sample, features, bins, pool)
+            _cut_sparse_columns(table.matrix[_rows_of_runs(runs)], features, bins, pool)
             features = features[bins.is_exact[features]]
         _cut_sparse_columns(table.matrix, features, bins, pool)
+        return bins
+    if isinstance(table, BatchedTable):
+        _cut_batched_columns(table, features, runs, bins, pool)
+    else:
+        _cut_dense_columns(table, features, runs, bins, pool)
+    if runs is not None:
+        _cut_counted_columns(table, features[bins.is_exact[features]], bins, pool)
     return bins
 
 
@@ -81,9 +79,8 @@ def _drop_rare_categories(table: FitTable, features: list[int], bins: Bins) -> N
     counts = np.zeros((len(features), bins.n_bins[features].max() + 2), np.int64)
     for _, batch in batches_of(table):
         for own, feature in zip(counts, features, strict=True):
-            codes = np.minimum(
-                batch.columns[feature], len(own) - 2, dtype=np.int64, casting="unsafe"
-            )
+            column = batch.columns[feature]
+            codes = np.minimum(column, len(own) - 2, dtype=np.int64, casting="unsafe")
             own += np.bincount(codes + 1, minlength=len(own))
     for own, feature in zip(shard_of(table).comm.sum(counts), features, strict=True):
         is_common = own[1 : bins.n_bins[feature] + 1] >= _RARE_CATEGORY_ROWS
@@ -100,16 +97,16 @@ def _rows_of_runs(runs: np.ndarray) -> np.ndarray:
     return (runs[:, None] + np.arange(_RUN)).ravel()
 
 
-def _for_each_slab(
+def _for_each_group(
     cut: Callable[[np.ndarray], None], features: np.ndarray, width: int, pool: ThreadPool
 ) -> None:
-    slabs = [features[first : first + width] for first in range(0, len(features), width)]
-    if len(slabs) == 1:
+    groups = [features[first : first + width] for first in range(0, len(features), width)]
+    if len(groups) == 1:
         cut(features)
-    elif slabs:
+    elif groups:
         # Python threads, because NumPy's vectorised sort cannot be called from a kernel.
         with ThreadPoolExecutor(pool.size) as executor:
-            list(executor.map(cut, slabs))
+            list(executor.map(cut, groups))
 
 
 def _cut_dense_columns(
@@ -119,13 +116,13 @@ def _cut_dense_columns(
     n_values = table.n_rows if runs is None else len(runs) * _RUN
     starts, run = (np.arange(0, n_values, 256), 256) if runs is None else (runs, _RUN)
 
-    def cut(slab_features: np.ndarray) -> None:
-        values = np.empty((len(slab_features), n_values))
-        _read_runs(directory, slab_features, starts, run, values)
+    def cut(group: np.ndarray) -> None:
+        values = np.empty((len(group), n_values))
+        _read_runs(directory, group, starts, run, values)
         values.sort(axis=1)
-        cut_sorted_columns(values, slab_features, bins, np.empty(n_values, np.int32))
+        cut_sorted_columns(values, group, bins, np.empty(n_values, np.int32))
 
-    _for_each_slab(cut, features, max(1, _SLAB_CELLS // n_values), pool)
+    _for_each_group(cut, features, max(1, _GROUP_CELLS // n_values), pool)
 
 
 def _cut_batched_columns(
@@ -134,10 +131,12 @@ def _cut_batched_columns(
     numbers = np.arange(table.shard.n_rows) if runs is None else _rows_of_runs(runs)
     width, blank = max(_GATHERED_CELLS // len(numbers), 1), np.zeros(len(numbers), np.int8)
     for first in range(0, len(features), width):
-        slab = features[first : first + width]
-        found = dict(zip(slab.tolist(), sample_columns(table, slab.tolist(), numbers), strict=True))
+        group = features[first : first + width]
+        found = dict(
+            zip(group.tolist(), sample_columns(table, group.tolist(), numbers), strict=True)
+        )
         sample = DenseTable([found.get(at, blank) for at in range(table.n_columns)], len(numbers))
-        _cut_dense_columns(sample, slab, None, bins, pool)
+        _cut_dense_columns(sample, group, None, bins, pool)
 
 
 def _cut_counted_columns(
@@ -146,28 +145,28 @@ def _cut_counted_columns(
     if not len(features):
         return
     shard, width = shard_of(table), min(-(-len(features) // pool.size), 8)
-    tallies: dict[int, list[Tally]] = {feature: [] for feature in features.tolist()}
+    counted: dict[int, list[ValueCounts]] = {feature: [] for feature in features.tolist()}
     for _, batch in batches_of(table):
-        _for_each_slab(partial(_tally_columns, batch, tallies), features, width, pool)
-    own = [_joined_tallies(found) for found in tallies.values()]
-    for feature, found in zip(tallies, zip(*shard.comm.all_gather(own), strict=True), strict=True):
-        cut_tally(*_joined_tallies(found), shard.n_rows, feature, bins)
+        _for_each_group(partial(_count_values, batch, counted), features, width, pool)
+    own = [_merged_counts(found) for found in counted.values()]
+    for feature, found in zip(counted, zip(*shard.comm.all_gather(own), strict=True), strict=True):
+        cut_counted(*_merged_counts(found), shard.n_rows, feature, bins)
 
 
-def _tally_columns(
-    table: DenseTable, tallies: dict[int, list[Tally]], features: np.ndarray
+def _count_values(
+    table: DenseTable, counted: dict[int, list[ValueCounts]], features: np.ndarray
 ) -> None:
-    """A stretch at a time, so that a thread's memory does not follow the table's."""
-    directory, stretch = column_directory(table), _SLAB_CELLS // len(features)
+    """A stretch at a time, so that a thread's memory does not grow with the table."""
+    directory, stretch = column_directory(table), _GROUP_CELLS // len(features)
     for start in range(0, table.n_rows, stretch):
         values = np.empty((len(features), min(stretch, table.n_rows - start)))
         _read_runs(directory, features, start + np.arange(0, values.shape[1], 256), 256, values)
         for feature, column in zip(features.tolist(), values, strict=True):
-            tallies[feature].append(np.unique(column[column == column], return_counts=True))
+            counted[feature].append(np.unique(column[column == column], return_counts=True))
 
 
-def _joined_tallies(tallies: Sequence[Tally]) -> Tally:
-    found, counts = map(np.concatenate, zip(_NO_TALLY, *tallies, strict=True))
+def _merged_counts(counted: Sequence[ValueCounts]) -> ValueCounts:
+    found, counts = map(np.concatenate, zip(_NO_COUNTS, *counted, strict=True))
     distinct, positions = np.unique(found, return_inverse=True)
     return distinct, np.bincount(positions, counts).astype(np.int32)
 

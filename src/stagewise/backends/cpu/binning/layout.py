@@ -1,8 +1,10 @@
 """How the binned table is stored.
 
-column  a code for every row: one feature's bins, or those of a bundle of exclusive features
-tile    up to 32 columns, row by row, so that a histogram reads one cache line for each row
-list    the few rows of a feature that are off its default bin; such a feature has no column
+code            what is stored for a cell: its bin, plus an offset if its feature is in a bundle
+column          a code for every row, of one dense feature or of a bundle of exclusive ones
+tile            up to 32 columns, row-major, so that a histogram reads one cache line for each row
+default bin     the bin of a feature's commonest value, or of zero in a sparse matrix
+sparse feature  has no column, only an entry (row, code) for each row outside its default bin
 """
 
 import itertools
@@ -10,41 +12,31 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stagewise.backends.cpu.binning.bundling import (
-    find_bundles,
-)
-from stagewise.backends.cpu.binning.coding import (
-    Entries,
-    code_type,
-    starts_of,
-)
-from stagewise.backends.cpu.binning.cutting import Bins
-from stagewise.backends.cpu.binning.filling import (
-    Contents,
-    Store,
-    fill_from_batches,
-    fill_from_source,
-)
-from stagewise.backends.cpu.binning.sources import DenseSource, SparseSource, StreamedSource
+from stagewise.backends.cpu.binning.binners import BatchedBinner, DenseBinner, SparseBinner
+from stagewise.backends.cpu.binning.bundles import find_bundles
+from stagewise.backends.cpu.binning.codes import Entries, code_type, starts_of
+from stagewise.backends.cpu.binning.filling import Contents, TileView, fill_from_batches, fill_tiles
 from stagewise.model.batched import BatchedTable, FitTable, shard_of
 from stagewise.model.table import SparseTable
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import ThreadPool
+from stagewise.tree.bins import Bins
 
 LANES = 16  # every column's histogram is padded to a multiple of this
 TILE_COLUMNS = 32
-BYTE_PITCH = 256 + LANES  # not a power of two, or the same bin of all columns would share a set
+# The pitch is the distance between columns' packed sums. Powers of two collide in the CPU cache.
+BYTE_PITCH = 256 + LANES
 NOWHERE = -1
 _TILE_BINS = TILE_COLUMNS * BYTE_PITCH
-# Partitioning is quicker on a second, column-major copy, but matters only beside few columns.
+# Partitioning is quicker on a second, column-major copy, which matters only if columns are few.
 _MOST_COLUMNS_TO_COPY = 64
-_MOST_BATCHED_CELLS_TO_COPY = 2**28  # past this, memory counts for more
+_MOST_BATCHED_CELLS_TO_COPY = 2**28  # past this, memory matters more
 
-FEATURE = np.dtype([("column", "i8"), ("first_code", "i8"), ("default_bin", "i8"), ("list", "i8")])
+FEATURE = np.dtype([(name, "i8") for name in ["column", "first_code", "default_bin", "sparse"]])
 COLUMN = np.dtype([("start", "i8"), ("stride", "i8"), ("first_bin", "i8"), ("n_bins", "i8")])
 TILE = np.dtype(
     [(name, "i8") for name in ["start", "first_column", "width", "pitch", "first_bin", "n_bins"]]
-    + [("first_member", "i8"), ("n_members", "i8")]
+    + [("first_feature", "i8"), ("n_features", "i8")]
 )
 
 
@@ -55,11 +47,11 @@ class BinnedTable(Struct):
     features: np.ndarray  # FEATURE; a feature with a column to itself has no default bin
     columns: np.ndarray  # COLUMN
     tiles: np.ndarray  # TILE
-    members: np.ndarray  # the features that have a column, in column order
-    listed: np.ndarray  # the features that have a list
-    list_starts: np.ndarray
-    list_rows: np.ndarray
-    list_codes: np.ndarray
+    dense_features: np.ndarray  # in column order
+    sparse_features: np.ndarray
+    sparse_starts: np.ndarray  # of each sparse feature's entries in the next two
+    sparse_rows: np.ndarray
+    sparse_codes: np.ndarray
 
 
 def bin_tables(
@@ -67,31 +59,31 @@ def bin_tables(
 ) -> BinnedTable:
     """Bin the tables, end to end. With `order`, row i of the result is row `order[i]` of those."""
     n_rows = sum(table.n_rows for table in tables) if order is None else len(order)
-    source, comm = _open(tables, order, bins, pool), shard_of(tables[0]).comm
-    is_whole = not isinstance(source, StreamedSource)
-    plain, entries = source.sort_features(n_rows)
-    bundles = (
-        find_bundles(entries, bins.n_bins, n_rows, is_whole, comm) if len(entries.features) else []
-    )
+    binner, comm = _binner_for(tables, order, bins, pool), shard_of(tables[0]).comm
+    is_whole = not isinstance(binner, BatchedBinner)
+    plain, entries = binner.classify_features(n_rows)
+    bundles = find_bundles(entries, bins.n_bins, n_rows, is_whole, comm)
     features, n_codes = _place_features(plain, entries, bundles, bins.n_bins)
-    is_listed = (features["column"][entries.features] == NOWHERE) & (np.diff(entries.starts) > 0)
-    lists = entries.take(is_listed)
-    features["list"][lists.features] = np.arange(len(lists.features))
-    members = np.concatenate([plain, *(entries.features[bundle] for bundle in bundles)])
+    is_sparse = (features["column"][entries.features] == NOWHERE) & (np.diff(entries.starts) > 0)
+    sparse = entries.take(is_sparse)
+    features["sparse"][sparse.features] = np.arange(len(sparse.features))
+    dense_features = np.concatenate([plain, *(entries.features[bundle] for bundle in bundles)])
 
-    columns, tiles = _place_columns(n_codes, features["column"][members], n_rows, code_type(bins))
-    is_affordable = is_whole or n_rows * len(columns) <= _MOST_BATCHED_CELLS_TO_COPY
-    n_copies = 2 if len(columns) <= _MOST_COLUMNS_TO_COPY and is_affordable else 1
+    column_of_feature = features["column"][dense_features]
+    columns, tiles = _place_columns(n_codes, column_of_feature, n_rows, code_type(bins))
+    can_copy = is_whole or n_rows * len(columns) <= _MOST_BATCHED_CELLS_TO_COPY
+    n_copies = 2 if len(columns) <= _MOST_COLUMNS_TO_COPY and can_copy else 1
     codes = np.empty((n_copies * len(columns), n_rows), code_type(bins))
     copy = codes[len(columns) :]
-    stores = [
-        Store(first, codes[first:][:width].reshape(n_rows, width), copy[first:][:width])
+    views = [
+        TileView(first, codes[first:][:width].reshape(n_rows, width), copy[first:][:width])
         for first, width in tiles[["first_column", "width"]].tolist()
     ]
-    if isinstance(source, StreamedSource):
-        fill_from_batches(stores, source, Contents(plain, bundles, entries, features), pool)
+    contents = Contents(plain, bundles, entries, features)
+    if isinstance(binner, BatchedBinner):
+        fill_from_batches(views, binner, contents, pool)
     else:
-        fill_from_source(stores, source, Contents(plain, bundles, entries, features), pool)
+        fill_tiles(views, binner, contents, pool)
     if n_copies == 2:
         columns["start"], columns["stride"] = (len(columns) + np.arange(len(columns))) * n_rows, 1
     return BinnedTable(
@@ -101,23 +93,22 @@ def bin_tables(
         features=features,
         columns=columns,
         tiles=tiles,
-        members=members,
-        listed=lists.features,
-        list_starts=lists.starts,
-        list_rows=lists.rows,
-        list_codes=lists.codes,
+        dense_features=dense_features,
+        sparse_features=sparse.features,
+        sparse_starts=sparse.starts,
+        sparse_rows=sparse.rows,
+        sparse_codes=sparse.codes,
     )
 
 
-def _open(
+def _binner_for(
     tables: Sequence[FitTable], order: np.ndarray | None, bins: Bins, pool: ThreadPool
-) -> DenseSource | SparseSource | StreamedSource:
+) -> DenseBinner | SparseBinner | BatchedBinner:
     whole = [table for table in tables if not isinstance(table, BatchedTable)]
     if len(whole) < len(tables):
-        return StreamedSource(tables, order, bins, pool)
-    return (SparseSource if isinstance(whole[0], SparseTable) else DenseSource)(
-        whole, order, bins, pool
-    )
+        return BatchedBinner(tables, order, bins, pool)
+    kind = SparseBinner if isinstance(whole[0], SparseTable) else DenseBinner
+    return kind(whole, order, bins, pool)
 
 
 def _place_features(
@@ -129,18 +120,16 @@ def _place_features(
     features["default_bin"][entries.features] = entries.default_bins
     n_codes = (n_bins[plain] + 1).tolist()
     for bundle in bundles:
-        members = entries.features[bundle]
-        first_codes = starts_of(n_bins[members] + 1) + (len(bundle) > 1)
-        features["column"][members], features["first_code"][members] = (
-            len(n_codes),
-            first_codes[:-1],
-        )
+        bundled = entries.features[bundle]
+        first_codes = starts_of(n_bins[bundled] + 1) + (len(bundle) > 1)
+        features["column"][bundled] = len(n_codes)
+        features["first_code"][bundled] = first_codes[:-1]
         n_codes.append(first_codes[-1])
     return features, np.array(n_codes, np.int64)
 
 
 def _place_columns(
-    n_codes: np.ndarray, column_of_member: np.ndarray, n_rows: int, dtype: np.dtype
+    n_codes: np.ndarray, column_of_feature: np.ndarray, n_rows: int, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
     columns = np.zeros(len(n_codes), COLUMN)
     padded = -(-n_codes // LANES) * LANES
@@ -151,9 +140,9 @@ def _place_columns(
     bounds = (np.arange(n_tiles + 1) * len(columns) // max(n_tiles, 1)).tolist()
     tiles = np.zeros(n_tiles, TILE)
     for number, (first, stop) in enumerate(itertools.pairwise(bounds)):
-        width, members = stop - first, column_of_member.searchsorted([first, stop])
+        width, own = stop - first, column_of_feature.searchsorted([first, stop])
         histogram = first_bins[first], first_bins[stop] - first_bins[first]
-        tiles[number] = first * n_rows, first, width, pitch, *histogram, members[0], np.ptp(members)
+        tiles[number] = first * n_rows, first, width, pitch, *histogram, own[0], np.ptp(own)
         columns["start"][first:stop] = first * n_rows + np.arange(width)
         columns["stride"][first:stop] = width
     return columns, tiles

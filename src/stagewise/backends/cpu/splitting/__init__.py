@@ -1,1 +1,9 @@
-"""Finding the best split of each new node."""
+"""Finding the best split of each new node. In the order of the work:
+
+planning    which nodes need a histogram, which get one by subtraction, and the threads' tasks
+dense       one task: build a histogram, subtract it from the parent's, and scan both
+histograms  the kernels that sum rows into bins
+thresholds  the scan of one feature's histogram; `categories` first sorts a categorical one's bins
+sparse      the same search for features that are stored as their non-default entries
+search      the settings and results that they share
+"""

@@ -1,4 +1,4 @@
-"""Which features a node may split on: those its path may interact with, then a random share."""
+"""Which features a node may split on: those its path may interact with, then a random subset."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ class Eligibility(Struct):
     groups: np.ndarray  # group, feature; with none, all features may interact
     path: np.ndarray  # the different features above a node
     max_per_path: int
-    share: float
+    fraction: float
 
 
 def new_eligibility(settings: TreeSettings, n_features: int) -> Eligibility:
@@ -24,7 +24,7 @@ def new_eligibility(settings: TreeSettings, n_features: int) -> Eligibility:
         groups=groups,
         path=np.empty(n_features, np.int64),
         max_per_path=settings.max_features_per_path or n_features,
-        share=settings.max_features,
+        fraction=settings.max_features,
     )
 
 
@@ -34,18 +34,19 @@ def mark_eligible(
 ) -> None:
     n_features, path = len(allowed), rules.path
     n_above = _trace_path(growing, number, path)
-    has_room = n_above < rules.max_per_path
+    has_room = n_above < rules.max_per_path  # for a feature that is not yet on the path
     for feature in range(n_features):
         allowed[feature] = has_room and not len(rules.groups)
-    for group in range(len(rules.groups) if has_room else 0):
-        members, holds_path = rules.groups[group], True
+    for group in range(len(rules.groups)):
+        in_group, is_usable = rules.groups[group], has_room
         for position in range(n_above):
-            holds_path &= members[path[position]]
-        for feature in range(n_features if holds_path else 0):
-            allowed[feature] |= members[feature]
+            is_usable &= in_group[path[position]]
+        if is_usable:
+            for feature in range(n_features):
+                allowed[feature] |= in_group[feature]
     for position in range(n_above):
         allowed[path[position]] = True
-    _keep_share(allowed, rules.share, growing.nodes[number].key)
+    _sample_features(allowed, rules.fraction, growing.nodes[number].key)
 
 
 @subroutine
@@ -61,12 +62,12 @@ def _trace_path(growing: GrowingTree, number: int, path: np.ndarray) -> int:
 
 
 @subroutine
-def _keep_share(allowed: np.ndarray, share: float, key: int) -> None:
-    """Selection sampling, which keeps an exact number: the share, rounded up."""
+def _sample_features(allowed: np.ndarray, fraction: float, key: int) -> None:
+    """Selection sampling, which keeps an exact number: the fraction, rounded up."""
     remaining = 0
     for feature in range(len(allowed)):
         remaining += allowed[feature]
-    wanted = max(1, int64(share * remaining + (1 - 1e-9)))
+    wanted = max(1, int64(fraction * remaining + (1 - 1e-9)))
     for feature in range(len(allowed)):
         if allowed[feature]:
             allowed[feature] = uniform(key, feature + 2) * remaining < wanted

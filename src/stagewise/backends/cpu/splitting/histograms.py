@@ -1,18 +1,22 @@
-"""Sums of the rows' statistics by bin.
+"""Histograms: for each bin, the count of a node's rows and their gradient and hessian sums.
 
-Statistics are rounded to integers, scaled anew for each tree so that the whole table's sum fits
-in 31 bits. Sums are then exact: they do not depend on how threads share the rows, and a child's
-histogram is exactly its parent's less its sibling's.
+A histogram is an int32 array of channels by bins. Channel 0 counts rows, the next sums weights,
+and the rest sum gradients or each class's weight. "Weight" is the hessian, as in XGBoost's
+`min_child_weight`, or the sample weight where classes are counted. The first two channels are one
+when every weight is 1, or when it only matters whether a bin has any rows.
 
-A histogram is an int32 array of channels by bins. Channel 0 counts rows, the next sums weights
-(hessians), and the rest sum residuals or each class's weight. The first two are one channel when
-every weight is 1, or when it only matters whether a bin has any rows.
+Statistics are quantised to integers, scaled for each tree so that the root's sums fit in 31 bits.
+Sums are then exact: they do not depend on the order of the rows, nor does sibling subtraction err.
+
+`build_histogram` gathers a node's row numbers and passes them to the hot loop, `_add_packed`. That
+packs a row's gradient, weight and count into one int64, so a bin takes one addition. The packed
+fields are narrow, so `_unpack` moves them to the histogram before they could overflow.
 """
 
 import numpy as np
 
 from stagewise.backends.cpu.binning.layout import BYTE_PITCH, LANES, TILE_COLUMNS
-from stagewise.backends.cpu.partition import IN_BAG, Rows, span
+from stagewise.backends.cpu.partition import IN_BAG, RowPartition, row_range
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.instructions import prefetch, reinterpret, round_to_integer, scatter_add
@@ -20,66 +24,64 @@ from stagewise.runtime.scalars import float32, int64, uint64
 from stagewise.runtime.structs import Struct, aligned_empty
 from stagewise.tree.growing import Criterion, TreeSettings
 
-# One 64-bit add updates a bin's residual (26 bits, signed), weight (25) and count (13). These
-# narrow sums are moved to the histogram before the rows added since could overflow a field.
+# A packed sum has a gradient (26 bits, signed), a weight (25) and a count (13).
 _COUNT_BITS, _WEIGHT_BITS = 13, 25
-_RESIDUAL_SHIFT = _COUNT_BITS + _WEIGHT_BITS
+_GRADIENT_SHIFT = _COUNT_BITS + _WEIGHT_BITS
 _CAPACITY = 2**_WEIGHT_BITS
 _LEAST_LOAD = _CAPACITY >> _COUNT_BITS
 _LARGEST_SCALE = 2.0**120  # statistics are scaled in float32
-_OFF_ROUND = 0.99991  # or a quotient of round numbers would lie right where the digits are cut
+_OFF_ROUND = 0.99991  # keeps quotients of round numbers away from where `_coarse` truncates
 _ROWS_AHEAD = 32
 _LEAST_COLLECTED = 4096
+COPY, ADD, SUBTRACT = 0, 1, -1
 
 
 class Channels(Struct):
     count: int  # how many there are
     weight: int  # which one holds weights: 0 or 1
     by_class: bool
-    units: float  # what a statistic's sizes add up to once scaled
+    units: float  # what a statistic's absolute values add up to once scaled
     has_unit_weights: bool
-    residual_scale: float = 1.0
+    gradient_scale: float = 1.0
     weight_scale: float = 1.0
     total_weight: float = 0.0  # once scaled
     dispersion: float = 0.0  # about what a split on pure noise gains, in these units
 
 
 def new_channels(settings: TreeSettings, n_rows: int) -> Channels:
-    by_class, has_unit_weights = (
-        settings.criterion.counts_classes,
-        settings.criterion is Criterion.LEAST_SQUARES,
-    )
+    by_class = settings.criterion.counts_classes
+    has_unit_weights = settings.criterion is Criterion.LEAST_SQUARES
     counts_apart = settings.min_samples_leaf > 1 if by_class else not has_unit_weights
     return Channels(
         count=1 + counts_apart + (settings.n_classes if by_class else 1),
         weight=counts_apart,
         by_class=by_class,
-        # With fewer units, the narrow sums have to be moved less often.
+        # With fewer units, the packed sums are unpacked less often.
         units=2.0**30 if by_class else min(max(n_rows * 2.0**13, 2.0**26), 2.0**30),
         has_unit_weights=has_unit_weights,
     )
 
 
 @subroutine
-def rescale(channels: Channels, mass: np.ndarray) -> None:
-    """Choose a tree's integer units from the sizes of the rows' statistics."""
-    residuals = weights = channels.units / _LARGEST_SCALE
+def rescale(channels: Channels, root_sums: np.ndarray) -> None:
+    """Choose a tree's integer units from the magnitude of the rows' statistics."""
+    gradients = weights = channels.units / _LARGEST_SCALE
     squares = 0.0
-    for chunk in range(len(mass)):
-        squares += mass[chunk, 2]
-        residuals, weights = residuals + mass[chunk, 0], weights + mass[chunk, 1]
-    if not residuals + weights < np.inf:
+    for chunk in range(len(root_sums)):
+        squares += root_sums[chunk, 2]
+        gradients, weights = gradients + root_sums[chunk, 0], weights + root_sums[chunk, 1]
+    if not gradients + weights < np.inf:
         raise ValueError("The fit diverged: its gradients are not finite. Lower learning_rate.")
-    channels.residual_scale = 1.0 if channels.by_class else _coarse(channels.units / residuals)
+    channels.gradient_scale = 1.0 if channels.by_class else _coarse(channels.units / gradients)
     channels.weight_scale = 1.0 if channels.has_unit_weights else _coarse(channels.units / weights)
     channels.total_weight = float32(weights * channels.weight_scale)
-    dispersion = squares * channels.residual_scale**2 / (weights * channels.weight_scale)
+    dispersion = squares * channels.gradient_scale**2 / (weights * channels.weight_scale)
     channels.dispersion = 0.0 if channels.by_class else _coarse(dispersion)
 
 
 @inlined
 def _coarse(number: float) -> float:
-    """Cut to a few digits, which the order that `mass` was added up in does not reach."""
+    """Truncate to 8 bits, so that the order in which `root_sums` were added has no effect."""
     return reinterpret(reinterpret(number * _OFF_ROUND, np.int64) >> 44 << 44, np.float64)
 
 
@@ -92,14 +94,14 @@ def rounded(statistics: np.ndarray, row: int, scales: tuple[float, float]) -> tu
 
 @inlined
 def scales_of(channels: Channels) -> tuple[float, float]:
-    return float32(channels.residual_scale), float32(channels.weight_scale)
+    return float32(channels.gradient_scale), float32(channels.weight_scale)
 
 
 @inlined
 def add_row(
     histogram: np.ndarray, bin: int, first: int, weight: int, weight_channel: int, by_class: bool
 ) -> None:
-    """The plain way to add one row, for where the packed way does not pay or fit."""
+    """Add one row without packing. `first` is its first statistic: a gradient or a class."""
     if weight_channel:
         histogram[0, bin] += 1
     histogram[weight_channel, bin] += weight
@@ -110,11 +112,11 @@ def add_row(
 class Scratch(Struct):
     """A row for each thread."""
 
-    packed: np.ndarray  # the narrow sums of a tile's bins; zero between histograms
+    packed: np.ndarray  # the packed sums of a tile's bins; zero between histograms
     collected: np.ndarray  # row numbers
 
 
-def new_scratch(rows: Rows, n_threads: int) -> Scratch:
+def new_scratch(rows: RowPartition, n_threads: int) -> Scratch:
     tiles = rows.table.tiles
     packed = aligned_empty((n_threads, (tiles["width"] * tiles["pitch"]).max(initial=0)), np.int64)
     packed[:] = 0
@@ -124,7 +126,7 @@ def new_scratch(rows: Rows, n_threads: int) -> Scratch:
 
 @subroutine
 def build_histogram(
-    rows: Rows,
+    rows: RowPartition,
     channels: Channels,
     tile: np.record,
     node: int,
@@ -158,14 +160,11 @@ def build_histogram(
 
 
 @inlined
-def _collect(rows: Rows, chunk: int, node: int, collected: np.ndarray, size: int) -> int:
-    """Join the chunks' short runs of rows into one, along which prefetching can get going."""
-    start, stop = span(rows, chunk, node, IN_BAG)
-    order, first_row, count = (
-        rows.order[chunk][start:],
-        chunk * rows.chunk_size,
-        int64(stop - start),
-    )
+def _collect(rows: RowPartition, chunk: int, node: int, collected: np.ndarray, size: int) -> int:
+    """Append the node's rows in a chunk. Prefetching needs a longer run than one chunk gives."""
+    start, stop = row_range(rows, chunk, node, IN_BAG)
+    order, count = rows.order[chunk][start:], int64(stop - start)
+    first_row = chunk * rows.chunk_size
     for position in range(0, count, LANES):
         offsets = simd.convert(simd.load(order, position, LANES), np.uint32)
         simd.store(collected, size + position, offsets + first_row)
@@ -181,7 +180,7 @@ def _prefetch_row(codes: np.ndarray, statistics: np.ndarray, row: int, width: in
 
 @subroutine
 def _add_statistics(
-    rows: Rows,
+    rows: RowPartition,
     channels: Channels,
     tile: np.record,
     collected: np.ndarray,
@@ -190,7 +189,7 @@ def _add_statistics(
     packed: np.ndarray,
     histogram: np.ndarray,
 ) -> int:
-    """`load` bounds every field of `packed`. Return what it has become."""
+    """Add the collected rows. `load` bounds every packed field; return the new bound."""
     position, load = _add_packed(rows, channels, tile, collected, 0, size, load, packed)
     while position < size:
         if load:
@@ -204,7 +203,7 @@ def _add_statistics(
 
 @subroutine
 def _add_packed(
-    rows: Rows,
+    rows: RowPartition,
     channels: Channels,
     tile: np.record,
     collected: np.ndarray,
@@ -219,19 +218,23 @@ def _add_packed(
     for position in range(uint64(start), uint64(stop)):
         _prefetch_row(codes, statistics, collected[position + uint64(_ROWS_AHEAD)], width)
         row = collected[position]
-        residual, weight = rounded(statistics, row, scales)
-        added = max(abs(residual), weight, _LEAST_LOAD)
+        gradient, weight = rounded(statistics, row, scales)
+        added = max(abs(gradient), weight, _LEAST_LOAD)
         if load + added >= _CAPACITY:
             return int64(position), load
         load += added
-        cell = (residual << _RESIDUAL_SHIFT) + (weight << _COUNT_BITS) + 1
+        cell = (gradient << _GRADIENT_SHIFT) + (weight << _COUNT_BITS) + 1
         scatter_add(packed, pitch, codes, row * width, width, cell, TILE_COLUMNS)
     return stop, load
 
 
 @subroutine
 def _unpack(
-    rows: Rows, channels: Channels, tile: np.record, packed: np.ndarray, histogram: np.ndarray
+    rows: RowPartition,
+    channels: Channels,
+    tile: np.record,
+    packed: np.ndarray,
+    histogram: np.ndarray,
 ) -> None:
     weight_channel = channels.weight
     for position in range(tile.width):
@@ -245,8 +248,8 @@ def _unpack(
             if weight_channel:
                 weights = simd.convert(cells >> _COUNT_BITS, np.int32) & (_CAPACITY - 1)
                 _add_lanes(histogram, 1, target + start, weights)
-            residuals = simd.convert(cells >> 32, np.int32) >> (_RESIDUAL_SHIFT - 32)
-            _add_lanes(histogram, weight_channel + 1, target + start, residuals)
+            gradients = simd.convert(cells >> 32, np.int32) >> (_GRADIENT_SHIFT - 32)
+            _add_lanes(histogram, weight_channel + 1, target + start, gradients)
 
 
 @inlined
@@ -256,22 +259,18 @@ def _add_lanes(histogram: np.ndarray, channel: int, start: int, lanes: np.ndarra
 
 @subroutine
 def _add_large_row(
-    rows: Rows,
-    channels: Channels,
-    tile: np.record,
-    row: int,
-    histogram: np.ndarray,
+    rows: RowPartition, channels: Channels, tile: np.record, row: int, histogram: np.ndarray
 ) -> None:
-    residual, weight = rounded(rows.statistics, row, scales_of(channels))
+    gradient, weight = rounded(rows.statistics, row, scales_of(channels))
     for column in range(tile.width):
         first_bin = rows.table.columns[tile.first_column + column].first_bin - tile.first_bin
         bin = first_bin + rows.table.codes[tile.start + row * tile.width + column]
-        add_row(histogram, bin, residual, weight, channels.weight, False)
+        add_row(histogram, bin, gradient, weight, channels.weight, False)
 
 
 @subroutine
 def _add_classes(
-    rows: Rows,
+    rows: RowPartition,
     channels: Channels,
     tile: np.record,
     collected: np.ndarray,
@@ -296,12 +295,13 @@ def _add_classes(
 
 @subroutine
 def combine(
-    target: np.ndarray, first_bin: int, source: np.ndarray, n_bins: int, keep: int, sign: int
+    target: np.ndarray, first_bin: int, source: np.ndarray, n_bins: int, operation: int
 ) -> None:
-    """`target = keep * target + sign * source`, from `first_bin` on: copy, add or subtract."""
+    """COPY `source` to `target`, ADD it or SUBTRACT it, from `first_bin` of `target` on."""
+    sign = -1 if operation == SUBTRACT else 1
     for channel in range(len(source)):
         for start in range(0, n_bins, LANES):
             lanes = simd.load(source, (channel, start), LANES) * sign
-            if keep:
+            if operation != COPY:
                 lanes += simd.load(target, (channel, first_bin + start), LANES)
             simd.store(target, (channel, first_bin + start), lanes)

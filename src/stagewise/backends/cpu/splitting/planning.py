@@ -1,11 +1,20 @@
-"""Before a search, which histograms to build and who builds them; after it, who won."""
+"""Planning the histograms of a batch of new nodes, and recording their best splits.
+
+Sibling subtraction: of two children only the smaller has its histogram built from rows. The
+larger's is the parent's minus that one, so the histograms of nodes that may yet be split are kept
+in a cache. If a parent's has been evicted, both children's are built.
+
+A job is one histogram to build. Threads run it as tasks: one for each tile of columns, or, if the
+node has many rows, one for each tile and part of the rows. The workers of a distributed fit plan
+the same jobs, build the histograms of their own rows, and all-reduce them before the scan.
+"""
 
 import numpy as np
 
-from stagewise.backends.cpu.partition import Rows, count_in_bag
+from stagewise.backends.cpu.partition import RowPartition, count_in_bag
 from stagewise.backends.cpu.splitting.eligibility import Eligibility, mark_eligible, new_eligibility
 from stagewise.backends.cpu.splitting.histograms import Scratch, new_scratch
-from stagewise.backends.cpu.splitting.scan import SLOTS, Scan, beats
+from stagewise.backends.cpu.splitting.search import SLOTS, SplitSearch, beats
 from stagewise.runtime.compiling import subroutine
 from stagewise.runtime.scalars import int64
 from stagewise.runtime.shard import Shard
@@ -13,61 +22,61 @@ from stagewise.runtime.structs import Struct, aligned_empty
 from stagewise.tree.growing import GrowingTree, TreeSettings
 
 NONE = -1
-_STORE_BYTES, _LEAST_STORE_BYTES, _LEAST_STORED = 2**28, 2**22, 32
+_CACHE_BYTES, _LEAST_CACHE_BYTES, _LEAST_CACHED = 2**28, 2**22, 32
 _TASKS_PER_THREAD = 12
-_LEAST_PIECE = 6_000  # rows; any fewer, and merging the pieces' histograms would dominate
+_LEAST_PART = 6_000  # rows; any fewer, and merging the parts' histograms would dominate
 
-# A job builds one node's histogram, and may get its sibling's by subtraction from their parent's.
+# `sibling` gets its histogram by subtraction, or is NONE. A slot is NONE if there is no search.
 JOB = np.dtype(
     [(name, "i8") for name in ["node", "slot", "sibling", "sibling_slot"]]
-    + [(name, "i8") for name in ["n_rows", "first_task", "n_pieces", "first_partial"]]
+    + [(name, "i8") for name in ["n_rows", "first_task", "n_parts", "first_partial"]]
 )
 
 
 class Plan(Struct):
-    """A task is one tile of one job, or a piece of that when its rows are many."""
-
-    rows: Rows
-    scan: Scan
+    rows: RowPartition
+    search: SplitSearch
     scratch: Scratch
     eligibility: Eligibility
     jobs: np.ndarray  # JOB
-    sloted: np.ndarray  # the node in each slot
-    store: np.ndarray  # histograms of nodes that may yet be split
-    free: np.ndarray  # a stack of the unused places in the store
+    slot_nodes: np.ndarray  # the node in each slot
+    cache: np.ndarray  # histograms of nodes that may yet be split
+    free: np.ndarray  # a stack of the unused places in the cache
     owners: np.ndarray  # the node in each place that is used
-    partials: np.ndarray  # histograms of pieces
-    unfinished: np.ndarray  # at a tile's first partial, how many of its pieces are still out
-    pooled: np.ndarray  # each job's histogram, to be added up over the crew; empty when alone
+    partials: np.ndarray  # histograms of parts of the rows
+    unfinished: np.ndarray  # at a tile's first partial, how many of its parts are not yet built
+    reduced: np.ndarray  # each job's histogram; empty unless the fit is distributed
     n_threads: int
     n_jobs: int = 0
     n_slots: int = 0
     n_free: int = 0
-    root_count: int = 0  # over the whole crew
+    root_count: int = 0  # in-bag rows on all workers
 
 
-def new_plan(rows: Rows, scan: Scan, settings: TreeSettings, n_threads: int, shard: Shard) -> Plan:
-    """All of a crew must plan the same jobs, so the store goes by the mean member's rows."""
-    table, n_channels, comm = rows.table, scan.channels.count, shard.comm
+def new_plan(
+    rows: RowPartition, search: SplitSearch, settings: TreeSettings, n_threads: int, shard: Shard
+) -> Plan:
+    """Workers must plan the same jobs, so the cache is sized by their mean number of rows."""
+    table, n_channels, comm = rows.table, search.channels.count, shard.comm
     n_bins, tile_bins = table.columns["n_bins"].sum(), table.tiles["n_bins"].max(initial=0)
     size, table_bytes = 4 * n_channels * n_bins + 1024, comm.sum(table.codes.nbytes) // comm.size
-    affordable = max(_LEAST_STORED, max(table_bytes // 10, _LEAST_STORE_BYTES) // size)
+    affordable = max(_LEAST_CACHED, max(table_bytes // 10, _LEAST_CACHE_BYTES) // size)
     most_leaves = settings.max_leaf_nodes or shard.n_rows
-    n_stored = min(2 * most_leaves, affordable, _STORE_BYTES // size)
+    n_cached = min(2 * most_leaves, affordable, _CACHE_BYTES // size)
     most_jobs = min(SLOTS, 2 * most_leaves, 2 ** min(settings.max_depth or SLOTS, SLOTS))
     n_partials = 2 * _TASKS_PER_THREAD * n_threads if len(rows.order) > 1 else 0
     return Plan(
         rows=rows,
-        scan=scan,
+        search=search,
         scratch=new_scratch(rows, n_threads),
         jobs=np.empty(SLOTS, JOB),
-        sloted=np.empty(SLOTS, np.int64),
-        store=aligned_empty((n_stored, n_channels, n_bins + 16), np.int32),
-        free=np.empty(n_stored, np.int64),
-        owners=np.empty(n_stored, np.int64),
+        slot_nodes=np.empty(SLOTS, np.int64),
+        cache=aligned_empty((n_cached, n_channels, n_bins + 16), np.int32),
+        free=np.empty(n_cached, np.int64),
+        owners=np.empty(n_cached, np.int64),
         partials=aligned_empty((n_partials + n_threads, n_channels, tile_bins + 16), np.int32),
         unfinished=np.empty(n_partials, np.int64),
-        pooled=np.zeros((most_jobs if comm.size > 1 else 0, n_channels, n_bins + 16), np.int32),
+        reduced=np.zeros((most_jobs if comm.size > 1 else 0, n_channels, n_bins + 16), np.int32),
         n_threads=n_threads,
         eligibility=new_eligibility(settings, len(table.features)),
     )
@@ -75,21 +84,19 @@ def new_plan(rows: Rows, scan: Scan, settings: TreeSettings, n_threads: int, sha
 
 @subroutine
 def plan_search(plan: Plan, growing: GrowingTree) -> int:
-    """Seat the new nodes that could be split, and return the number of tasks."""
+    """Plan the jobs for the new nodes, and return the number of tasks."""
     plan.n_jobs = plan.n_slots = 0
     nodes = growing.nodes
     if not growing.batch_size:
         plan.n_free = len(plan.free)
         for place in range(plan.n_free):
             plan.free[place] = plan.n_free - 1 - place
-        _add_job(plan, growing, 0, _slot(plan, growing, 0, plan.root_count), NONE, NONE)
+        _add_job(plan, growing, 0, _assign_slot(plan, growing, 0, plan.root_count), NONE, NONE)
     for position in range(growing.batch_size):
         parent = nodes[growing.batch[position]]
         small, large = int64(parent.left), int64(parent.left + 1)
-        small_slot, large_slot = (
-            _slot(plan, growing, small, parent.side_counts[0]),
-            _slot(plan, growing, large, parent.side_counts[1]),
-        )
+        small_slot = _assign_slot(plan, growing, small, parent.side_counts[0])
+        large_slot = _assign_slot(plan, growing, large, parent.side_counts[1])
         if nodes[small].count > nodes[large].count:
             small, small_slot, large, large_slot = large, large_slot, small, small_slot
         if large_slot != NONE and parent.histogram != NONE:
@@ -103,22 +110,23 @@ def plan_search(plan: Plan, growing: GrowingTree) -> int:
 
 
 @subroutine
-def _slot(plan: Plan, growing: GrowingTree, number: int, crew_count: int) -> int:
-    """A crew takes a node's count from its parent's histogram, which saves it an exchange.
+def _assign_slot(plan: Plan, growing: GrowingTree, number: int, global_count: int) -> int:
+    """Count a node's rows, and return its slot, or NONE if it cannot be split.
 
-    That count may be a weight, but only where one row is enough for a leaf.
+    Workers use `global_count`, from the parent's histogram, to save an all-reduce. It may be a
+    sum of weights, but only when one row is enough for a leaf.
     """
-    node, slot, scan = growing.nodes[number], plan.n_slots, plan.scan
-    node.count = crew_count if len(plan.pooled) else count_in_bag(plan.rows, number)
+    node, slot, search = growing.nodes[number], plan.n_slots, plan.search
+    node.count = global_count if len(plan.reduced) else count_in_bag(plan.rows, number)
     node.histogram = NONE
-    if not node.levels_left or node.count < 2 * scan.min_count:
+    if not node.levels_left or node.count < 2 * search.min_count:
         return NONE
-    plan.sloted[slot], plan.n_slots = number, slot + 1
-    scan.keys[slot], scan.counts[slot] = node.key, node.count
+    plan.slot_nodes[slot], plan.n_slots = number, slot + 1
+    search.keys[slot], search.counts[slot] = node.key, node.count
     for thread in range(plan.n_threads):
-        scan.best[thread, slot].score = 0
-    if scan.allowed.shape[1]:
-        mark_eligible(plan.eligibility, growing, number, scan.allowed[slot])
+        search.best[thread, slot].score = 0
+    if search.allowed.shape[1]:
+        mark_eligible(plan.eligibility, growing, number, search.allowed[slot])
     return slot
 
 
@@ -143,7 +151,7 @@ def _add_job(
 
 @subroutine
 def _evict(plan: Plan, growing: GrowingTree) -> None:
-    """Drop the histogram of the waiting leaf that is least likely to get its turn."""
+    """Drop the histogram of the unexpanded leaf with the least gain."""
     victim, least_gain = NONE, np.inf
     for place in range(len(plan.owners)):
         node = growing.nodes[plan.owners[place]]
@@ -165,39 +173,40 @@ def _cut_into_tasks(plan: Plan, growing: GrowingTree) -> int:
     n_tiles, work = len(plan.rows.table.tiles), 0
     for number in range(plan.n_jobs):
         job = plan.jobs[number]
-        job.n_rows = (
-            count_in_bag(plan.rows, job.node) if len(plan.pooled) else growing.nodes[job.node].count
-        )
+        count = growing.nodes[job.node].count
+        job.n_rows = count_in_bag(plan.rows, job.node) if len(plan.reduced) else count
         work += job.n_rows * n_tiles
-    piece = max(work // (_TASKS_PER_THREAD * plan.n_threads) + 1, _LEAST_PIECE)
+    part_size = max(work // (_TASKS_PER_THREAD * plan.n_threads) + 1, _LEAST_PART)
     n_tasks = n_partials = 0
     for number in range(plan.n_jobs):
         job = plan.jobs[number]
-        job.n_pieces = min(job.n_rows // piece + 1, len(plan.rows.order))
-        job.n_pieces = job.n_pieces if plan.n_threads > 1 else 1
+        job.n_parts = min(job.n_rows // part_size + 1, len(plan.rows.order))
+        job.n_parts = job.n_parts if plan.n_threads > 1 else 1
         job.first_task, job.first_partial = n_tasks, n_partials
-        n_tasks += job.n_pieces * n_tiles
-        for _ in range(n_tiles if job.n_pieces > 1 else 0):
-            plan.unfinished[n_partials] = job.n_pieces
-            n_partials += job.n_pieces
+        n_tasks += job.n_parts * n_tiles
+        if job.n_parts > 1:
+            for _ in range(n_tiles):
+                plan.unfinished[n_partials] = job.n_parts
+                n_partials += job.n_parts
     return n_tasks
 
 
 @subroutine
-def record_best_splits(plan: Plan, growing: GrowingTree) -> None:
-    scan = plan.scan
+def record_splits(plan: Plan, growing: GrowingTree) -> None:
+    """Give each searched node the best of the splits that the threads found for it."""
+    search = plan.search
     for slot in range(plan.n_slots):
-        number, winner = plan.sloted[slot], 0
+        number, best_thread = plan.slot_nodes[slot], 0
         for thread in range(1, plan.n_threads):
-            rival = scan.best[thread, slot]
-            if beats(rival.score, rival.feature, scan.best[winner, slot]):
-                winner = thread
-        node, best = growing.nodes[number], scan.best[winner, slot]
-        if best.score > 0 and best.gain > scan.min_gain:
+            other = search.best[thread, slot]
+            if beats(other.score, other.feature, search.best[best_thread, slot]):
+                best_thread = thread
+        node, best = growing.nodes[number], search.best[best_thread, slot]
+        if best.score > 0 and best.gain > search.min_gain:
             node.gain, node.feature = best.gain, best.feature
             node.last_left_bin, node.missing_left = best.last_left_bin, best.missing_left
             node.side_counts[0], node.side_counts[1] = best.side_counts[0], best.side_counts[1]
-            for word in range(growing.category_sets.shape[1]):
-                growing.category_sets[number, word] = scan.best_sets[winner, slot, word]
+            for byte in range(growing.category_sets.shape[1]):
+                growing.category_sets[number, byte] = search.best_sets[best_thread, slot, byte]
         if node.gain == 0 or node.levels_left == 1:
             _release(plan, node)

@@ -1,4 +1,8 @@
-"""Dense, batched and sparse tables behind one face: features to store as they are, and entries."""
+"""Binning dense, batched and sparse tables through one interface.
+
+`classify_features` returns the plain features, which get a column each, and the entries of the
+features that are mostly one value, which are then bundled or stored as sparse.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -7,11 +11,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from stagewise.backends.cpu.binning.bundling import (
-    LEAST_SHARE_TO_STORE,
-    MOST_BINS_TO_BUNDLE,
-)
-from stagewise.backends.cpu.binning.coding import (
+from stagewise.backends.cpu.binning.bundles import MIN_DENSITY, MOST_BINS_TO_BUNDLE
+from stagewise.backends.cpu.binning.codes import (
     Entries,
     bins_of,
     code_dense,
@@ -19,16 +20,16 @@ from stagewise.backends.cpu.binning.coding import (
     sparse_entries,
     starts_of,
 )
-from stagewise.backends.cpu.binning.cutting import Bins
 from stagewise.model.batched import FitTable, placed_batches, shard_of
 from stagewise.model.table import DenseTable, SparseTable, Table
 from stagewise.runtime.threads import ThreadPool
+from stagewise.tree.bins import Bins
 
-_SLAB_COLUMNS = 32
+_GROUP_COLUMNS = 32
 _LEAST_CELLS_TO_COMPRESS = 2**17
 
 
-class DenseSource:
+class DenseBinner:
     def __init__(
         self, tables: Sequence[Table], order: np.ndarray | None, bins: Bins, pool: ThreadPool
     ) -> None:
@@ -38,12 +39,11 @@ class DenseSource:
         ]
         self.order, self.bins, self.pool = order, bins, pool
 
-    def sort_features(self, n_rows: int) -> tuple[np.ndarray, Entries]:
-        """The features to store as they are, and the entries of those mostly at one value."""
-        is_rare = _are_mostly_one_value(self.bins, n_rows, 1 - LEAST_SHARE_TO_STORE)
+    def classify_features(self, n_rows: int) -> tuple[np.ndarray, Entries]:
+        is_rare = _are_mostly_one_value(self.bins, n_rows, 1 - MIN_DENSITY)
         found = _EntryFinder(np.flatnonzero(is_rare), self.bins, self.pool)
         if is_rare.any():
-            found.look_through(self, np.arange(n_rows, dtype=np.int32))
+            found.add_rows(self, np.arange(n_rows, dtype=np.int32))
         return np.flatnonzero(~is_rare), found.entries()
 
     def code(self, features: np.ndarray, out: np.ndarray) -> None:
@@ -55,8 +55,8 @@ class DenseSource:
             codes.take(self.order, axis=1, out=out, mode="clip")
 
 
-class StreamedSource:
-    """It makes no lists, whose sums a crew could not pool; so its entries are in no order."""
+class BatchedBinner:
+    """It makes no sparse features, which cannot be all-reduced, so its entries are unsorted."""
 
     def __init__(
         self, tables: Sequence[FitTable], order: np.ndarray | None, bins: Bins, pool: ThreadPool
@@ -64,22 +64,23 @@ class StreamedSource:
         self.tables, self.order, self.bins, self.pool = tables, order, bins, pool
         self.comm = shard_of(tables[0]).comm
 
-    def batches(self) -> Iterator[tuple[np.ndarray, DenseSource]]:
-        """Each, and where its rows go."""
+    def batches(self) -> Iterator[tuple[np.ndarray, DenseBinner]]:
+        """Each batch's row numbers in the binned table, and its binner."""
         for places, batch in placed_batches(self.tables, self.order):
-            yield places, DenseSource([batch], None, self.bins, self.pool)
+            yield places, DenseBinner([batch], None, self.bins, self.pool)
 
-    def sort_features(self, n_rows: int) -> tuple[np.ndarray, Entries]:
+    def classify_features(self, n_rows: int) -> tuple[np.ndarray, Entries]:
         is_rare = _are_mostly_one_value(self.bins, self.comm.sum(n_rows), 1.0)
         found = _EntryFinder(np.flatnonzero(is_rare), self.bins, self.pool)
-        for places, batch in self.batches() if is_rare.any() else ():
-            found.look_through(batch, places)
+        if is_rare.any():
+            for places, batch in self.batches():
+                found.add_rows(batch, places)
         return np.flatnonzero(~is_rare), found.entries()
 
 
-def _are_mostly_one_value(bins: Bins, n_rows: int, share_if_wide: float) -> np.ndarray:
+def _are_mostly_one_value(bins: Bins, n_rows: int, fraction_if_wide: float) -> np.ndarray:
     is_narrow = bins.n_bins <= MOST_BINS_TO_BUNDLE
-    is_rare = bins.commonest_share > np.where(is_narrow, 0.7, share_if_wide)
+    is_rare = bins.commonest_fraction > np.where(is_narrow, 0.7, fraction_if_wide)
     return is_rare & (n_rows * is_rare.sum() >= _LEAST_CELLS_TO_COMPRESS)
 
 
@@ -92,12 +93,12 @@ class _EntryFinder:
         self._rows: list[list[np.ndarray]] = [[] for _ in features]
         self._codes: list[list[np.ndarray]] = [[] for _ in features]
 
-    def look_through(self, source: DenseSource, places: np.ndarray) -> None:
-        for first in range(0, len(self._features), _SLAB_COLUMNS):
-            features = self._features[first:][:_SLAB_COLUMNS]
-            slab = np.empty((len(features), len(places)), self._defaults.dtype)
-            source.code(features, slab)
-            for position, column in enumerate(slab, first):
+    def add_rows(self, binner: DenseBinner, places: np.ndarray) -> None:
+        for first in range(0, len(self._features), _GROUP_COLUMNS):
+            features = self._features[first:][:_GROUP_COLUMNS]
+            by_column = np.empty((len(features), len(places)), self._defaults.dtype)
+            binner.code(features, by_column)
+            for position, column in enumerate(by_column, first):
                 rows = np.flatnonzero(column != self._defaults[position])
                 self._rows[position].append(places[rows])
                 self._codes[position].append(column[rows])
@@ -109,7 +110,7 @@ class _EntryFinder:
         return Entries(self._features, self._defaults, starts, rows, codes)
 
 
-class SparseSource:
+class SparseBinner:
     def __init__(
         self, tables: Sequence[Table], order: np.ndarray | None, bins: Bins, pool: ThreadPool
     ) -> None:
@@ -121,12 +122,11 @@ class SparseSource:
         ]
         matrix: Any = parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, format="csr")
         matrix = (matrix if order is None else matrix.tocsr()[order]).tocsc()
-        self.entries = sparse_entries(
-            matrix if matrix.has_sorted_indices else matrix.sorted_indices(), bins, pool
-        )
+        matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
+        self.entries = sparse_entries(matrix, bins, pool)
 
-    def sort_features(self, n_rows: int) -> tuple[np.ndarray, Entries]:
+    def classify_features(self, n_rows: int) -> tuple[np.ndarray, Entries]:
         return np.empty(0, np.int64), self.entries
 
     def code(self, features: np.ndarray, out: np.ndarray) -> None:
-        """No feature of a sparse table is stored as it is."""
+        """A sparse table has no plain features."""

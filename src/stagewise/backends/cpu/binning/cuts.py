@@ -1,36 +1,18 @@
-"""Where to cut a column: between all its values if they fit, else into equal shares of rows."""
+"""A feature's bin edges: between all its values if they fit, or else at equal counts of rows."""
 
 import numpy as np
 
 from stagewise.backends.cpu.sorting import merge_sort
 from stagewise.runtime.compiling import kernel, subroutine
-from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import parallel
+from stagewise.tree.bins import Bins
 
 FANOUT = 16  # edges are compared this many at a time, so as many infinities follow the last
 _LARGEST = float(np.finfo(np.float64).max)
 
 
-class Bins(Struct):
-    """Feature `f` has bins `0 .. n_bins[f] - 1` for its values, and bin `n_bins[f]` for missing.
-
-    A number falls in the first bin whose edge is not below it; the last edge is infinity.
-    A category's bin is its code, and codes past the last bin count as missing.
-    """
-
-    edges: np.ndarray
-    first_edge: np.ndarray
-    n_bins: np.ndarray
-    is_category: np.ndarray
-    commonest_value: np.ndarray
-    commonest_share: np.ndarray
-    is_exact: np.ndarray  # every distinct value that was seen has its own bin
-    has_missing: np.ndarray  # set as tables are binned
-    max_bins: int
-
-
 @kernel
-def cut_tally(
+def cut_counted(
     distinct: np.ndarray, counts: np.ndarray, n_rows: int, feature: int, bins: Bins
 ) -> None:
     _cut(distinct, counts, len(distinct), n_rows, feature, bins)
@@ -114,11 +96,11 @@ def _cut(
     for position in range(n_edges, n_edges + FANOUT):
         edges[position] = np.inf
     bins.n_bins[feature], bins.is_exact[feature] = n_edges + 1, is_exact
-    bins.commonest_share[feature] = most / n_rows
+    bins.commonest_fraction[feature] = most / n_rows
 
 
 @subroutine
 def _between(low: float, high: float) -> float:
-    """A threshold that keeps `low` and sends `high` on, finite wherever one exists."""
+    """A threshold that sends `low` left and `high` right, finite wherever one exists."""
     middle = 0.0 if low == -high else min(max(low / 2 + high / 2, -_LARGEST), _LARGEST)
     return middle if low <= middle < high else low

@@ -1,4 +1,4 @@
-"""What a crew works out together, against what one process makes of all the values."""
+"""What workers compute together, against what one process makes of all the values."""
 
 import math
 
@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from oracles import losses
-from oracles.sharding import run_crew
+from oracles.sharding import run_workers
 from scipy.stats import chisquare
 
 from stagewise.backends.cpu.checksums import checksum
@@ -21,19 +21,19 @@ from stagewise.runtime.routes import Route
 from stagewise.runtime.shard import Shard
 from stagewise.runtime.threads import thread_pool
 
-TEAM = thread_pool(2)
+POOL = thread_pool(2)
 each_size = pytest.mark.parametrize("size", range(1, 8))
 
 
 @each_size
-def test_every_member_gets_the_same_merge_in_few_steps(size):
+def test_every_worker_gets_the_same_merge_in_few_steps(size):
     def work(comm):
         merged = comm.all_reduce([comm.rank], list.__add__)
-        return merged, comm.n_trades, comm.all_gather(-comm.rank)
+        return merged, comm.n_exchanges, comm.all_gather(-comm.rank)
 
-    merged, n_trades, gathered = zip(*run_crew(size, work), strict=True)
+    merged, n_exchanges, gathered = zip(*run_workers(size, work), strict=True)
     assert set(map(tuple, merged)) == {tuple(merged[0])} and sorted(merged[0]) == list(range(size))
-    assert max(n_trades) <= math.log2(size) + 2
+    assert max(n_exchanges) <= math.log2(size) + 2
     assert gathered == ([-rank for rank in range(size)],) * size
 
 
@@ -47,7 +47,7 @@ def test_a_route_brings_rows_home_and_answers_back(size):
         assert_array_equal(route.answer(arrived * 2), values * 2)
         return len(arrived)
 
-    assert sum(run_crew(size, work)) == 20 * sum(range(size))
+    assert sum(run_workers(size, work)) == 20 * sum(range(size))
 
 
 @pytest.mark.parametrize("n", [0, 1, 7, 8, 9, 5003])
@@ -66,7 +66,7 @@ def test_sums_are_correctly_rounded_in_any_order(n):
         assert add_up_runs(grouped, starts, comm).tolist() == by_cell
 
     for size in 1, 2, 3:
-        run_crew(size, work)
+        run_workers(size, work)
 
 
 @pytest.mark.parametrize("terms", [[1, np.inf], [1e308] * 20, [np.inf, -np.inf], [-np.inf, 2.0]])
@@ -84,9 +84,9 @@ def test_quantiles_of_scattered_groups(groups, level):
 
     def quantiles(parts, comm):
         values, weights, _ = np.concatenate(parts).T.copy()
-        return group_quantiles(values, weights, np.cumsum([0, *map(len, parts)]), level, TEAM, comm)
+        return group_quantiles(values, weights, np.cumsum([0, *map(len, parts)]), level, POOL, comm)
 
-    for found in run_crew(3, lambda c: quantiles([g[g[:, 2] == c.rank] for g in groups], c)):
+    for found in run_workers(3, lambda c: quantiles([g[g[:, 2] == c.rank] for g in groups], c)):
         assert found.tobytes() == quantiles(groups, LOCAL).tobytes()
 
 
@@ -97,15 +97,15 @@ def test_a_weighted_quantile_of_many_values_minimises_the_pinball_loss():
     def work(comm):
         own = slice(comm.rank, None, 2)
         rows = values[own].copy(), weights[own].copy(), np.array([0, 300])
-        return group_quantiles(*rows, 0.3, TEAM, comm)[0]
+        return group_quantiles(*rows, 0.3, POOL, comm)[0]
 
-    assert run_crew(2, work) == [losses.weighted_quantile(values, weights, 0.3)] * 2
+    assert run_workers(2, work) == [losses.weighted_quantile(values, weights, 0.3)] * 2
 
 
 @pytest.mark.parametrize("size", [1, 3])
 def test_ranked_values(size):
     values, ranks = np.random.default_rng(0).normal(size=9999).round(3), [0, 17, 5000, 9998]
-    for found in run_crew(size, lambda comm: ranked(values[comm.rank :: size], ranks, comm)):
+    for found in run_workers(size, lambda comm: ranked(values[comm.rank :: size], ranks, comm)):
         assert found == np.sort(values)[ranks].tolist()
 
 
@@ -113,22 +113,22 @@ SIZES, OWNERS = np.array([3, 0, 4093, 5000, 1, 903]), np.array([0, 1, 2, 0, 1, 0
 
 
 def by_row(find):
-    """Join what three members find for their own rows."""
+    """Join what three workers find for their own rows."""
 
     def work(comm):
         shard = Shard(SIZES, np.flatnonzero(comm.rank == OWNERS), comm)
         return shard.numbers(), find(shard.numbers(), shard)
 
-    numbers, found = map(np.concatenate, zip(*run_crew(3, work), strict=True))
+    numbers, found = map(np.concatenate, zip(*run_workers(3, work), strict=True))
     return found[numbers.argsort()]
 
 
 def test_draws_with_replacement_do_not_depend_on_the_partitions():
     weights = np.random.default_rng(0).lognormal(0, 2, SIZES.sum())
     found = by_row(
-        lambda rows, shard: Resampler(shard, TEAM).draw(weights[rows] / weights.max(), 7)
+        lambda rows, shard: Resampler(shard, POOL).draw(weights[rows] / weights.max(), 7)
     )
-    assert_array_equal(found, draw_counts(weights, 7, TEAM))
+    assert_array_equal(found, draw_counts(weights, 7, POOL))
 
 
 def test_a_shuffle_by_class_gives_each_row_a_place_among_its_class():

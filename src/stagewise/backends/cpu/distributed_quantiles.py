@@ -1,7 +1,7 @@
-"""Exact weighted quantiles of groups whose values are spread over a crew.
+"""Exact weighted quantiles of groups whose values are spread over several workers.
 
-Each step cuts a group's range into buckets, pools their weights, and keeps the one bucket in which
-the quantile lies. Values are handled as integers in the same order, so eight steps are the most.
+Each step cuts a group's range into buckets, all-reduces their weights, and keeps the one in which
+the quantile lies. Values become 64-bit keys in the same order, so it takes at most eight steps.
 """
 
 import operator
@@ -12,10 +12,10 @@ from stagewise.model.integer_scale import flip_negatives
 from stagewise.runtime.communicator import Communicator
 from stagewise.runtime.threads import ThreadPool, parallel
 
-TIE = 1e-12  # cumulative weights that are closer than this share of the total count as equal
+TIE = 1e-12  # cumulative weights that are closer than this fraction of the total count as equal
 _BUCKET_BITS = 8
 _LEAST, _MOST = -(2**63), 2**63 - 1
-# The two least keys are found as their complements, so that pooling takes the largest of all three.
+# The two least keys are stored as their complements, so that one all-reduce by max finds all three.
 _LOWEST, _HIGHEST, _NEXT_ABOVE = range(3)
 
 

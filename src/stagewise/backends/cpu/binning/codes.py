@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from stagewise.backends.cpu.binning.cutting import FANOUT, Bins
+from stagewise.backends.cpu.binning.cuts import FANOUT
 from stagewise.inference.columns import column_directory, read_column
 from stagewise.model.table import DenseTable
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import subroutine
 from stagewise.runtime.threads import ThreadPool, parallel
+from stagewise.tree.bins import Bins
 
 _BLOCK = 256
 
@@ -65,9 +66,8 @@ def code_dense(
 def sparse_entries(matrix: scipy.sparse.csc_array, bins: Bins, pool: ThreadPool) -> Entries:
     """The stored cells of every feature. The default bin is zero's."""
     features = np.arange(matrix.shape[1])
-    default_bins = bins_of(
-        np.zeros(len(features)), features, np.arange(len(features) + 1), bins, pool
-    )
+    zeros = np.zeros(len(features))
+    default_bins = bins_of(zeros, features, np.arange(len(features) + 1), bins, pool)
     starts = matrix.indptr.astype(np.int64)
     codes = bins_of(matrix.data.astype(np.float64), features, starts, bins, pool)
     kept = codes != np.repeat(default_bins, np.diff(starts))
@@ -81,16 +81,8 @@ def bins_of(
 ) -> np.ndarray:
     """The bins of values that come in runs, one run for each feature."""
     codes = np.empty(len(values), code_type(bins))
-    _code_run(
-        pool,
-        len(features),
-        values,
-        features,
-        starts,
-        bins,
-        codes,
-        np.empty((pool.size, 2 * FANOUT)),
-    )
+    pivots = np.empty((pool.size, 2 * FANOUT))
+    _code_run(pool, len(features), values, features, starts, bins, codes, pivots)
     return codes
 
 
@@ -123,20 +115,15 @@ def _code_run(
     codes: np.ndarray,
     pivots: np.ndarray,
 ) -> None:
-    _code_values(
-        values[starts[run] : starts[run + 1]],
-        features[run],
-        bins,
-        codes[starts[run] :],
-        pivots[thread],
-    )
+    start, stop = starts[run], starts[run + 1]
+    _code_values(values[start:stop], features[run], bins, codes[start:], pivots[thread])
 
 
 @subroutine
 def _code_values(
     values: np.ndarray, feature: int, bins: Bins, codes: np.ndarray, pivots: np.ndarray
 ) -> None:
-    """Count the edges below each value: sixteen pivots find its stretch, sixteen edges its bin."""
+    """Count the edges below each value: first among 16 pivots, then among 16 edges."""
     n_bins, edges = bins.n_bins[feature], bins.edges[bins.first_edge[feature] :]
     has_missing = False
     if bins.is_category[feature]:

@@ -1,15 +1,17 @@
-"""What a search for splits goes by, and where its threads keep their findings."""
+"""The settings of the search for splits, and the best split that each thread has found."""
 
 import numpy as np
 
-from stagewise.backends.cpu.binning.cutting import Bins
 from stagewise.backends.cpu.binning.layout import LANES, BinnedTable
-from stagewise.backends.cpu.splitting.histograms import Channels, new_channels
+from stagewise.backends.cpu.splitting.histograms import Channels, new_channels, rescale
 from stagewise.runtime.compiling import inlined
+from stagewise.runtime.scalars import int64
 from stagewise.runtime.structs import Struct, aligned_empty
+from stagewise.tree.bins import Bins
 from stagewise.tree.growing import BATCH, Criterion, TreeSettings
 
-SLOTS = 2 * BATCH  # each node being searched has a slot
+SLOTS = 2 * BATCH  # each node being searched has a slot: its index in the search's arrays
+_LARGEST_PENALTY = 1e15
 _SCRATCH_GAP = 2048  # or the processor's prefetching takes cache lines from the next thread
 
 CANDIDATE = np.dtype(
@@ -24,8 +26,8 @@ CANDIDATE = np.dtype(
 )
 
 
-class Scan(Struct):
-    """The rules of the search and its findings. Arrays from `best` on have a row per thread."""
+class SplitSearch(Struct):
+    """Arrays from `best` on have a row per thread."""
 
     bins: Bins
     channels: Channels
@@ -38,9 +40,9 @@ class Scan(Struct):
     min_weight_fraction: float
     l1_regularization: float
     l2_regularization: float
-    min_weight: int = 0
+    min_weight: int = 0  # this, `l1` and `l2` are the three above in the histograms' integer units
     l1: float = 0.0
-    l2: float = 0.0  # the same in the histogram's units
+    l2: float = 0.0
     rows_per_threshold: float  # 0 tries them all
     keys: np.ndarray  # of each slot's node
     counts: np.ndarray
@@ -49,20 +51,20 @@ class Scan(Struct):
     best: np.ndarray  # CANDIDATE for each slot
     best_sets: np.ndarray
     running: np.ndarray  # a histogram's running sums
-    rearranged: np.ndarray  # a histogram put together from other pieces
+    rearranged: np.ndarray  # one feature's histogram, unbundled or with its bins reordered
     sort_keys: np.ndarray
     totals: np.ndarray  # of each channel, over a whole node
 
 
-def new_scan(
+def new_search(
     table: BinnedTable, n_train: int, settings: TreeSettings, is_weighted: bool, n_threads: int
-) -> Scan:
+) -> SplitSearch:
     bins, channels = table.bins, new_channels(settings, n_train)
     n_channels = channels.count
-    room = (np.diff(table.list_starts).max(initial=bins.n_bins.max()) // LANES + 3) * LANES
+    room = (np.diff(table.sparse_starts).max(initial=bins.n_bins.max()) // LANES + 3) * LANES
     room += _SCRATCH_GAP
     n_categories = bins.n_bins[bins.is_category].max(initial=0)
-    return Scan(
+    return SplitSearch(
         bins=bins,
         channels=channels,
         by_error=settings.criterion is Criterion.ERROR,
@@ -89,8 +91,18 @@ def new_scan(
 
 
 @inlined
-def is_allowed(scan: Scan, slot: int, feature: int) -> bool:
-    return scan.allowed.shape[1] == 0 or scan.allowed[slot, feature]
+def rescale_search(search: SplitSearch, root_sums: np.ndarray) -> None:
+    """Choose a new tree's integer units, and convert the settings to them."""
+    channels = search.channels
+    rescale(channels, root_sums)
+    search.min_weight = int64(search.min_weight_fraction * channels.total_weight)
+    search.l1 = min(search.l1_regularization * channels.gradient_scale, _LARGEST_PENALTY)
+    search.l2 = min(search.l2_regularization * channels.weight_scale, _LARGEST_PENALTY)
+
+
+@inlined
+def is_allowed(search: SplitSearch, slot: int, feature: int) -> bool:
+    return search.allowed.shape[1] == 0 or search.allowed[slot, feature]
 
 
 @inlined
