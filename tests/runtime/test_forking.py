@@ -24,7 +24,7 @@ def linger():
 {}
 
 threading.Thread(target=work).start()
-is_inside.wait()
+assert is_inside.wait(60)
 child = os.fork()
 signal.alarm(60)
 assert child or gc.isenabled()
@@ -72,11 +72,11 @@ class Lazy:
 def work():
     assert Lazy().value == 1
 """,
-    "hiring threads": """
+    "starting threads": """
 from stagewise.runtime import threads as pool
 
 def work():
-    with pool._hiring:
+    with pool._starting:
         linger()
 """,
 }
