@@ -84,13 +84,13 @@ def _warn_if_mostly_new(coded: Coded, encoded: np.ndarray, subject: str) -> None
     n_unknown = int(np.count_nonzero(is_unknown))
     if n_unknown < max(_FEW_NEW_ROWS, len(encoded) - n_unknown + 1):
         return
-    counts = coded.take(is_unknown).counts()
-    new = [code for code in np.flatnonzero(counts).tolist() if not is_missing(coded.values[code])]
+    cells, counts = coded.take(is_unknown).value_counts()
+    new = [at for at, cell in enumerate(cells) if not is_missing(cell)]
     n_new, n_known = counts[new].sum(), len(encoded) - n_unknown
     if n_new >= max(_FEW_NEW_ROWS, n_known + 1):
         warnings.warn(
             f"{subject} has {n_new:,} of its {n_new + n_known:,} values in categories that no "
-            f"training row had, such as {coded.cells(new[:1])[0]!r}. They count as missing.",
+            f"training row had, such as {cells[new[0]]!r}. They count as missing.",
             stacklevel=2,
         )
 

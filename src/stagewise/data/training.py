@@ -122,7 +122,9 @@ def read_further_set(
         X, y, sample_weight, model.classes, "", class_weight, multi_output, owner
     )
     model = extend_schema(model, source, options, max_bins, owner)
-    return model, _encoded_set(source, target, weights, model.schema, model.classes, owner)
+    schema, classes, given = model.schema, model.classes, _given_shard(source)
+    table = encode_rows(source, schema, owner)
+    return model, TrainingSet(schema, table, target, weights, classes, source.kept, given)
 
 
 def read_labelled_set(
@@ -141,7 +143,8 @@ def read_labelled_set(
     source, target, weights = _open_labelled(
         X, y, sample_weight, classes, suffix, class_weight, multi_output, owner
     )
-    return _encoded_set(source, target, weights, schema, classes, owner)
+    table = encode_rows(source, schema, owner)
+    return TrainingSet(schema, table, target, weights, classes, source.kept, _given_shard(source))
 
 
 def _open_labelled(
@@ -180,18 +183,6 @@ def _open_labelled(
         if not isinstance(class_weight, Mapping):
             weights = _weigh_classes(weights, class_weight, classes, np.maximum(target, 0), comm)
     return _drop_zero_weights(source, target, weights)
-
-
-def _encoded_set(
-    source: Source,
-    y: np.ndarray,
-    weights: np.ndarray | None,
-    schema: Schema,
-    classes: np.ndarray | None,
-    owner: str,
-) -> TrainingSet:
-    table = encode_rows(source, schema, owner)
-    return TrainingSet(schema, table, y, weights, classes, source.kept, _given_shard(source))
 
 
 def _given_shard(source: Source) -> Shard:

@@ -102,6 +102,11 @@ class Coded:
     def counts(self) -> np.ndarray:
         return count_codes(self.codes, len(self.values))
 
+    def value_counts(self) -> tuple[Sequence[Any], np.ndarray]:
+        """The values that some row holds, and how many rows hold each."""
+        counts = self.counts()
+        return self.cells(np.flatnonzero(counts).tolist()), counts[counts > 0]
+
     def first_row(self, codes: Sequence[int] | np.ndarray) -> int:
         return int(np.isin(self.codes, codes).argmax())
 

@@ -59,9 +59,7 @@ def extend_schema(
 
 def _with_new_categories(column: Column, coded: Coded) -> tuple[Column, np.ndarray]:
     """The column with them at the end, and how many rows hold each of its categories."""
-    counts = coded.counts()
-    used = np.flatnonzero(counts).tolist()
-    cells, counts = coded.cells(used), counts[used]
+    cells, counts = coded.value_counts()
     codes = np.array([category_code(cell, column) for cell in cells], np.int64)
     is_new = codes == MISSING
     categories = [_in_column_type(cells[at], column) for at in np.flatnonzero(is_new).tolist()]

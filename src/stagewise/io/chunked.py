@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from stagewise.io.database import evaluate
 from stagewise.io.store import Chunk
 
 
@@ -48,6 +49,10 @@ class ChunkedColumn:
         put = self.chunks[0].store.put
         return ChunkedColumn([put(function(*arrays)) for arrays in zip(self, *others, strict=True)])
 
+    def evaluate(self, sql: str) -> "ChunkedColumn":
+        """The value of an SQL expression for each `cell`."""
+        return self.map(lambda cells: evaluate(cells, sql)[0])
+
     def split(self, values: np.ndarray) -> list[np.ndarray]:
         """An array with an entry for each row, as a view for each chunk."""
         return np.split(values, np.cumsum(self.sizes)[:-1])
@@ -83,14 +88,6 @@ class ChunkedColumn:
             values[start : start + len(array)] = array.to_numpy()
             start += len(array)
         return values
-
-    def encoded(self) -> pa.DictionaryArray:
-        """The whole column as positions among its distinct values."""
-        encoded = self.whole().dictionary_encode().combine_chunks()
-        used = encoded.indices.dictionary_encode()  # a filter or a file may leave unused values
-        return pa.DictionaryArray.from_arrays(
-            used.indices, encoded.dictionary.take(used.dictionary)
-        )
 
     def distinct(self) -> pa.Array:
         """The values that occur, without nulls."""

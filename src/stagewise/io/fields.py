@@ -53,9 +53,10 @@ def read_fields(
 
 def encode_labels(values: ChunkedColumn) -> tuple[np.ndarray, pa.Array]:
     """Each row's position among the distinct labels, and those."""
-    encoded = values.encoded()
-    labels = encoded.dictionary
-    return encoded.indices.to_numpy().astype(code_type(len(labels))), labels
+    encoded = values.whole().dictionary_encode().combine_chunks()
+    used = encoded.indices.dictionary_encode()  # a filter or a file may leave unused values
+    labels = encoded.dictionary.take(used.dictionary)
+    return used.indices.to_numpy().astype(code_type(len(labels))), labels
 
 
 def refuse(column: RawColumn, is_bad: Iterable[Any], wanted: str) -> None:
@@ -112,8 +113,8 @@ def _log_exposures(column: RawColumn, parsed: Parsed) -> ChunkedColumn:
 
 def _labels(column: RawColumn, parsed: Parsed) -> np.ndarray:
     refuse(column, map(pc.is_null, parsed.values), "the name of a group or query")
-    encoded = parsed.values.encoded()
-    return _ranks(encoded.dictionary)[encoded.indices.to_numpy()]
+    positions, labels = encode_labels(parsed.values)
+    return _ranks(labels)[positions]
 
 
 def _times(column: RawColumn, parsed: Parsed) -> np.ndarray:

@@ -159,7 +159,7 @@ def _stored(column: RawColumn) -> Parsed | None:
         return Parsed("datetime", _period_starts(column))
     for has_type, kind, cast in STORED_KINDS:
         if has_type(column.cells.type):
-            return Parsed.of(kind, _evaluated(column.cells, cast) if cast else column.cells)
+            return Parsed.of(kind, column.cells.evaluate(cast) if cast else column.cells)
     return None
 
 
@@ -215,10 +215,6 @@ def _zone_name(suffix: str) -> str:
     """Arrow's name for the zone that a time ends in, such as Z, +01 or +0100."""
     offset = re.fullmatch(r"([-+]\d\d):?(\d\d)?", suffix)
     return ":".join(offset.groups("00")) if offset and suffix.strip("+-0:") else "UTC"
-
-
-def _evaluated(column: ChunkedColumn, sql: str) -> ChunkedColumn:
-    return column.map(lambda cells: evaluate(cells, sql)[0])
 
 
 def _text(column: RawColumn, sql: str) -> Parsed:
@@ -278,7 +274,7 @@ def _refuse_mixed_currencies(column: RawColumn) -> None:
     if len(named := _currencies(column)) > 1:
         sql = f"coalesce(lower({formats.CURRENCY}) != lower('{named[0]}'), false)"
         raise ValueError(
-            f"{column.describe(flagged(_evaluated(column.cells, sql)).first)} is not in "
+            f"{column.describe(flagged(column.cells.evaluate(sql)).first)} is not in "
             f"{named[0]} like the first; convert it, or pass the column to --numeric to drop "
             "the currencies, or to --categorical or --ignore"
         )
@@ -290,7 +286,7 @@ def _refuse_units(column: RawColumn, text: Parsed) -> None:
         (with_unit,) = evaluate(distinct, formats.IS_NUMBER_WITH_UNIT)
         if 2 * pc.sum(with_unit).as_py() > len(distinct):
             sql = f"{formats.IS_NUMBER_WITH_UNIT} AND TRY_CAST(cell AS DOUBLE) IS NULL"
-            first = flagged(_evaluated(column.cells, sql)).first
+            first = flagged(column.cells.evaluate(sql)).first
             raise ValueError(
                 f"{column.describe(first)} is a number with a "
                 "unit; remove the units, or pass the column to --categorical or --ignore"

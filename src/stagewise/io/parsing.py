@@ -148,7 +148,7 @@ def _exact_numbers(column: RawColumn, values: ChunkedColumn) -> ChunkedColumn:
     """Keep whole numbers that floats would round."""
     if any((np.abs(numbers.to_numpy()) >= 2**53).any() for numbers in values):
         sql = r"CASE WHEN regexp_full_match(cell, ' *-?\d+ *') THEN TRY_CAST(cell AS BIGINT) END"
-        whole = column.cells.map(lambda cells: evaluate(cells, sql)[0])
+        whole = column.cells.evaluate(sql)
         if whole.null_count == values.null_count:
             return whole
     return values
