@@ -1,6 +1,6 @@
 """`Batches` that were passed as X, opened one at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -69,13 +69,11 @@ class BatchedSource(Source):
                 yield rows.start, loader, self.kept[rows] - given.start
 
 
-def encode_rows(
-    source: Source, schema: Schema, owner: str, encoded: Mapping[int, np.ndarray] | None = None
-) -> FitTable:
-    """Like `encode_source`, but the source may be in batches, which have no use for `encoded`."""
+def encode_rows(source: Source, schema: Schema, owner: str) -> FitTable:
+    """Like `encode_source`, but the source may be in batches."""
     if isinstance(source, BatchedSource):
         return source.encoded(schema, owner)
-    return encode_source(source, schema, owner, encoded=encoded)
+    return encode_source(source, schema, owner)
 
 
 def open_rows(X: Any, argument: str) -> Source:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stagewise.data.batched_sources import encode_rows
+from stagewise.data.batched_sources import BatchedSource, encode_rows
 from stagewise.data.encoding import learn_column
 from stagewise.data.parameters import ColumnOptions
 from stagewise.data.sources import Source, check_unique
@@ -14,7 +14,7 @@ from stagewise.data.vectors import Coded, as_cells, error_context
 from stagewise.model.batched import FitTable
 from stagewise.model.integer_scale import is_exact
 from stagewise.model.schema import Schema, column_name
-from stagewise.model.table import SparseTable
+from stagewise.model.table import DenseTable, SparseTable
 
 
 def learn_table(source: Source, options: ColumnOptions) -> tuple[Schema, FitTable]:
@@ -22,7 +22,11 @@ def learn_table(source: Source, options: ColumnOptions) -> tuple[Schema, FitTabl
     check_unique(blank.names or (), "X")
     positions = {at: at for at in _columns_to_learn(source, options)}
     schema, encoded = learn_columns(source, positions, blank, options)
-    table = encode_rows(source, schema, "Stagewise", encoded)
+    is_used_in_place = source.is_numeric_matrix and schema.is_plain
+    if encoded and not is_used_in_place and not isinstance(source, BatchedSource):
+        # The summaries were the columns themselves, so they are encoded already.
+        return schema, DenseTable(list(encoded.values()), len(encoded[0]))
+    table = encode_rows(source, schema, "Stagewise")
     if isinstance(table, SparseTable) and not is_exact(table.matrix.data):
         raise ValueError(
             "X cannot be used. Integers past 2**53 need a dense table, or a cast to float64."

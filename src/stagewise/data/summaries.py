@@ -96,8 +96,11 @@ def summarize(
 
 
 def _read(batch: Source, position: int, options: ColumnOptions) -> Vector:
-    with error_context(batch.subject(position)):
+    try:  # on thousands of short columns, entering `error_context` would cost more than the read
         vector = batch.vector(position)
+    except (TypeError, ValueError):
+        with error_context(batch.subject(position)):
+            raise
     if batch.is_numeric_matrix and not options.categorical and isinstance(vector, Numbers):
         vector.kind = "number"  # a boolean matrix is used in place, as any numeric one is
     return vector

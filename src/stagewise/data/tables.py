@@ -1,7 +1,7 @@
 """Reading new rows the way a model's training rows were read."""
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,14 +43,7 @@ def check_columns(X: Any, schema: Schema, owner: str) -> None:
     match_columns(open_unchecked(X, "X"), schema, owner)
 
 
-def encode_source(
-    source: Source,
-    schema: Schema,
-    owner: str,
-    used: Collection[int] = (),
-    encoded: Mapping[int, np.ndarray] | None = None,
-) -> Table:
-    """`encoded` has the columns that were encoded while the schema was learned."""
+def encode_source(source: Source, schema: Schema, owner: str, used: Collection[int] = ()) -> Table:
     positions = match_columns(source, schema, owner)
     kept = source.kept
     n_rows = source.n_rows if kept is None else len(kept)
@@ -67,9 +60,6 @@ def encode_source(
         return DenseTable(cells if kept is None else cells.T[kept].T, n_rows)
     columns = []
     for at, (position, column) in enumerate(zip(positions, schema.columns, strict=True)):
-        if encoded and at in encoded:
-            columns.append(encoded[at])
-            continue
         with error_context(source.subject(position)):
             vector = source.vector(position)
             vector = vector.coded() if column.kind in CODED_KINDS else vector
