@@ -43,11 +43,12 @@ def learn_columns(
         is_declared = options.from_dtype and isinstance(summary, Coded) and summary.is_declared
         is_category = is_declared or at in options.categorical
         with error_context(source.subject(positions[at])):
-            described[at], encoded[at] = learn_column(
+            column, encoded[at] = learn_column(
                 column_name(schema.names, at), summary, is_category, at in options.monotonic
             )
-    described = {at: column for at, column in sorted(described.items()) if not column.is_ordinary}
-    return replace(schema, described=described), encoded
+        if not column.is_ordinary:
+            described[at] = column
+    return replace(schema, described=dict(sorted(described.items()))), encoded
 
 
 def _columns_to_learn(source: Source, options: ColumnOptions) -> Iterable[int]:
