@@ -130,8 +130,8 @@ def _statistics(vector: Vector, detail: _Detail) -> _Statistics:
             values = np.unique(values) if detail is _Detail.DISTINCT else _extremes(values, vector)
         return _Statistics([replace(vector, values=values, missing=None)])
     coded, cells = vector.coded(), Counter[Any]()
-    values, counts = coded.value_counts()
-    for cell, count in zip(values, counts.tolist(), strict=True):
+    distinct, counts = coded.value_counts()
+    for cell, count in zip(distinct, counts.tolist(), strict=True):
         cells[cell] += count
     cells[None] += len(coded) - cells.total()
     orders = {tuple(coded.cells())} if coded.is_ordered else set()
