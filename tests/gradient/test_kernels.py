@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import losses
+from oracles.backends import splitter_of
 
 from stagewise.algorithms.line_search import line_search
 from stagewise.backends.cpu.quantiles import group_quantiles
-from stagewise.backends.cpu.sampling import draw_bag
+from stagewise.backends.sampling import draw_bag
 from stagewise.data.training import read_training_set
 from stagewise.runtime.shard import Shard
 from stagewise.runtime.threads import thread_pool
-from stagewise.training.splits import hold_out
 
 GROUPS = st.lists(st.lists(st.tuples(st.integers(-5, 5), st.integers(1, 4))), min_size=1)
 
@@ -53,7 +53,7 @@ def test_bags_depend_on_the_key_alone_and_are_independent():
 def test_held_out_rows_are_stratified_and_leave_every_class_a_row(fraction):
     sizes = np.array([500, 1, 200, 2, 1, 60])
     y = np.random.default_rng(0).permutation(np.repeat(np.arange(6), sizes))
-    held_out = hold_out(read_training_set(y[:, None], y, classify=True), fraction, 0)
+    held_out = splitter_of(read_training_set(y[:, None], y, classify=True)).hold_out(fraction, 0)
     counts = np.bincount(y, held_out)
     assert_allclose(counts, fraction * sizes, atol=2)
     assert (counts < sizes).all()

@@ -19,8 +19,8 @@ from stagewise import (
     GradientBoostingRegressor,
     load,
 )
-from stagewise.backends.cpu.checksums import table_checksum
 from stagewise.data.batches import Batches
+from stagewise.data.checksums import table_checksum
 from stagewise.data.training import read_training_set
 from stagewise.estimators.arguments import checksums_of
 from stagewise.runtime.shard import Shard

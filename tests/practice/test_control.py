@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from oracles.backends import splitter_of
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -19,11 +20,10 @@ from stagewise import (
     GradientBoostingRanker,
     GradientBoostingRegressor,
 )
+from stagewise.backends.target_encoding import TargetEncoder
 from stagewise.data.row_metadata import RowMetadata
 from stagewise.data.training import read_training_set
 from stagewise.estimators.peer_names import OUR_NAMES
-from stagewise.features.category_statistics import CategoryStatistics
-from stagewise.training.splits import deal_folds, hold_out
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(900, 4))
@@ -69,12 +69,14 @@ def rows_with(**row_metadata):
 
 def test_groups_stay_whole_and_time_runs_forward():
     grouped = rows_with(groups=GROUPS.astype(str))
-    held_out, folds = hold_out(grouped, 0.2, 0), deal_folds(grouped, 5, 0)
+    held_out, folds = splitter_of(grouped).hold_out(0.2, 0), splitter_of(grouped).folds(5, 0)
     assert not set(GROUPS[held_out]) & set(GROUPS[~held_out])
     assert held_out.mean() == pytest.approx(0.2, abs=0.02)
     assert (pd.Series(folds).groupby(GROUPS).nunique() == 1).all()
     assert_allclose(np.bincount(folds[folds >= 0]) / len(X), 0.2, atol=0.02)
-    latest = hold_out(rows_with(time=pd.to_datetime(GROUPS, unit="D", utc=True)), 0.2, 0)
+    latest = splitter_of(rows_with(time=pd.to_datetime(GROUPS, unit="D", utc=True))).hold_out(
+        0.2, 0
+    )
     assert GROUPS[latest].min() > GROUPS[~latest].max()
     assert latest.mean() == pytest.approx(0.2, abs=0.02)
     with pytest.raises(ValueError, match="time must hold numbers or dates"):
@@ -102,8 +104,8 @@ def test_category_statistics_hide_a_rows_group_and_its_future(argument):
 
     def encoded(residuals):
         statistics = np.column_stack([residuals, np.ones(len(X))]).astype(np.float32)[None]
-        return CategoryStatistics(
-            rows.table, np.array([70]), statistics, None, rows.groups, rows.groups_are_times
+        return TargetEncoder(
+            rows.table, [(0, -1)], statistics, rows.groups, rows.groups_are_times
         ).encode(np.ones(len(X), bool), 0)[0]
 
     residuals, is_changed = towns % 2 - 0.5, GROUPS // 15 == 3

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import ndcg_score
 
 from stagewise import GradientBoostingRanker, GradientBoostingRegressor
-from stagewise.backends.cpu.ranking import PLACES_PAST_CUTOFF, new_queries, sweep_queries
+from stagewise.backends.cpu.ranking import PLACES_PAST_CUTOFF, mean_ndcg, new_queries
 from stagewise.runtime.threads import thread_pool
 
 
@@ -45,7 +45,7 @@ def test_the_kernel_matches_a_loop_over_pairs():
     groups = rng.permutation(np.repeat(np.arange(5), [1, 2, 17, 33, 150]))
     grades, scores = rng.integers(0, 4, len(groups)) * 1.0, rng.normal(size=len(groups))
     weights, found = rng.uniform(1, 2, len(groups)), np.empty((len(groups), 2), np.float32)
-    sweep_queries(new_queries(groups, grades, weights, 5, pool), scores, True, found.ravel(), pool)
+    mean_ndcg(new_queries(groups, grades, weights, 5, pool), pool, scores, True, found)
     for rows in groups == np.arange(5)[:, None]:
         expected = plain_statistics(grades[rows], scores[rows], 5) * weights[rows, None]
         assert_allclose(found[rows], expected, rtol=1e-3, atol=1e-6)

@@ -11,14 +11,14 @@ from oracles import losses
 from oracles.sharding import run_workers
 from scipy.stats import chisquare
 
-from stagewise.backends.cpu.checksums import checksum
 from stagewise.backends.cpu.quantiles import group_quantiles, ranked
-from stagewise.backends.cpu.resampling import Resampler, draw_counts
-from stagewise.backends.cpu.sampling import random_order, shuffle_by_class
-from stagewise.backends.cpu.sums import add_up, add_up_by, add_up_runs
+from stagewise.backends.cpu.resampling import Resampler
+from stagewise.backends.sampling import random_order, shuffle_by_class
+from stagewise.data.checksums import checksum
 from stagewise.runtime.communicator import LOCAL
 from stagewise.runtime.routes import Route
 from stagewise.runtime.shard import Shard
+from stagewise.runtime.sums import add_up, add_up_by, add_up_runs
 from stagewise.runtime.threads import thread_pool
 
 POOL = thread_pool(2)
@@ -128,7 +128,9 @@ def test_draws_with_replacement_do_not_depend_on_the_partitions():
     found = by_row(
         lambda rows, shard: Resampler(shard, POOL).draw(weights[rows] / weights.max(), 7)
     )
-    assert_array_equal(found, draw_counts(weights, 7, POOL))
+    assert_array_equal(
+        found, Resampler(Shard.whole(len(weights)), POOL).draw(weights / weights.max(), 7)
+    )
 
 
 def test_a_shuffle_by_class_gives_each_row_a_place_among_its_class():

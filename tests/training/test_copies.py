@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from oracles.backends import backend_of
 from sklearn.metrics import log_loss
 
 from stagewise import AdaBoostClassifier, GradientBoostingClassifier, GradientBoostingRegressor
-from stagewise.backends.cpu import neighbours
-from stagewise.backends.cpu.row_ranks import rank_rows, row_hashes
+from stagewise.backends import neighbours
+from stagewise.backends.row_ranks import rank_rows, row_hashes
 from stagewise.data.training import read_training_set
 from stagewise.runtime.threads import thread_pool
 from stagewise.training.duplicates import find_copies
@@ -113,7 +114,8 @@ def test_an_oversampled_class_counts_once_unless_the_user_says_otherwise(clean_l
 
 
 def copies_in(table, y):
-    return find_copies(read_training_set(table, y, classify=True), thread_pool(None))
+    rows = read_training_set(table, y, classify=True)
+    return find_copies(rows, backend_of(rows))
 
 
 def test_rows_that_only_resemble_each_other_are_left_apart():
@@ -172,17 +174,18 @@ def ranked(table):
 
 def test_the_nearest_rows_are_those_of_the_formula():
     table, anchors = X[:700].assign(job=(X.years[:700] % 7).astype(str)), np.arange(0, 700, 9)
-    found, masses = neighbours.nearest_to(ranked(table), anchors, 10, thread_pool(None))
+    found, masses = ranked(table).nearest_to(anchors, 10)
     expected = slow_masses(table, True)[anchors]
-    np.testing.assert_allclose(masses / neighbours.SCALE, np.sort(expected)[:, :10], 1e-3)
-    np.testing.assert_allclose(
-        masses / neighbours.SCALE, np.take_along_axis(expected, found, 1), 1e-3
-    )
+    np.testing.assert_allclose(masses, np.sort(expected)[:, :10], 1e-3)
+    np.testing.assert_allclose(masses, np.take_along_axis(expected, found, 1), 1e-3)
 
 
 def test_the_approximate_search_finds_nearly_every_nearest_row_once():
     table = X[:1000]
-    found, _ = neighbours.likely_nearest(ranked(table), 3, thread_pool(None))
+    rows = ranked(table)
+    found, _ = neighbours.likely_nearest(
+        (rows.codes, rows.spans, rows.is_category), 3, thread_pool(None)
+    )
     assert np.mean(found[:, 0] == slow_masses(table, False).argmin(axis=1)) > 0.95
     assert (np.diff(np.sort(found)) > 0).all()
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import trees
+from oracles.backends import splitter_of
 from scipy.special import softmax
 from sklearn.datasets import load_digits, make_friedman1
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -13,8 +14,7 @@ from sklearn.metrics import average_precision_score, log_loss
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor, load
 from stagewise.data.training import read_training_set
 from stagewise.model.trees import take_apart
-from stagewise.training import configuration as config
-from stagewise.training.splits import deal_folds
+from stagewise.training import first_guess
 
 X, Y = make_friedman1(2_600, 6, noise=1.0, random_state=0)
 TRAIN, TEST = slice(600), slice(600, None)
@@ -52,17 +52,17 @@ def test_a_whole_number_of_rounds_is_the_plain_algorithm():
     assert plain.items() <= chosen.items()
 
 
-def test_a_committee_is_the_mean_of_boosters_that_each_leave_out_a_fold():
+def test_a_ensemble_is_the_mean_of_boosters_that_each_leave_out_a_fold():
     table, y = np.round(X[TRAIN], 1), Y[TRAIN]  # few values, so that every fold has the same bins
     settings = {"n_estimators": 1, "max_leaf_nodes": 6, "learning_rate": 1.0, "random_state": 0}
-    committee = GradientBoostingRegressor(n_models=3, **settings).fit(table, y)
-    folds = deal_folds(read_training_set(table, y, classify=False), 3, committee.model_.seed)
+    ensemble = GradientBoostingRegressor(n_models=3, **settings).fit(table, y)
+    folds = splitter_of(read_training_set(table, y, classify=False)).folds(3, ensemble.model_.seed)
     members = [
         GradientBoostingRegressor(**settings).fit(table[folds != fold], y[folds != fold])
         for fold in range(3)
     ]
     expected = np.mean([member.predict(table) for member in members], axis=0)
-    assert_allclose(committee.predict(table), expected, rtol=1e-6)
+    assert_allclose(ensemble.predict(table), expected, rtol=1e-6)
 
 
 def test_a_vector_leaf_takes_a_newton_step_for_every_class():
@@ -106,7 +106,7 @@ def test_rare_positives_are_found():
 
 
 def test_a_large_table_is_refitted_on_all_its_rows(monkeypatch, tmp_path):
-    monkeypatch.setattr(config, "_MOST_ROWS_FOR_FOLDS", 100)
+    monkeypatch.setattr(first_guess, "_MOST_ROWS_FOR_FOLDS", 100)
     model = GradientBoostingRegressor(random_state=0).fit(X[TRAIN], Y[TRAIN])
     assert model.chosen_parameters_["n_models"] == 1
     assert model.n_estimators_ == model.history_["validation_loss"].argmin() + 1
@@ -135,7 +135,7 @@ def test_a_share_too_small_to_hold_a_row_still_fits():
 @pytest.mark.parametrize(
     "settings",
     [{}, {"n_models": 1}, {"early_stopping": False}, {"early_stopping": True, "n_estimators": 900}],
-    ids=["committee", "refit", "unwatched", "whole"],
+    ids=["ensemble", "refit", "unwatched", "whole"],
 )
 def test_a_warm_start_on_other_rows_keeps_its_rounds_and_learns_them(settings, tmp_path):
     model = GradientBoostingRegressor(**settings, learning_rate=0.3, random_state=0)

@@ -9,8 +9,8 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from stagewise import GradientBoostingRegressor, load
+from stagewise.backends.target_encoding import TargetEncoder
 from stagewise.data.tables import read_table
-from stagewise.features.category_statistics import CategoryStatistics
 from stagewise.inference.derived import derive
 from stagewise.model.derived import CALENDAR_PARTS, Derived
 from stagewise.model.file import ModelFileError
@@ -104,7 +104,7 @@ def test_no_row_sees_its_own_target_or_a_validation_rows():
 
     def encode(residuals):
         statistics = np.column_stack([residuals, np.ones(N_ROWS)]).astype(np.float32)[None]
-        return CategoryStatistics(table, np.array([70]), statistics).encode(is_training, 0)
+        return TargetEncoder(table, [(0, -1)], statistics).encode(is_training, 0)
 
     plain = encode(np.sin(SHOP))
     assert np.corrcoef(plain[0], np.sin(SHOP))[0, 1] > 0.9

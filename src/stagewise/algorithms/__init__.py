@@ -1,1 +1,1 @@
-"""The stagewise loop and the algorithms that run on it."""
+"""The stagewise loop and the textbook algorithms that run on it."""

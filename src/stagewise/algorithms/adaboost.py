@@ -7,8 +7,8 @@ import numpy as np
 
 from stagewise.algorithms.loop import Stage
 from stagewise.algorithms.voting import Voting
-from stagewise.model.fitted import ESTIMATOR_ERROR
-from stagewise.model.forest import Forest
+from stagewise.formulas.adaboost import mistake
+from stagewise.model.fitted import ESTIMATOR_ERROR, Model
 
 _DECISIVE_LOG_ODDS = 10.0
 
@@ -20,32 +20,33 @@ class DiscreteAdaBoost(Voting):
     def next_stage(self, key: int) -> Stage | None:
         if self.is_decided:
             return None
-        y, w, K = self.labels[0], self.weights[0], self.problem.n_classes
+        y, w, K = self.labels[0], self.weights[0], self.data.n_classes
 
         h = self.learner.vote(y, w, key)
-        wrong = self.mistakes(y, h.leaves, h.answers)
+        wrong = self.data.compare(mistake, y, h.leaves, h.answers)
         error = w.mean(wrong)
 
         if error == 0 or (K == 2 and error >= 1):  # never wrong, or never right: it outvotes all
-            alpha = copysign(self.total_say + _DECISIVE_LOG_ODDS, 0.5 - error)
+            alpha = copysign(self.total_alpha + _DECISIVE_LOG_ODDS, 0.5 - error)
             self.is_decided = True
         elif isclose(error, 1 - 1 / K) or (K > 2 and error > 1 - 1 / K):  # no better than chance
             return None
         else:
-            alpha = self.rate * (log1p(-error) - log(error) + log(K - 1))
+            alpha = self.learning_rate * (log1p(-error) - log(error) + log(K - 1))
 
-        # The credit is the same for all rows. It keeps each margin equal to the row's own score.
+        # Raise the weights of the mistakes. `credit` scales all rows alike, so that a weight
+        # stays exp(-margin).
         w.multiply(wrong, alpha, credit=alpha / 2 if K == 2 else alpha)
 
         term = self.add(h, partial(_signed_vote if K == 2 else _class_vote, alpha=alpha))
-        self.total_say += abs(alpha)
-        loss = w.exponential_loss(offset=0 if K == 2 else self.total_say / K)
+        self.total_alpha += abs(alpha)
+        loss = w.exponential_loss(offset=0 if K == 2 else self.total_alpha / K)
         return Stage([term], self.record(error, alpha, loss))
 
-    def start(self, forest: Forest) -> None:
-        super().start(forest)
-        self.total_say = float(np.abs([0.0, *self.past.estimator_weights]).cumsum()[-1])
-        errors = self.past.history.get(ESTIMATOR_ERROR, np.empty(0))[: self.past.n_rounds]
+    def start(self, model: Model) -> None:
+        super().start(model)
+        self.total_alpha = float(np.abs([0.0, *model.estimator_weights]).cumsum()[-1])
+        errors = model.history.get(ESTIMATOR_ERROR, np.empty(0))[: model.n_rounds]
         self.is_decided = bool(((errors == 0) | (errors >= 1)).any())
 
 

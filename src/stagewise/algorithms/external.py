@@ -11,20 +11,17 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from stagewise.algorithms.weak_learners import Hypothesis, Rule
-from stagewise.backends.cpu.dataset import Problem
-from stagewise.backends.cpu.resampling import draw_counts
-from stagewise.backends.cpu.row_weights import RowWeights
+from stagewise.backends.protocol import Dataset, RowWeights
 from stagewise.formulas.draws import derive_key
-from stagewise.model.batched import BatchedTable
 from stagewise.model.table import SparseTable, Table
 
 Reading = Callable[[Any, Any], np.ndarray]  # from a fitted learner and a matrix to its answers
-_SIDES = np.array([-1, 1])
+_SIGNS = np.array([-1, 1])
 
 
 @dataclass(frozen=True, eq=False)
-class Presentation:
-    """How a learner is shown a table: as numbers, in the kind of array that `fit` was given."""
+class InputFormat:
+    """How a table is passed to an estimator: as numbers, in the kind of array that `fit` had."""
 
     category_counts: np.ndarray
     row_shape: tuple[int, ...] = (-1,)
@@ -45,11 +42,11 @@ class ExternalTerm:
     """A fitted learner, and all it takes to turn its predictions into a part of the scores."""
 
     learner: Any
-    present: Presentation
+    to_matrix: InputFormat
     read: Reading
     rule: Rule | None = None
 
-    def under(self, rule: Rule) -> Self:
+    def with_rule(self, rule: Rule) -> Self:
         return replace(self, rule=rule)
 
     def values(self, matrix: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -61,35 +58,35 @@ class ExternalLearner:
     """A `WeakLearner` that fits clones of `template`. One that takes no weights gets a resample."""
 
     def __init__(
-        self, problem: Problem, template: Any, classes: np.ndarray | None, present: Presentation
+        self, data: Dataset, template: Any, classes: np.ndarray | None, to_matrix: InputFormat
     ) -> None:
-        self._problem, self._template = problem, template
-        self._classes, self._present = classes, present
-        tables = [table for table in problem.tables if not isinstance(table, BatchedTable)]
-        if len(tables) < len(problem.tables):
-            raise ValueError("A table in batches needs the built-in trees. Leave out estimator=.")
-        self._matrices = {id(table): present(table) for table in tables}
-        self._training = self._matrices[id(problem.tables[0])]
-        if problem.order is not None:
-            self._training = self._training[problem.order[: problem.n_train]]
-        self._every_row = np.arange(problem.n_rows, dtype=np.int32)
+        self._data, self._template, self._classes, self._to_matrix = (
+            data,
+            template,
+            classes,
+            to_matrix,
+        )
+        table = data.training_table()
+        self._training = to_matrix(table)
+        self._matrices = {id(table): (table, self._training)}
+        self._every_row = np.arange(len(data.y), dtype=np.int32)
 
     def vote(self, labels: np.ndarray, weights: RowWeights, key: int) -> Hypothesis:
         assert self._classes is not None
-        learner = self._fit_weighted(self._classes[labels], weights.shares(), key)
+        learner = self._fit_weighted(self._classes[labels], weights.values / weights.total, key)
         return self._hypothesis(learner, partial(_read_classes, classes=self._classes))
 
-    def weigh_sides(self, labels: np.ndarray, weights: RowWeights, key: int) -> Hypothesis:
-        learner = self._fit_weighted(_SIDES[labels], weights.shares(), key)
-        return self._hypothesis(learner, _read_sides)
+    def class_weights(self, labels: np.ndarray, weights: RowWeights, key: int) -> Hypothesis:
+        learner = self._fit_weighted(_SIGNS[labels], weights.values / weights.total, key)
+        return self._hypothesis(learner, _read_probabilities)
 
     def regress(self, targets: np.ndarray, weights: np.ndarray, key: int) -> Hypothesis:
         learner = self._fit_weighted(targets.copy(), weights.copy(), key)  # it may keep them
         return self._hypothesis(learner, _read_numbers)
 
-    def regress_on_draw(self, counts: np.ndarray, key: int) -> Hypothesis:
+    def regress_on_resample(self, counts: np.ndarray, key: int) -> Hypothesis:
         rows, learner = self._drawn_rows(counts, key), self._seeded_clone(key)
-        learner.fit(self._training[rows], self._problem.y[rows])
+        learner.fit(self._training[rows], self._data.y[rows])
         return self._hypothesis(learner, _read_numbers)
 
     def _fit_weighted(self, y: np.ndarray, weights: np.ndarray, key: int) -> Any:
@@ -97,7 +94,7 @@ class ExternalLearner:
         if has_fit_parameter(learner, "sample_weight"):
             learner.fit(self._training, y, sample_weight=weights)
             return learner
-        counts = draw_counts(weights, key, self._problem.pool)
+        counts = self._data.resample(weights / weights.max(), key)
         rows = self._drawn_rows(counts, key)
         if (y[rows] == y[rows[0]]).all():  # many learners refuse a draw that has only one class
             learner = _Constant(y[rows[:1]])
@@ -119,8 +116,13 @@ class ExternalLearner:
         return learner
 
     def _hypothesis(self, learner: Any, read: Reading) -> Hypothesis:
-        answers = self._problem.for_each_row(lambda table: read(learner, self._matrices[id(table)]))
-        return Hypothesis(ExternalTerm(learner, self._present, read), self._every_row, answers.T)
+        answers = self._data.map_rows(lambda table: read(learner, self._matrix_of(table)))
+        return Hypothesis(ExternalTerm(learner, self._to_matrix, read), self._every_row, answers)
+
+    def _matrix_of(self, table: Table) -> Any:
+        if id(table) not in self._matrices:  # the table is kept too, so that its id stays taken
+            self._matrices[id(table)] = table, self._to_matrix(table)
+        return self._matrices[id(table)][1]
 
 
 def seed_from(key: int) -> int:
@@ -163,10 +165,10 @@ def _read_numbers(learner: Any, matrix: Any) -> np.ndarray:
     return _finite(_predictions(learner, matrix), learner)
 
 
-def _read_sides(learner: Any, matrix: Any) -> np.ndarray:
+def _read_probabilities(learner: Any, matrix: Any) -> np.ndarray:
     """From a classifier's probabilities, or else from a regressor's mean of -1 and +1."""
     if hasattr(learner, "predict_proba"):
-        is_positive = getattr(learner, "classes_", _SIDES) == np.int64(1)
+        is_positive = getattr(learner, "classes_", _SIGNS) == np.int64(1)
         positive = _finite(learner.predict_proba(matrix), learner) @ is_positive
     else:
         positive = (1 + _read_numbers(learner, matrix)) / 2

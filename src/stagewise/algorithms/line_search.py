@@ -8,7 +8,7 @@ import numpy as np
 from stagewise.runtime.compiling import brief_kernel, subroutine
 
 _MOST_ITERATIONS = 200
-_LEVEL = 1e-4  # the loss has levelled off once its slope is this share of what it was at first
+_LEVEL = 1e-4  # the loss has levelled off once its slope is this fraction of what it was at first
 _SEARCH = np.dtype(
     [(name, "f8") for name in ["step", "low", "high", "residual", "move", "old_move"]]
     + [(name, "f8") for name in ["first_residual", "level_step"]]
@@ -19,14 +19,14 @@ def line_search(
     derivatives: Callable[[np.ndarray], Any],
     n_leaves: int,
     l2: float,
-    reach: float,
+    first_move: float,
     limit: float,
     exact_curvature: bool,
 ) -> np.ndarray:
     """Find where each leaf's pseudo-residuals, less the penalty `l2 * step`, add up to zero.
 
     `derivatives(steps)` gives the leaves' sums of pseudo-residuals and of hessians, which are NaN
-    where they are not known. The first move is at most `reach`, and no step exceeds `limit`.
+    where they are not known. The first move is at most `first_move`, and no step exceeds `limit`.
     With no limit, a loss that falls for ever gets the step at which it levelled off.
     """
     searches, trials = np.zeros(n_leaves, _SEARCH), np.zeros(n_leaves)
@@ -35,7 +35,7 @@ def line_search(
     tolerance = 1e-7 if exact_curvature else 1e-12
     for _ in range(_MOST_ITERATIONS):
         residuals, hessians = derivatives(trials)
-        if not _advance(searches, trials, residuals, hessians, l2, reach, limit, tolerance):
+        if not _advance(searches, trials, residuals, hessians, l2, first_move, limit, tolerance):
             break
     return searches["step"].copy()
 
@@ -47,7 +47,7 @@ def _advance(
     residuals: np.ndarray,
     hessians: np.ndarray,
     l2: float,
-    reach: float,
+    first_move: float,
     limit: float,
     tolerance: float,
 ) -> int:
@@ -73,16 +73,16 @@ def _advance(
             # A secant from a point far up an exponential wall is so steep that it hardly moves.
             if not is_level and abs(residual) < 1e-6 * abs(curvature * search.move):
                 curvature = np.nan
-        step = min(max(_next_step(search, residual, curvature, reach), -limit), limit)
+        step = min(max(_next_step(search, residual, curvature, first_move), -limit), limit)
         search.residual, search.old_move, search.move = residual, search.move, step - search.step
-        is_done = abs(search.move) <= tolerance * abs(step) + 1e-15 * min(reach, 1.0)
+        is_done = abs(search.move) <= tolerance * abs(step) + 1e-15 * min(first_move, 1.0)
         search.step, trials[leaf] = step, np.nan if is_done else step
         unfinished += not is_done
     return unfinished
 
 
 @subroutine
-def _next_step(search: np.record, residual: float, curvature: float, reach: float) -> float:
+def _next_step(search: np.record, residual: float, curvature: float, first_move: float) -> float:
     """Newton's step if it is sound; else widen the search, or halve it if the root is enclosed."""
     if residual == 0:
         return search.step
@@ -92,7 +92,7 @@ def _next_step(search: np.record, residual: float, curvature: float, reach: floa
         search.high = search.step
     newton = residual / curvature if 0 < curvature < np.inf else np.inf
     if search.high - search.low == np.inf:
-        distance = min(abs(newton), max(4 * abs(search.step), reach))
+        distance = min(abs(newton), max(4 * abs(search.step), first_move))
         if abs(residual) > abs(search.residual) / 4:  # the steps are not closing in
             distance = max(distance, 2 * abs(search.move))
         return search.step + (distance if residual > 0 else -distance)

@@ -3,37 +3,43 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from stagewise.formulas.draws import derive_key
-from stagewise.model.forest import Forest
-from stagewise.model.link import Link
+from stagewise.model.fitted import Model
+from stagewise.model.link import Aggregation, Link
 
 VALIDATION_SCORE = "validation_score"  # if a round records it, it stands in for the loss
 
 
 @dataclass(slots=True)
 class Stage:
-    learners: Sequence[Any]  # trees or foreign learners, with their steps already in them
+    learners: Sequence[Any]  # trees or external estimators, with their steps already in them
     record: dict[str, float]  # this round's entries in the history
-    is_final: bool = False
+
+
+class ModelForm(NamedTuple):
+    """What an algorithm's model is like, apart from its learners."""
+
+    baseline: np.ndarray
+    trees_per_round: int
+    link: Link
+    link_scale: float = 1.0
+    aggregation: Aggregation = Aggregation.SUM
 
 
 class Algorithm(Protocol):
     """Chooses the row statistics, the split criterion, the leaf rule, the step and when to end."""
 
-    baseline: np.ndarray
-    trees_per_round: int
-    link: Link
-    link_scale: float
+    form: ModelForm
 
-    def start(self, forest: Forest) -> None:
-        """Take up the rows' scores under the model so far, which may have no trees."""
+    def start(self, model: Model) -> None:
+        """Compute the rows' scores under the model so far, which may have no rounds."""
 
     def next_stage(self, key: int) -> Stage | None:
-        """Fit one round, drawing only on `key` for chance. None means there is nothing to add."""
+        """Fit one round, with `key` as its seed. None means there is nothing to add."""
 
 
 @dataclass
@@ -89,5 +95,5 @@ def boost(
         stages.append(stage)
         if stopping:
             stopping.observe(stage)
-        if after_round() or stage.is_final:
+        if after_round():
             return

@@ -7,7 +7,8 @@ import numpy as np
 
 from stagewise.algorithms.loop import Stage
 from stagewise.algorithms.voting import Voting
-from stagewise.algorithms.weak_learners import as_they_are
+from stagewise.algorithms.weak_learners import shrink
+from stagewise.formulas.adaboost import margin, mistake
 
 LeafValue = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from each leaf's W- and W+
 
@@ -22,27 +23,30 @@ class RealAdaBoost(Voting):
     def leaf_value(self) -> LeafValue:
         # Half an average row's weight on either side keeps a pure leaf finite. One against many
         # needs more, or each leaf without the class would rule it out for good.
-        n_rivals = max(self.problem.n_classes - 1, 1)
-        return partial(half_log_odds, smoothing=0.5 * n_rivals / self.problem.shard.n_rows)
+        n_rivals = max(self.data.n_classes - 1, 1)
+        return partial(half_log_odds, smoothing=0.5 * n_rivals / self.data.n_training_rows)
 
     def next_stage(self, key: int) -> Stage:
-        terms, errors, reach = [], [], 0.0
+        terms, errors, largest_value = [], [], 0.0
         for output, (y, w) in enumerate(zip(self.labels, self.weights, strict=True)):
-            h = self.learner.weigh_sides(y, w, key ^ output)
-            rule = partial(_shrunk, leaf_value=self.leaf_value(), rate=self.rate, output=output)
+            h = self.learner.class_weights(y, w, key ^ output)
+            rule = partial(
+                _leaf_values, leaf_value=self.leaf_value(), rate=self.learning_rate, output=output
+            )
             f, _ = rule(h.answers)
-            errors.append(w.mean(self.mistakes(y, h.leaves, (f > 0).astype(np.int64))))
+            wrong = self.data.compare(mistake, y, h.leaves, (f > 0).astype(np.int64))
+            errors.append(w.mean(wrong))
 
-            w.multiply(self.signed(y, h.leaves, f), -1.0)  # by exp(-y f(x))
+            w.multiply(self.data.compare(margin, y, h.leaves, f), -1.0)  # by exp(-y f(x))
 
             terms.append(self.add(h, rule))
-            reach = max(reach, float(np.abs(f).max()))
+            largest_value = max(largest_value, float(np.abs(f).max()))
         loss = sum(w.exponential_loss() / len(terms) for w in self.weights)
-        # As in discrete AdaBoost, the round adds `say / 2` times something between -1 and +1.
-        return Stage(terms, self.record(sum(errors) / len(terms), 2 * reach, loss))
+        # As in discrete AdaBoost, the round adds `alpha / 2` times something between -1 and +1.
+        return Stage(terms, self.record(sum(errors) / len(terms), 2 * largest_value, loss))
 
 
-def _shrunk(
-    sides: np.ndarray, leaf_value: LeafValue, rate: float, output: int
+def _leaf_values(
+    class_weights: np.ndarray, leaf_value: LeafValue, rate: float, output: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    return as_they_are(leaf_value(sides[:, 0], sides[:, 1]), rate, output)
+    return shrink(leaf_value(class_weights[:, 0], class_weights[:, 1]), rate, output)

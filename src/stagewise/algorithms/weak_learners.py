@@ -1,4 +1,4 @@
-"""What the AdaBoost family asks of a weak learner, and how our own trees answer."""
+"""What the AdaBoost family asks of a weak learner, and how the built-in trees provide it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,11 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from stagewise.backends.cpu import least_squares, votes
-from stagewise.backends.cpu.dataset import Problem
-from stagewise.backends.cpu.quantiles import ranked
-from stagewise.backends.cpu.reweighting import count_blocks
-from stagewise.backends.cpu.row_weights import RowWeights
+from stagewise.backends.protocol import Array, Dataset, RowWeights
 from stagewise.model.forest import LEAF
 from stagewise.model.trees import Tree
 from stagewise.tree.growing import TreeSettings
@@ -27,85 +23,68 @@ class Hypothesis:
     """
 
     learner: Any
-    leaves: np.ndarray
+    leaves: Array
     answers: np.ndarray
 
     def term(self, rule: Rule) -> Any:
         """The learner as a part of the model."""
         if not isinstance(tree := self.learner, Tree):
-            return self.learner.under(rule)
+            return self.learner.with_rule(rule)
         values, tree.nodes["output"] = rule(self.answers)
         tree.values = np.where(tree.nodes["feature"] == LEAF, values, 0.0)
         return tree
 
 
 class WeakLearner(Protocol):
-    """Each method fits a new learner to the training rows, drawing only on `key` for chance."""
+    """Each method fits a new learner to the training rows, with `key` as its seed."""
 
-    def vote(self, labels: np.ndarray, weights: RowWeights, key: int) -> Hypothesis:
+    def vote(self, labels: Array, weights: RowWeights, key: int) -> Hypothesis:
         """Answers are class numbers."""
 
-    def weigh_sides(self, labels: np.ndarray, weights: RowWeights, key: int) -> Hypothesis:
-        """For labels 0 and 1. An answer is a pair: the share of the weight that each has there."""
+    def class_weights(self, labels: Array, weights: RowWeights, key: int) -> Hypothesis:
+        """For labels 0 and 1. An answer is the fraction of all weight that each has in the leaf."""
 
-    def regress(self, targets: np.ndarray, weights: np.ndarray, key: int) -> Hypothesis:
+    def regress(self, targets: Array, weights: Array, key: int) -> Hypothesis:
         """Weighted least squares."""
 
-    def regress_on_draw(self, counts: np.ndarray, key: int) -> Hypothesis:
-        """Least squares on the problem's targets, with each row repeated `counts` times."""
+    def regress_on_resample(self, counts: Array, key: int) -> Hypothesis:
+        """Least squares on the dataset's targets, with each row repeated `counts` times."""
 
 
-def as_they_are(answers: np.ndarray, rate: float, output: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rule that only shrinks the answers."""
+def shrink(answers: np.ndarray, rate: float, output: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rule that only multiplies the answers by the learning rate."""
     return rate * answers, np.full(len(answers), output)
 
 
 class TreeLearner:
-    """A `WeakLearner` on our grower. The criterion must suit the methods that are called."""
+    """A `WeakLearner` on the built-in grower. The criterion must suit the methods that are used."""
 
-    def __init__(self, problem: Problem, settings: TreeSettings) -> None:
-        self._pool, self._comm, self._grower = problem.pool, problem.comm, problem.grower(settings)
-        self._n_blocks = count_blocks(self._grower.statistics)
-        self._pairs = self._grower.statistics.ravel()
-        self._in_bag = np.empty(0 if problem.n_classes else problem.n_train, bool)
-        if not problem.n_classes:
-            self._grower.use_bag(self._in_bag)
+    def __init__(self, data: Dataset, settings: TreeSettings) -> None:
+        self._grower = data.grower(settings)
+        if not data.n_classes:
             # Centred and scaled, so that float32 statistics suit targets of any size and origin.
-            y = problem.y[: problem.n_train]
-            (self._centre,) = ranked(y, [problem.shard.n_rows // 2], self._comm)
-            reach = self._comm.bounds(np.abs(y - self._centre))[1]
-            self._unit = 2.0 ** (np.frexp(reach)[1] - 1.0)
+            y = data.y[data.training.rows]
+            (self._centre,) = data.backend.order_statistics(y, [data.n_training_rows // 2])
+            largest = data.backend.bounds(np.abs(y - self._centre))[1]
+            self._unit = 2.0 ** (np.frexp(largest)[1] - 1.0)
             self._targets = (y - self._centre) / self._unit
 
-    def vote(self, labels: np.ndarray, weights: RowWeights, key: int) -> Hypothesis:
-        tree, class_weights = self._grow_by_class(labels, weights, key)
-        return Hypothesis(tree, self._grower.leaf_of_row, class_weights.argmax(axis=1))
+    def vote(self, labels: Array, weights: RowWeights, key: int) -> Hypothesis:
+        tree, by_class = self._grower.grow_on_classes(labels, weights.values, key)
+        return Hypothesis(tree, self._grower.leaf_of_row, by_class.argmax(axis=1))
 
-    def weigh_sides(self, labels: np.ndarray, weights: RowWeights, key: int) -> Hypothesis:
-        tree, class_weights = self._grow_by_class(labels, weights, key)
-        return Hypothesis(tree, self._grower.leaf_of_row, class_weights / weights.total)
+    def class_weights(self, labels: Array, weights: RowWeights, key: int) -> Hypothesis:
+        tree, by_class = self._grower.grow_on_classes(labels, weights.values, key)
+        return Hypothesis(tree, self._grower.leaf_of_row, by_class / weights.total)
 
-    def regress(self, targets: np.ndarray, weights: np.ndarray, key: int) -> Hypothesis:
-        least_squares.write_weighted_pairs(
-            self._pool, self._n_blocks, targets, weights, self._pairs, self._in_bag
-        )
-        (tree, _), leaves = self._grower.grow(key), self._grower.leaf_of_row
-        sums = least_squares.leaf_sums(
-            targets, weights, leaves, len(tree.nodes), self._pool, self._comm
-        )
-        return Hypothesis(tree, leaves, ratio(*sums))
+    def regress(self, targets: Array, weights: Array, key: int) -> Hypothesis:
+        tree, sums = self._grower.grow_on_targets(targets, weights, key)
+        return Hypothesis(tree, self._grower.leaf_of_row, ratio(*sums.T))
 
-    def regress_on_draw(self, counts: np.ndarray, key: int) -> Hypothesis:
+    def regress_on_resample(self, counts: Array, key: int) -> Hypothesis:
         h = self.regress(self._targets, counts, key)
         h.answers = self._centre + self._unit * h.answers
         return h
-
-    def _grow_by_class(
-        self, labels: np.ndarray, weights: RowWeights, key: int
-    ) -> tuple[Tree, np.ndarray]:
-        votes.write_class_pairs(self._pool, self._n_blocks, labels, weights.values, self._pairs)
-        tree, sums = self._grower.grow(key)
-        return tree, sums[:, :-1]
 
 
 def ratio(amounts: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,20 +1,21 @@
 """Scores on rows that a fit has not seen."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
+from stagewise.backends.choice import open_backend
 from stagewise.cli.labelled import NO_CLASS, LabelledTable
 from stagewise.cli.printing import echo, echo_table
-from stagewise.cli.splits import Split, fold_splits, holdout_split
 from stagewise.data.training import read_training_set
 from stagewise.report.scores import Scores
-from stagewise.runtime.threads import thread_pool
+from stagewise.runtime.shard import Shard
 from stagewise.training.duplicates import Copies, find_copies, may_have_copies
+from stagewise.training.splits import Splitter
 
 MIN_HELD_ROWS = 2
 
@@ -26,6 +27,11 @@ class Validation:
     share: float
     n_folds: int | None
     seed: int
+
+
+class Split(NamedTuple):
+    fitted: np.ndarray
+    scored: np.ndarray
 
 
 def fitted_on(estimator: Any, rows: LabelledTable) -> Any:
@@ -40,21 +46,51 @@ def fitted_on(estimator: Any, rows: LabelledTable) -> Any:
 
 
 def report_validation(estimator: Any, rows: LabelledTable, validation: Validation) -> None:
-    classify, rows = is_classifier(estimator), rows.counted()
+    rows = rows.counted()
     if not (validation.n_folds or validation.share):
         return
     copies = _find_copies(estimator, rows)
-    grouped = rows if copies.groups is None else rows.with_metadata(groups=copies.groups)
+    splitter = _splitter(estimator, rows, copies)
     if validation.n_folds:
-        splits = fold_splits(grouped, classify, validation.n_folds, validation.seed)
+        splits = _fold_splits(splitter, validation.n_folds, validation.seed)
         _report_folds([_scores(estimator, rows, split, copies) for split in splits])
     else:
-        split = holdout_split(grouped, classify, validation.share, validation.seed)
+        if splitter.groups_are_times:
+            held_out = splitter.periods(np.array([1 - validation.share])) == 1
+        else:
+            held_out = splitter.hold_out(validation.share, validation.seed)
+        split = Split(~held_out, held_out)
         n_held = split.scored.sum()
         if n_held >= MIN_HELD_ROWS and (scores := _scores(estimator, rows, split, copies)):
             echo_table(f"On {n_held:,} held-out rows", ["model", "constant"], scores)
         else:
             echo("Too few rows or groups to hold any out for a score.")
+
+
+def _splitter(estimator: Any, rows: LabelledTable, copies: Copies) -> Splitter:
+    n_rows, given = len(rows.y), rows.row_metadata
+    labels = rows.y.astype(np.int32) if is_classifier(estimator) else np.zeros(n_rows, np.int32)
+    groups = next(
+        (given[name] for name in ("groups", "qid", "time") if name in given), copies.groups
+    )
+    backend = open_backend(estimator.n_jobs, Shard.whole(n_rows))
+    return Splitter(backend, n_rows, labels, int(labels.max()) + 1, groups, "time" in given)
+
+
+def _fold_splits(splitter: Splitter, n_folds: int, seed: int) -> list[Split]:
+    """With time there is one period more than folds, and each is predicted from those before."""
+    if n_folds > splitter.n_rows:
+        raise ValueError(f"--cv {n_folds} needs more rows than the {splitter.n_rows:,} there are")
+    splits = []
+    if splitter.groups_are_times:
+        periods = splitter.periods(np.arange(1, n_folds + 1) / (n_folds + 1))
+        splits = [Split(periods < at, periods == at) for at in range(1, n_folds + 1)]
+    elif splitter.n_separable >= n_folds:
+        folds = splitter.folds(n_folds, seed)
+        splits = [Split(folds != fold, folds == fold) for fold in range(n_folds)]
+    if not splits or (splitter.groups_are_times and not all(s.scored.any() for s in splits)):
+        raise ValueError(f"there are too few groups, queries or times for --cv {n_folds}")
+    return splits
 
 
 def _find_copies(estimator: Any, rows: LabelledTable) -> Copies:
@@ -63,7 +99,7 @@ def _find_copies(estimator: Any, rows: LabelledTable) -> Copies:
     training = read_training_set(
         rows.X.for_fit(), rows.targets(), classify=is_classifier(estimator), multi_output=True
     )
-    copies = find_copies(training, thread_pool(estimator.n_jobs))
+    copies = find_copies(training, open_backend(estimator.n_jobs, training.shard))
     if copies.groups is not None:
         echo("Some rows are copies or near-copies of others; validation keeps them together.")
     return copies

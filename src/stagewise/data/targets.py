@@ -9,7 +9,6 @@ import numpy as np
 import scipy.sparse
 from sklearn.exceptions import DataConversionWarning
 
-from stagewise.backends.cpu.sums import class_totals
 from stagewise.data.categories import category_code, learn_levels
 from stagewise.data.cells import NUMBER_TYPES, is_missing, read_cell
 from stagewise.data.codes import first_fraction, look_up
@@ -19,6 +18,7 @@ from stagewise.data.vectors import Coded, Numbers, Vector, error_context
 from stagewise.model.limits import MAX_CLASSES
 from stagewise.model.schema import TIME_KINDS
 from stagewise.runtime.communicator import Communicator
+from stagewise.runtime.sums import class_totals
 
 # Past this many classes, labels that mostly occur once are amounts or ids.
 MANY_CLASSES = 100

@@ -55,6 +55,11 @@ class TrainingSet:
         return shard_of(self.table)
 
     @property
+    def n_rows(self) -> int:
+        """In the whole table, on all workers."""
+        return self.shard.n_rows
+
+    @property
     def whole_table(self) -> Table:
         if isinstance(self.table, BatchedTable):
             raise TypeError("This needs a table that is in memory, not one in batches.")

@@ -11,7 +11,7 @@ from stagewise.algorithms.gentle import GentleAdaBoost
 from stagewise.algorithms.real import RealAdaBoost
 from stagewise.algorithms.voting import class_margins
 from stagewise.algorithms.weak_learners import WeakLearner
-from stagewise.backends.cpu.dataset import Problem
+from stagewise.backends.protocol import Dataset
 from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.persistence import loadable
@@ -140,7 +140,7 @@ class AdaBoostClassifier(ReweightingClassifier, AdaBooster):
         leads = scores[is_true] - np.where(is_true, -np.inf, scores).max(axis=1)
         return np.clip(leads / (np.abs(model.estimator_weights).sum() or 1.0), -1.0, 1.0)
 
-    def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> Any:
+    def _algorithm(self, data: Dataset, learner: WeakLearner) -> Any:
         if self.estimator is not None and self.criterion != "gini":
             raise ValueError("criterion is for the built-in trees. Leave out estimator= to use it.")
         is_external = self._tree_size() is None
@@ -153,7 +153,7 @@ class AdaBoostClassifier(ReweightingClassifier, AdaBooster):
                 f"algorithm='real' needs probabilities, but {type(self.estimator).__name__} "
                 "has no predict_proba. Use algorithm='discrete' or 'gentle'."
             )
-        return _ALGORITHMS[self.algorithm](problem, learner, float(self.learning_rate), past)
+        return _ALGORITHMS[self.algorithm](data, learner, float(self.learning_rate))
 
     def _binding(self) -> dict[str, Any]:
         algorithm = "discrete" if self.algorithm == "SAMME" else self.algorithm

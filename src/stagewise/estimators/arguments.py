@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state, get_tags
 
-from stagewise.backends.cpu.checksums import checksum, table_checksum
+from stagewise.data.checksums import checksum, table_checksum
 from stagewise.data.row_metadata import RowMetadata
 from stagewise.data.training import (
     TrainingSet,

@@ -13,6 +13,8 @@ from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
+from stagewise.backends.choice import open_backend
+from stagewise.backends.protocol import Backend
 from stagewise.data.lazy import is_dask
 from stagewise.data.row_metadata import check_offset_width
 from stagewise.data.tables import read_row, read_table
@@ -32,8 +34,10 @@ from stagewise.inference.predictor import Predictor
 from stagewise.model.fitted import Model
 from stagewise.model.schema import Schema
 from stagewise.model.table import DenseTable, Table
+from stagewise.runtime.shard import Shard
 from stagewise.runtime.threads import ThreadPool, thread_pool
-from stagewise.training.rounds import Observer, Schedule, ScheduleFor, moved_to_rows
+from stagewise.training.rounds import Observer, Schedule, ScheduleFor
+from stagewise.training.warm_start import moved_to_rows
 
 
 class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
@@ -194,6 +198,10 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     @property
     def _pool(self) -> ThreadPool:
         return thread_pool(self.n_jobs)
+
+    def _backend(self, rows: TrainingSet | Table) -> Backend:
+        shard = rows.shard if isinstance(rows, TrainingSet) else Shard.whole(rows.n_rows)
+        return open_backend(self.n_jobs, shard)
 
     def _read(self, X: Any, fitted: Fitted | None = None) -> Table:
         """The features that the trees see."""

@@ -7,14 +7,15 @@ from stagewise.algorithms.losses import LossChoice
 from stagewise.data.training import TrainingSet
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.base import Booster
-from stagewise.estimators.scorers import judge_by
+from stagewise.estimators.scorers import make_scorer
 from stagewise.estimators.state import on_one_model
 from stagewise.features.constraints import PATH_LIMITS, read_constraints
+from stagewise.features.derivation import DERIVED_KINDS
 from stagewise.model.fitted import Model
-from stagewise.training.automatic import train
-from stagewise.training.configuration import DERIVED_KINDS, Configuration
-from stagewise.training.constraint_checks import check_compliance
-from stagewise.training.preparation import Staging
+from stagewise.training.configuration import Configuration
+from stagewise.training.constraint_checks import check_constraints_hold
+from stagewise.training.gradient import fit_gradient_boosting
+from stagewise.training.problem import Problem
 from stagewise.training.rounds import REFIT_ROUNDS, ScheduleFor
 
 _CONFIGURATION_RULES = {
@@ -129,18 +130,17 @@ class GradientBooster(Booster):
         schedule_for: ScheduleFor,
     ) -> Model:
         loss, n_classes = self._loss_choice(), 0 if start.classes is None else len(start.classes)
-        loss.check_targets(training, "y")
+        backend = self._backend(training)
+        loss.check_targets(training, "y", backend)
         if validation is not None:
-            loss.check_targets(validation, "y_val")
+            loss.check_targets(validation, "y_val", backend)
         constraints = read_constraints(
             self.monotonic_cst, self.interaction_cst, start.schema, n_classes
         )
-        check_compliance(start, constraints)
-        judge = judge_by(getattr(self, "scoring", None), start.classes)
-        staging = Staging(
-            training, validation, loss.make, start.seed, self._pool, constraints, judge
-        )
-        model = train(staging, start, loss, self._given(), schedule_for, self.verbose)
+        check_constraints_hold(start, constraints)
+        scorer = make_scorer(getattr(self, "scoring", None), start.classes)
+        problem = Problem(training, validation, loss, start.seed, backend, constraints, scorer)
+        model = fit_gradient_boosting(problem, start, self._given(), schedule_for, self.verbose)
         if model.chosen["undo_oversampling"] and self.undo_oversampling == "auto":
             self._warn(
                 "Rows of the smaller classes have been copied. Each was counted once, to keep the "

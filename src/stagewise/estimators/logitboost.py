@@ -7,7 +7,7 @@ import numpy as np
 
 from stagewise.algorithms.logitboost import LogitBoost
 from stagewise.algorithms.weak_learners import WeakLearner
-from stagewise.backends.cpu.dataset import Problem
+from stagewise.backends.protocol import Dataset
 from stagewise.data.lazy import is_dask
 from stagewise.data.training import TrainingSet
 from stagewise.estimators import lazy
@@ -16,7 +16,6 @@ from stagewise.estimators.adaboost import ReweightingClassifier
 from stagewise.estimators.persistence import loadable
 from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak import RULES
-from stagewise.model.fitted import Model
 
 
 @loadable
@@ -78,10 +77,8 @@ class LogitBoostClassifier(ReweightingClassifier):
         """Yield `decision_function(X)` as it stood after each round."""
         yield from map(_centred, super().staged_decision_function(X, offset=offset))
 
-    def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> LogitBoost:
-        return LogitBoost(
-            problem, learner, float(self.learning_rate), past, float(self.max_response)
-        )
+    def _algorithm(self, data: Dataset, learner: WeakLearner) -> LogitBoost:
+        return LogitBoost(data, learner, float(self.learning_rate), float(self.max_response))
 
     def _log_weights(self, scores: np.ndarray, rows: TrainingSet) -> np.ndarray:
         p = self._predictor.apply_link(scores)[:, -scores.shape[1] :]

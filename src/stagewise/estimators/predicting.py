@@ -70,7 +70,7 @@ class BoostedRegressor(RegressorMixin, ValuePredictor):
                 f"y has {targets.shape[1]} columns, but the model has {model.n_targets} targets."
             )
         predicted = own._predicted_columns(X, offset)
-        calibration = conformal.calibrate(model, table, predicted, targets, self._pool)
+        calibration = conformal.calibrate(model, table, predicted, targets, self._backend(table))
         calibrated = replace(fitted, model=replace(model, calibration=calibration))
         if self._fitted is fitted:  # a fit that has ended meanwhile must not be undone
             self._fitted = calibrated
@@ -89,9 +89,9 @@ class BoostedRegressor(RegressorMixin, ValuePredictor):
         if is_dask(X):
             method = partial(BoostedRegressor.predict_interval, coverage=coverage)
             return self._lazily(method, X, lazy.intervals, offset)
-        predicted = self._predicted_columns(X, offset)
+        predicted, table = self._predicted_columns(X, offset), self._read(X)
         return drop_lone_axis(
-            conformal.intervals(self.model_, self._read(X), predicted, coverage, self._pool)
+            conformal.intervals(self.model_, table, predicted, coverage, self._backend(table))
         )
 
     def _predicted_columns(self, X: Any, offset: Any) -> np.ndarray:

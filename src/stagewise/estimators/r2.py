@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.algorithms.r2 import DRAWS, LARGEST_MISS, LOSSES, AdaBoostR2, Reweighting
+from stagewise.algorithms.r2 import DRAWS, LARGEST_RESIDUAL, LOSSES, AdaBoostR2, replay
 from stagewise.algorithms.weak_learners import WeakLearner
-from stagewise.backends.cpu.dataset import Problem, pose_problem
+from stagewise.backends.protocol import Dataset
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.adaboost import AdaBooster
 from stagewise.estimators.persistence import loadable
@@ -38,7 +38,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
 
     _rules = RULES | {"loss": allowed.one_of(*LOSSES), "max_draws": allowed.whole(1)}
     _default_depth = 3
-    _recorded = (ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, LARGEST_MISS, DRAWS)
+    _recorded = (ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, LARGEST_RESIDUAL, DRAWS)
 
     def __init__(
         self,
@@ -75,9 +75,10 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
 
         They are worked out again from the model, so the rows need not be the training rows.
         """
-        rows, places = self._rows_again(X, y, sample_weight, 0.0)
-        for _ in rows.replay(self.model_):
-            yield for_every_row(rows.weights.shares(), places, len(y))
+        data, places = self._rows_again(X, y, sample_weight, 0.0)
+        weights = data.row_weights(data.training)
+        for _ in replay(self.model_, data, weights, self.loss):
+            yield for_every_row(weights.values / weights.total, places, len(y))
 
     @on_one_model
     def staged_resampling_counts(
@@ -85,24 +86,26 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
     ) -> Iterator[np.ndarray]:
         """Yield how often each round drew each row, given the arguments that `fit` had."""
         model = self.model_
-        rows, places = self._rows_again(X, y, sample_weight, model.chosen.get(HELD_OUT, 0.0))
-        for number, _ in enumerate(rows.replay(model)):
+        data, places = self._rows_again(X, y, sample_weight, model.chosen.get(HELD_OUT, 0.0))
+        weights = data.row_weights(data.training)
+        for number, _ in enumerate(replay(model, data, weights, self.loss)):
             key, draw = derive_key(model.seed, number), int(model.history[DRAWS][number]) - 1
-            yield for_every_row(rows.resample(key, draw), places, len(y))
+            yield for_every_row(
+                data.resample(weights.values, derive_key(key, draw)), places, len(y)
+            )
 
     def _rows_again(
         self, X: Any, y: Any, sample_weight: Any, held_out_fraction: float
-    ) -> tuple[Reweighting, np.ndarray]:
+    ) -> tuple[Dataset, np.ndarray]:
         """The rows before the first round, and which of the given rows they are."""
         given = self._read_labelled(X, y, sample_weight)
         held_out = self._held_out(given, held_out_fraction, self.model_.seed)
         places = np.arange(len(given.y)) if given.kept is None else given.kept
-        problem = pose_problem(given, None, held_out, 0, self._pool)
-        return Reweighting(problem, self.loss), places[~held_out]
+        return self._backend(given).dataset(given, None, held_out), places[~held_out]
 
-    def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> AdaBoostR2:
+    def _algorithm(self, data: Dataset, learner: WeakLearner) -> AdaBoostR2:
         rate = float(self.learning_rate)
-        return AdaBoostR2(problem, learner, rate, past, self.loss, self.max_draws)
+        return AdaBoostR2(data, learner, rate, self.loss, self.max_draws)
 
     def _objective(self) -> list[str]:
         return ["loss"]
@@ -116,7 +119,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
     def _check_ending(self, algorithm: AdaBoostR2, model: Model) -> None:
         if algorithm.last_error >= 0.5:
             self._warn(
-                f"AdaBoost.R2 ended after {len(algorithm.estimator_weights)} of "
+                f"AdaBoost.R2 ended after {len(algorithm.alphas)} of "
                 f"{self.n_estimators} rounds: "
                 f"all max_draws={self.max_draws} resamples had a weighted loss of 0.5 or more "
                 f"(the last {algorithm.last_error:.3f}). Deeper trees, a lower learning_rate or "

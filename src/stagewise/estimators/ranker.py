@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags
 
-from stagewise.algorithms.losses.ranking import mean_ndcg
 from stagewise.data.row_metadata import RowMetadata
 from stagewise.data.training import read_labelled_set
 from stagewise.estimators import parameters as allowed
@@ -105,11 +104,12 @@ class GradientBoostingRanker(ValuePredictor, GradientBooster):
         schema, owner = self.model_.schema, type(self).__name__
         rows = read_labelled_set(X, y, sample_weight, schema, None, "", owner=owner)
         rows = _queries(qid, None, "qid").added_to(rows)
-        self._loss_choice().check_targets(rows, "y")
+        backend = self._backend(rows)
+        self._loss_choice().check_targets(rows, "y", backend)
         scores = self._respond(X, offset)[slice(None) if rows.kept is None else rows.kept]
         weights = np.ones(len(scores)) if rows.weights is None else rows.weights.copy()
         assert rows.groups is not None
-        return mean_ndcg(rows.groups, rows.y, weights, scores, self.ndcg_at, self._pool)
+        return backend.ndcg(rows.groups, rows.y, weights, self.ndcg_at)(scores)
 
     def _suits(self, model: Model) -> bool:
         return super()._suits(model) and (model.link, model.n_targets) == (Link.IDENTITY, 1)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
+from stagewise.algorithms.loop import ModelForm
 from stagewise.inference.predictor import Predictor
-from stagewise.model.link import Link
 from stagewise.model.trees import assemble
-from stagewise.training.scoring import Judge
+from stagewise.training.scoring import Scorer
 
 
-def judge_by(scoring: Any, classes: np.ndarray | None) -> Judge | None:
+def make_scorer(scoring: Any, classes: np.ndarray | None) -> Scorer | None:
     if scoring is None or scoring == "loss":
         return None
     from sklearn.metrics import get_scorer
@@ -19,17 +19,19 @@ def judge_by(scoring: Any, classes: np.ndarray | None) -> Judge | None:
     scorer, reader = get_scorer(scoring), _ValueReader() if classes is None else _ClassReader()
     reader.classes_ = classes
 
-    def judge(link: Link, scale: float, scores: np.ndarray, y: np.ndarray, weights: Any) -> float:
+    def score(form: ModelForm, scores: np.ndarray, y: np.ndarray, weights: Any) -> float:
         if reader.predictor is None:
             no_trees = assemble([], np.zeros(scores.shape[1]), 1)
-            reader.predictor = Predictor(no_trees, np.zeros(1, np.int64), link, scale)
+            reader.predictor = Predictor(
+                no_trees, np.zeros(1, np.int64), form.link, form.link_scale
+            )
         options = {} if weights is None else {"sample_weight": weights}
         figure = float(scorer(reader, scores, y if classes is None else classes[y], **options))
         if np.isnan(figure):
             raise ValueError(f"scoring={scoring!r} gave NaN on the validation rows.")
         return figure
 
-    return judge
+    return score
 
 
 def drop_lone_axis(scores: np.ndarray) -> np.ndarray:

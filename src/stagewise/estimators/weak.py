@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import Tags
 
-from stagewise.algorithms.external import ExternalLearner, Presentation
+from stagewise.algorithms.external import ExternalLearner, InputFormat
 from stagewise.algorithms.weak_learners import TreeLearner, WeakLearner
-from stagewise.backends.cpu.dataset import Problem, pose_problem
+from stagewise.backends.protocol import Dataset
 from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.base import Booster
@@ -20,7 +20,7 @@ from stagewise.model.fitted import Model
 from stagewise.model.trees import take_apart
 from stagewise.training.duplicates import with_copies_grouped
 from stagewise.training.rounds import ScheduleFor, fit_model
-from stagewise.training.splits import hold_out
+from stagewise.training.splits import Splitter
 from stagewise.tree.growing import Criterion, TreeSettings
 
 HELD_OUT = "held_out_fraction"  # among the model's chosen values
@@ -52,7 +52,7 @@ _MOST_EXACT_ROWS, _MOST_EXACT_SUMS, _COARSE_BINS = 5000, 2**23, 255
 class WeakLearnerBooster(Booster):
     _default_depth = 1
 
-    def _algorithm(self, problem: Problem, learner: WeakLearner, past: Model) -> Any:
+    def _algorithm(self, data: Dataset, learner: WeakLearner) -> Any:
         raise NotImplementedError
 
     def _tree_kinds(self) -> tuple[str, ...]:
@@ -96,38 +96,39 @@ class WeakLearnerBooster(Booster):
             raise ValueError("warm_start cannot mix Stagewise's trees with other weak learners.")
         if size is None and self.checkpoint is not None:
             raise ValueError("A checkpoint is a model file, which holds only Stagewise's trees.")
-        problem, patience = self._pose(start, training, validation, max_bins)
+        data, patience = self._pose(start, training, validation, max_bins)
         learner: WeakLearner
         if size is None:
-            present = Presentation(problem.category_counts, *self._input_form)
-            learner = ExternalLearner(problem, self.estimator, start.classes, present)
+            present = InputFormat(start.category_counts, *self._input_form)
+            learner = ExternalLearner(data, self.estimator, start.classes, present)
         else:
-            settings = TreeSettings(*self._tree_criterion(problem.n_classes), **size)
-            learner = TreeLearner(problem, settings)
-        held_out = 0.0 if problem.order is None else float(self.validation_fraction)
+            settings = TreeSettings(*self._tree_criterion(data.n_classes), **size)
+            learner = TreeLearner(data, settings)
+        held_out = float(self.validation_fraction) if data.validation and not validation else 0.0
         start = replace(start, chosen={"max_bins": int(max_bins), HELD_OUT: held_out})
-        algorithm = self._algorithm(problem, learner, start)
+        algorithm = self._algorithm(data, learner)
         model = fit_model(algorithm, start, schedule_for(start, self.n_estimators, patience))
         self._check_ending(algorithm, model)
         return model
 
     def _pose(
         self, start: Model, training: TrainingSet, validation: TrainingSet | None, max_bins: int
-    ) -> tuple[Problem, int | None]:
+    ) -> tuple[Dataset, int | None]:
         """The rows of this fit, and the patience of early stopping if it has rows to watch."""
         stops, held_out = self.early_stopping, None
         if stops == "auto":
             stops = validation is not None or self.n_iter_no_change != "auto"
         if stops and validation is None:
             held_out = self._held_out(training, self.validation_fraction, start.seed)
-        problem = pose_problem(training, validation, held_out, max_bins, self._pool)
+        data = self._backend(training).dataset(training, validation, held_out, max_bins=max_bins)
         patience = _PATIENCE if self.n_iter_no_change == "auto" else self.n_iter_no_change
-        return problem, patience if stops and problem.n_validation else None
+        return data, patience if stops and data.validation else None
 
     def _held_out(self, training: TrainingSet, fraction: float, seed: int) -> np.ndarray:
         if not fraction:
             return np.zeros(len(training.y), bool)
-        return hold_out(with_copies_grouped(training, self._pool), fraction, seed)
+        backend = self._backend(training)
+        return Splitter.of(with_copies_grouped(training, backend), backend).hold_out(fraction, seed)
 
     def _tree_size(self) -> dict[str, Any] | None:
         """The limits of our own trees, or None if the learner is foreign."""

@@ -2,68 +2,67 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from stagewise.backends.protocol import Backend
+from stagewise.data.training import TrainingSet
 from stagewise.features.constraints import Constraints
 from stagewise.inference.derived import calendar_part
-from stagewise.model.batched import FitTable, batches_of, sample_columns, shard_of
 from stagewise.model.derived import CALENDAR_PARTS, Derived
-from stagewise.model.schema import Schema
 
 MOST_COLUMNS_FOR_COMPONENTS = 256
 _N_COMPONENTS = 8
 _COLUMNS_TO_PAIR = 5
 _SAMPLE_ROWS = 10_000
-_CLIPPED_SHARE = 0.002
+_CLIPPED_FRACTION = 0.002
 
 
 def with_calendar(
-    derived: Derived, table: FitTable, schema: Schema, constraints: Constraints
+    derived: Derived, training: TrainingSet, constraints: Constraints, backend: Backend
 ) -> Derived:
+    """Add the parts of each date that vary."""
     parts = [
         (position, part)
-        for position, column in schema.described.items()
+        for position, column in training.schema.described.items()
         if column.kind == "datetime" and not constraints.is_monotone(position)
         for part in range(len(CALENDAR_PARTS))
+        if _varies(training, position, part, backend)
     ]
-    if parts:
-        parts = list(itertools.compress(parts, _are_varied(table, schema, parts)))
     return replace(derived, calendar=np.array(parts, np.int64).reshape(-1, 2))
 
 
-def with_components(derived: Derived, table: FitTable, columns: np.ndarray) -> Derived:
+def with_components(
+    derived: Derived, training: TrainingSet, columns: np.ndarray, backend: Backend
+) -> Derived:
     """Add the leading principal components of these columns."""
-    columns, standards, standardised = _standardise(table, columns)
+    columns, standards, standardised = _standardise(training, columns, backend)
     if len(columns) < 2:
         return derived
     with _linear_algebra().limit(limits=1):  # so that the result does not depend on threads
         variances, vectors = np.linalg.eigh(standardised @ standardised.T)
     leading = vectors.T[variances > 1e-9 * variances[-1]][::-1][:_N_COMPONENTS]
-    # Rounding settles the signs, and zeroes the columns that only rounding errors brought in.
+    # Rounding fixes the signs, and zeroes the columns that only rounding errors brought in.
     leading = leading.round(6)
     signs = np.sign(leading[np.arange(len(leading)), np.abs(leading).argmax(axis=1)])
     return _with_projections(derived, columns, standards, leading * signs[:, None])
 
 
-def with_pairs(derived: Derived, table: FitTable, ranked_columns: Sequence[int]) -> Derived:
+def with_pairs(
+    derived: Derived, training: TrainingSet, ranked_columns: np.ndarray, backend: Backend
+) -> Derived:
     """Add the sum and the difference of each two of the first few columns that are not flags."""
-    columns, standards, standardised = _standardise(
-        table, np.array(ranked_columns[: 4 * _COLUMNS_TO_PAIR], np.int64)
-    )
-    kept = [at for at, values in enumerate(standardised) if len(np.unique(values)) > 2][
-        :_COLUMNS_TO_PAIR
-    ]
+    candidates = ranked_columns[: 4 * _COLUMNS_TO_PAIR]
+    columns, standards, standardised = _standardise(training, candidates, backend)
+    varied = [at for at, values in enumerate(standardised) if len(np.unique(values)) > 2]
+    kept = varied[:_COLUMNS_TO_PAIR]
     pairs = itertools.combinations(np.eye(len(kept)), 2)
     directions = np.array([first + sign * second for first, second in pairs for sign in (1, -1)])
-    return (
-        _with_projections(derived, columns[kept], standards[kept], directions)
-        if len(directions)
-        else derived
-    )
+    if not len(directions):
+        return derived
+    return _with_projections(derived, columns[kept], standards[kept], directions)
 
 
 def _with_projections(
@@ -82,19 +81,21 @@ def _with_projections(
     return replace(derived, projected=projected, standards=standards, directions=merged)
 
 
-def _standardise(table: FitTable, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _standardise(
+    training: TrainingSet, columns: np.ndarray, backend: Backend
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The columns that vary, their `Derived.standards`, and their standardised sample."""
-    n_rows = shard_of(table).n_rows
+    n_rows = training.n_rows
     if n_rows > _SAMPLE_ROWS:
         rows = np.sort(np.random.default_rng(0).choice(n_rows, _SAMPLE_ROWS, replace=False))
     else:
         rows = np.arange(n_rows)
-    sample = sample_columns(table, columns.tolist(), rows)
+    sample = backend.sample_columns(training.table, columns.tolist(), rows)
     kept, standards, standardised = [], [], []
     for column, cells in zip(columns, sample, strict=True):
         values = cells.astype(np.float64)
         finite = np.sort(values[np.isfinite(values)])
-        margin = int(len(finite) * _CLIPPED_SHARE)
+        margin = int(len(finite) * _CLIPPED_FRACTION)
         if len(finite) and (low := finite[margin]) < (high := finite[-1 - margin]):
             size = max(-low, high)  # dividing by it first keeps the squares in range
             shrunk = values.clip(low, high) / size
@@ -106,13 +107,12 @@ def _standardise(table: FitTable, columns: np.ndarray) -> tuple[np.ndarray, np.n
     return np.array(kept, np.int64), np.array(standards), np.array(standardised)
 
 
-def _are_varied(table: FitTable, schema: Schema, parts: list[tuple[int, int]]) -> np.ndarray:
-    ends = np.full((len(parts), 2), -np.inf)  # the least, negated, and the greatest
-    for _, batch in batches_of(table):
-        for own, (position, part) in zip(ends, parts, strict=True):
-            values = calendar_part(batch.columns[position], schema.column(position), part)
-            np.fmax(own, [-np.fmin.reduce(values), np.fmax.reduce(values)], out=own)
-    return shard_of(table).comm.max(ends).sum(axis=1) > 0
+def _varies(training: TrainingSet, position: int, part: int, backend: Backend) -> bool:
+    column = training.schema.column(position)
+    ticks = backend.map_rows(training.table, lambda batch: batch.columns[position])
+    values = calendar_part(ticks, column, part)
+    low, high = backend.bounds(values[~np.isnan(values)])
+    return low < high
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from stagewise.model.derived import CALENDAR_PARTS, CENTRE, HIGH, LOW, NO_COLUMN
 from stagewise.model.fitted import Model
 from stagewise.model.schema import Column, Schema
 from stagewise.model.table import DenseTable, SparseTable, Table
-from stagewise.runtime.compiling import inlined, kernel
+from stagewise.runtime.compiling import inlined
 from stagewise.runtime.scalars import int64
 from stagewise.runtime.threads import ThreadPool, parallel
 
@@ -127,11 +127,6 @@ def _project_block(
             into[row] = sums[projection, row]
 
 
-def group_keys(table: DenseTable, first: int, second: int) -> np.ndarray:
-    high = table.columns[first].astype(np.int64) + 1 << 32
-    return high if second == NO_COLUMN else high | table.columns[second].astype(np.int64) + 1
-
-
 @parallel
 def _look_up_block(
     block: int,
@@ -166,24 +161,3 @@ def _look_up_block(
 @inlined
 def _code_plus_one(code: float) -> int:
     return int64(code) + 1 if code >= 0 else 0
-
-
-@kernel
-def add_running_means(
-    order: np.ndarray,
-    groups: np.ndarray,
-    statistics: np.ndarray,
-    prior: float,
-    totals: np.ndarray,
-    means: np.ndarray,
-) -> None:
-    """Add to each row's mean that of the rows of its group that come before it in `order`.
-
-    A row's statistics are its weighted residual and its weight. `totals` starts at zero, and ends
-    with each group's sums of them.
-    """
-    for row in order:
-        group = groups[row]
-        means[row] += totals[group, 0] / (totals[group, 1] + prior)
-        totals[group, 0] += statistics[row, 0]
-        totals[group, 1] += statistics[row, 1]

@@ -170,7 +170,7 @@ class Predictor:
                 yield scores.copy()
 
     def _staged_external_sums(self, table: Table) -> Iterator[np.ndarray]:
-        matrix, rows = self._external[0].present(table), np.arange(table.n_rows)
+        matrix, rows = self._external[0].to_matrix(table), np.arange(table.n_rows)
         scores = np.tile(self._forest.baseline, (table.n_rows, 1))
         for count, term in enumerate(self._external, 1):
             values, outputs = term.values(matrix)
@@ -179,7 +179,7 @@ class Predictor:
                 yield scores.copy()
 
     def _external_values(self, table: Table) -> np.ndarray:
-        matrix = self._external[0].present(table)
+        matrix = self._external[0].to_matrix(table)
         return np.column_stack([term.values(matrix)[0] for term in self._external])
 
     def _score_kernel(self, dtype: np.dtype) -> RowKernel:

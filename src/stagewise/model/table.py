@@ -34,3 +34,9 @@ class SparseTable:
 
 
 Table = DenseTable | SparseTable
+
+
+def take_rows(table: Table, rows: np.ndarray) -> Table:
+    if isinstance(table, SparseTable):
+        return SparseTable(table.matrix[rows])
+    return DenseTable([column[rows] for column in table.columns], len(rows))

@@ -10,8 +10,8 @@ from sklearn import metrics
 from sklearn.base import is_classifier, is_regressor
 
 from stagewise.algorithms.losses import LOG_LINKED
-from stagewise.algorithms.losses.ranking import mean_ndcg
-from stagewise.runtime.threads import thread_pool
+from stagewise.backends.choice import open_backend
+from stagewise.runtime.shard import Shard
 
 Scores = dict[str, tuple[float, float]]  # for each measure, the model's and the constant's
 
@@ -108,11 +108,9 @@ def _ranking_scores(model: Any, predicted: np.ndarray, truth: Truth) -> Scores:
     assert truth.queries is not None
     if not truth.y.any():
         raise ValueError("NDCG needs a relevant row, but every grade to score on is 0.")
-    queries, pool = np.unique(truth.queries, return_inverse=True)[1], thread_pool(model.n_jobs)
-
-    def ndcg(scores: np.ndarray) -> float:
-        return mean_ndcg(queries, truth.y.copy(), truth.weights.copy(), scores, model.ndcg_at, pool)
-
+    queries = np.unique(truth.queries, return_inverse=True)[1]
+    backend = open_backend(model.n_jobs, Shard.whole(len(queries)))
+    ndcg = backend.ndcg(queries, truth.y.copy(), truth.weights.copy(), model.ndcg_at)
     random = np.random.default_rng(0)
     by_chance = np.mean([ndcg(random.random(len(predicted))) for _ in range(_N_SHUFFLES)])
     return {f"NDCG at {model.ndcg_at}": (ndcg(predicted), float(by_chance))}

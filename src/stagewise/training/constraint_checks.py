@@ -13,7 +13,7 @@ from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF, Forest
 
 
-def check_compliance(model: Model, constraints: Constraints) -> None:
+def check_constraints_hold(model: Model, constraints: Constraints) -> None:
     if not model.n_rounds:
         return
     for parameter, verb, columns in (

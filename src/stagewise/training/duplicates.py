@@ -5,67 +5,54 @@ confidently wrong about every new row.
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from stagewise.algorithms.gradient import GradientBoosting, GradientSettings
+from stagewise.algorithms.leaf_steps import GradientSettings
 from stagewise.algorithms.losses import LossChoice
-from stagewise.algorithms.vector_leaves import VectorLeafBoosting
-from stagewise.backends.cpu.dataset import pose_problem
-from stagewise.backends.cpu.neighbours import (
-    SCALE,
-    RankedRows,
-    clusters,
-    likely_nearest,
-    nearest_to,
-)
-from stagewise.backends.cpu.row_ranks import all_rows, rank_rows, row_hashes
+from stagewise.algorithms.vector_leaves import gradient_booster
+from stagewise.backends.protocol import Array, Backend, RankedRows
 from stagewise.data.training import TrainingSet
 from stagewise.model.fitted import Model
 from stagewise.model.schema import Schema
 from stagewise.model.table import DenseTable
-from stagewise.runtime.threads import ThreadPool
 from stagewise.training.rounds import Schedule, fit_model
-from stagewise.training.splits import hold_out
+from stagewise.training.splits import Splitter
 from stagewise.tree.growing import TreeSettings
 
 _FEWEST_ROWS, _MOST_ROWS = 40, 2**21
 _MOST_BY_CHANCE = 0.1  # how many equally close rows a table of independent columns may have
-_LEAST_COPIED_SHARE = 0.1  # of the rows of an average class; fewer do little harm
+_LEAST_COPIED_FRACTION = 0.1  # of the rows of an average class; fewer do little harm
 _N_NEIGHBOURS, _MOST_LINKS, _FEWEST_SHARED_COLUMNS = 128, 6, 4
-_LEAST_GAP, _LEAST_Z_SCORE = 0.35, 3.5  # a share of the disagreement, and standard errors
+_LEAST_GAP, _LEAST_Z_SCORE = 0.35, 3.5  # a fraction of the disagreement, and standard errors
 _UNSTABLE_RANKS = 0.06  # a column whose ranks differ more between near-copies is no guide to them
 _TRIAL_TREE = TreeSettings(min_samples_leaf=5, l2_regularization=0.2, max_features=0.5)
-_TRIAL_RATE, _TRIAL_ROUNDS, _TRIAL_SHARE = 0.3, 80, 0.25
+_TRIAL_RATE, _TRIAL_ROUNDS, _TRIAL_FRACTION = 0.3, 80, 0.25
 
 
 class Copies(NamedTuple):
-    """Both have an entry for each of the member's own rows."""
-
-    groups: np.ndarray | None = None
-    oversampling: np.ndarray | None = None  # how often a row was repeated to enlarge its class
+    groups: Array | None = None
+    oversampling: Array | None = None  # how often each row was repeated to enlarge its class
 
 
-def find_copies(training: TrainingSet, pool: ThreadPool) -> Copies:
+def find_copies(training: TrainingSet, backend: Backend) -> Copies:
     """Nothing is looked for where the user has given groups or times."""
-    shard, counts = training.shard, training.schema.category_counts
-    if training.groups is not None or not may_have_copies(shard.n_rows):
+    if training.groups is not None or not may_have_copies(training.n_rows):
         return Copies()
-    targets = _Targets.of(training)
-    rows = rank_rows(training.table, counts, pool)
-    originals = _originals(row_hashes(training.table, len(counts)), rows, targets)
-    is_original = originals == np.arange(shard.n_rows)
+    targets, rows = _Targets.of(training, backend), backend.ranked_rows(training)
+    originals = _originals(rows, targets)
+    is_original = originals == np.arange(training.n_rows)
     groups = is_original.cumsum()[originals] - 1
     if not is_original.all():
-        rows = rows.subset(slice(None), is_original)
-    near_groups = _near_copies(rows, targets.take(is_original), pool)
+        rows = rows.take(is_original)
+    near_groups = _near_copies(rows, targets.take(is_original), backend)
     if near_groups is None and is_original.all():
         return Copies()
-    oversampling, own = _oversampling(groups, is_original, targets), shard.numbers()
+    oversampling = _oversampling(groups, is_original, targets)
     return Copies(
-        (groups if near_groups is None else near_groups[groups])[own],
-        None if oversampling is None else oversampling[own],
+        backend.scatter(groups if near_groups is None else near_groups[groups]),
+        None if oversampling is None else backend.scatter(oversampling),
     )
 
 
@@ -74,8 +61,8 @@ def may_have_copies(n_rows: int) -> bool:
     return _FEWEST_ROWS <= n_rows <= _MOST_ROWS
 
 
-def with_copies_grouped(training: TrainingSet, pool: ThreadPool) -> TrainingSet:
-    groups = find_copies(training, pool).groups
+def with_copies_grouped(training: TrainingSet, backend: Backend) -> TrainingSet:
+    groups = find_copies(training, backend).groups
     return training if groups is None else replace(training, groups=groups)
 
 
@@ -84,8 +71,8 @@ class _Targets(NamedTuple):
     n_classes: int
 
     @classmethod
-    def of(cls, training: TrainingSet) -> "_Targets":
-        y = all_rows(training.target_columns[:, 0], training.shard)
+    def of(cls, training: TrainingSet, backend: Backend) -> "_Targets":
+        y = backend.gather(training.target_columns[:, 0])
         if training.classes is not None:
             return cls(y, len(training.classes))
         _, places, counts = np.unique(y, return_inverse=True, return_counts=True)
@@ -103,8 +90,9 @@ class _Targets(NamedTuple):
         return (differences != 0).astype(float) if self.n_classes else differences**2
 
 
-def _originals(hashes: np.ndarray, rows: RankedRows, targets: _Targets) -> np.ndarray:
+def _originals(rows: RankedRows, targets: _Targets) -> np.ndarray:
     """For each row, the first that it is an exact copy of, which may be itself."""
+    hashes = rows.hashes
     numbers, ordered = np.arange(len(hashes)), np.sort(hashes)
     if (ordered[1:] != ordered[:-1]).all():
         return numbers
@@ -118,8 +106,8 @@ def _originals(hashes: np.ndarray, rows: RankedRows, targets: _Targets) -> np.nd
         best = np.minimum(best, masses) if is_category else best
     copies = copies[chances / best < _MOST_BY_CHANCE]
     sizes, originals = np.bincount(targets.strata), firsts[places[copies]]
-    shares = np.bincount(targets.strata[copies], minlength=len(sizes)) / sizes
-    if shares.mean() < _LEAST_COPIED_SHARE:
+    fractions = np.bincount(targets.strata[copies], minlength=len(sizes)) / sizes
+    if fractions.mean() < _LEAST_COPIED_FRACTION:
         return numbers
     strangers = np.random.default_rng(0).integers(len(hashes), size=len(copies))
     n_differing, n_by_chance = (
@@ -150,24 +138,23 @@ def _oversampling(
     return np.where(is_enlarged[labels], repeats, 1)
 
 
-def _near_copies(rows: RankedRows, targets: _Targets, pool: ThreadPool) -> np.ndarray | None:
+def _near_copies(rows: RankedRows, targets: _Targets, backend: Backend) -> np.ndarray | None:
     """Groups, if the nearest rows share their targets in a way that new rows may not."""
     n_rows = len(targets.values)
     if n_rows < _FEWEST_ROWS:
         return None
     anchors = _anchors(targets.strata, min(max(2**26 // n_rows, 128), 512))
-    neighbours, masses = nearest_to(rows, anchors, min(_N_NEIGHBOURS, n_rows // 4), pool)
+    neighbours, masses = rows.nearest_to(anchors, min(_N_NEIGHBOURS, n_rows // 4))
     disagreement = targets.disagreement(anchors[:, None], neighbours)
     n_twins = _count_twins(disagreement)
-    if not n_twins or n_rows * (np.median(masses[:, 0]) / SCALE) > _MOST_BY_CHANCE:
+    if not n_twins or n_rows * np.median(masses[:, 0]) > _MOST_BY_CHANCE:
         return None
     stable = _stable_columns(rows, anchors, neighbours[:, 0])
-    links = likely_nearest(rows.subset(stable, slice(None)), min(n_twins, _MOST_LINKS), pool)
     largest = min(8 * (n_twins + 1), n_rows // 10)
-    groups = np.unique(clusters(*links, largest), return_inverse=True)[1]
+    groups = rows.clusters(stable, min(n_twins, _MOST_LINKS), largest)
     # In few dimensions every row has close neighbours, and so will new rows.
     can_try = len(stable) >= _FEWEST_SHARED_COLUMNS and groups.max() >= _FEWEST_ROWS
-    is_proven = _stand_apart(masses) > 0.5 or (can_try and _do_harm(rows, targets, groups, pool))
+    is_proven = _stand_apart(masses) > 0.5 or (can_try and _do_harm(rows, targets, groups, backend))
     return groups if is_proven else None
 
 
@@ -203,15 +190,15 @@ def _stable_columns(rows: RankedRows, anchors: np.ndarray, twins: np.ndarray) ->
 
 
 def _stand_apart(masses: np.ndarray) -> float:
-    """The share of rows whose twins are further ahead of other rows than those are spread out."""
-    logs = np.log(np.maximum(masses, 1e-37))
+    """The fraction of rows whose twins lead the other rows by more than those are spread out."""
+    logs = np.log(masses)
     half = logs.shape[1] // 2
     return float(
         (np.diff(logs)[:, :half] > logs[:, -1:] - logs[:, 1 : half + 1]).any(axis=1).mean()
     )
 
 
-def _do_harm(rows: RankedRows, targets: _Targets, groups: np.ndarray, pool: ThreadPool) -> bool:
+def _do_harm(rows: RankedRows, targets: _Targets, groups: np.ndarray, backend: Backend) -> bool:
     """Whether new groups are predicted much worse if random validation rows choose the rounds.
 
     Dense tables of a sharp pattern have agreeing neighbours too, but long fits do them no harm.
@@ -219,18 +206,21 @@ def _do_harm(rows: RankedRows, targets: _Targets, groups: np.ndarray, pool: Thre
     schema, table = Schema(len(rows.codes)), DenseTable(rows.codes, len(groups))
     classes = np.arange(targets.n_classes) if targets.n_classes else None
     training = TrainingSet(schema, table, targets.values, None, classes)
+    backend = backend.for_rows(training)
     tree = replace(_TRIAL_TREE, max_leaf_nodes=min(max(len(groups) // 150, 32), 1024))
 
     def validation_losses(training: TrainingSet) -> np.ndarray:
-        problem = pose_problem(training, None, hold_out(training, _TRIAL_SHARE, 0), 127, pool)
-        loss = LossChoice("log_loss" if targets.n_classes else "squared_error").make(problem)
-        kind: Any = VectorLeafBoosting if targets.n_classes > 2 else GradientBoosting
-        booster = kind(problem, loss, GradientSettings(tree, _TRIAL_RATE))
+        held_out = Splitter.of(training, backend).hold_out(_TRIAL_FRACTION, 0)
+        data = backend.dataset(training, None, held_out, max_bins=127)
+        loss = LossChoice("log_loss" if targets.n_classes else "squared_error").make(data)
+        booster = gradient_booster(data, loss, GradientSettings(tree, _TRIAL_RATE), True)
         model = fit_model(booster, Model(schema, classes, 0), Schedule(_TRIAL_ROUNDS, None))
         return model.history.get("validation_loss", np.ones(_TRIAL_ROUNDS))
 
     # A margin, and more for chance. Overfitting raises squared error far less than log loss.
-    tolerance = (0.12 + 3 / (_TRIAL_SHARE * len(groups)) ** 0.5) / (1 if targets.n_classes else 4)
+    tolerance = (0.12 + 3 / (_TRIAL_FRACTION * len(groups)) ** 0.5) / (
+        1 if targets.n_classes else 4
+    )
     losses = validation_losses(replace(training, groups=groups))
     is_harmful = losses > (1 + tolerance) * np.minimum.accumulate(losses)
     return bool(is_harmful.any() and is_harmful[validation_losses(training).argmin()])

@@ -12,32 +12,34 @@ import numpy as np
 from stagewise.algorithms.gradient import GradientBoosting
 from stagewise.algorithms.loop import Stage
 from stagewise.formulas.draws import derive_key
-from stagewise.model.forest import Forest
+from stagewise.model.fitted import Model
 from stagewise.model.trees import assemble, take_apart
 
 
 class FoldEnsemble:
-    def __init__(self, members: Sequence[GradientBoosting]) -> None:
-        self.members, first = members, members[0]
-        self.link, self.link_scale = first.link, first.link_scale
-        self.trees_per_round = len(members) * first.trees_per_round
-        baselines = np.array([member.baseline for member in members])
-        self.baseline = baselines[0] + (baselines - baselines[0]).mean(axis=0)
-        for member in members:
-            member.n_shares = len(members)
+    """The boosters' settings must have their number as `n_models`."""
 
-    def start(self, forest: Forest) -> None:
-        trees, own = take_apart(forest), self.members[0].trees_per_round
-        for number, member in enumerate(self.members):
-            mine = [
-                replace(tree, values=tree.values * len(self.members))
+    def __init__(self, boosters: Sequence[GradientBoosting]) -> None:
+        self.boosters, form = boosters, boosters[0].form
+        baselines = np.array([booster.form.baseline for booster in boosters])
+        self.form = form._replace(
+            baseline=baselines[0] + (baselines - baselines[0]).mean(axis=0),
+            trees_per_round=len(boosters) * form.trees_per_round,
+        )
+
+    def start(self, model: Model) -> None:
+        trees, n_models = take_apart(model.forest), len(self.boosters)
+        per_round = self.boosters[0].form.trees_per_round
+        for number, booster in enumerate(self.boosters):
+            own = [
+                replace(tree, values=tree.values * n_models)
                 for position, tree in enumerate(trees)
-                if position // own % len(self.members) == number
+                if position // per_round % n_models == number
             ]
-            member.start(assemble(mine, forest.baseline, own))
+            booster.start(replace(model, forest=assemble(own, model.forest.baseline, per_round)))
 
     def next_stage(self, key: int) -> Stage:
-        stages = [member.next_stage(derive_key(key, n)) for n, member in enumerate(self.members)]
+        stages = [booster.next_stage(derive_key(key, n)) for n, booster in enumerate(self.boosters)]
         trees = [tree for stage in stages for tree in stage.learners]
         names = [name for name in stages[0].record if all(name in s.record for s in stages)]
         return Stage(trees, {n: sum(s.record[n] for s in stages) / len(stages) for n in names})

@@ -1,4 +1,4 @@
-"""A progress bar, for fits that are long and have someone watching."""
+"""A progress bar, for fits that are long and interactive."""
 
 import contextlib
 import sys
@@ -12,8 +12,8 @@ def progress_bar(
     verbose: int | None, done: int, total: int | None
 ) -> Iterator[Callable[[dict[str, float]], None]]:
     """Yield a function to call with each round's record. `verbose=None` decides for itself."""
-    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if not (is_watched if verbose is None else verbose):
+    is_interactive = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (is_interactive if verbose is None else verbose):
         yield lambda record: None
         return
     from tqdm import tqdm

@@ -1,4 +1,4 @@
-"""One fit from start to finish: where it starts from, when it ends, and the model it leaves."""
+"""Running an algorithm's rounds, with early stopping, checkpoints and a progress bar."""
 
 import time
 from collections.abc import Callable
@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from stagewise.algorithms.loop import VALIDATION_SCORE, Algorithm, EarlyStopping, Stage, boost
+from stagewise.algorithms.loop import Algorithm, EarlyStopping, Stage, boost
 from stagewise.model.fitted import Model
-from stagewise.model.link import Aggregation
 from stagewise.model.trees import Tree, assemble, take_apart
 from stagewise.training.progress import progress_bar
 
@@ -40,17 +39,17 @@ class Schedule:
     observer: Observer = field(default_factory=Observer)
 
 
-ScheduleFor = Callable[
-    [Model, int, int | None], Schedule
-]  # from a start, the rounds and the patience
+# From the model to continue, the number of rounds and the patience.
+ScheduleFor = Callable[[Model, int, int | None], Schedule]
 
 
 def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
     """Add rounds to `start`, which has the schema, the seed and perhaps a forest to continue."""
     stages = _stages_of(start)
-    baseline = start.forest.baseline if stages else algorithm.baseline
-    shape = algorithm.link, algorithm.link_scale, algorithm.trees_per_round
-    if stages and shape != (start.link, start.link_scale, start.forest.trees_per_round):
+    form = algorithm.form
+    baseline = start.forest.baseline if stages else form.baseline
+    earlier = start.forest.trees_per_round, start.link, start.link_scale, start.aggregation
+    if stages and form[1:] != earlier:
         raise ValueError("warm_start cannot continue a model of another loss or algorithm.")
 
     def model_after(n_rounds: int) -> Model:
@@ -59,11 +58,11 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
         names = stages[-1].record if stages else ()
         return replace(
             start,
-            forest=assemble(trees, baseline, algorithm.trees_per_round),
+            forest=assemble(trees, baseline, form.trees_per_round),
             external=() if trees else tuple(learners),
-            link=algorithm.link,
-            aggregation=getattr(algorithm, "aggregation", Aggregation.SUM),
-            link_scale=algorithm.link_scale,
+            link=form.link,
+            aggregation=form.aggregation,
+            link_scale=form.link_scale,
             history={n: np.array([s.record.get(n, np.nan) for s in stages]) for n in names},
         )
 
@@ -74,11 +73,10 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
     if stopping:
         for stage in stages:
             stopping.observe(stage)
-    algorithm.start(model_so_far().forest)
+    algorithm.start(model_so_far())
     saved_at = time.monotonic()
-    with progress_bar(
-        schedule.verbose, len(stages), None if stopping else schedule.n_rounds
-    ) as show:
+    total = None if stopping else schedule.n_rounds
+    with progress_bar(schedule.verbose, len(stages), total) as show:
 
         def after_round() -> bool:
             nonlocal saved_at
@@ -92,33 +90,6 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
         hooks = schedule.observer.before_round, after_round
         boost(algorithm, stages, schedule.n_rounds, start.seed, stopping, *hooks)
     return model_after(stopping.best_round if stopping else len(stages))
-
-
-def moved_to_rows(model: Model, checksum: int, of_targets: int) -> Model:
-    """Losses on other rows are no mark to beat, so early stopping must forget them."""
-    # Format 1 has a checksum of the targets alone. That will do to resume a checkpoint, but a
-    # fit that had stopped early would learn nothing from a new X.
-    has_stopped = any(len(values) > model.n_rounds for values in model.history.values())
-    is_resumed = model.rows_checksum == of_targets and not has_stopped
-    if not model.n_rounds or model.rows_checksum == checksum or is_resumed:
-        return replace(model, rows_checksum=checksum)
-    history = {
-        name: np.full(len(values), np.nan)
-        if name in ("validation_loss", VALIDATION_SCORE)
-        else values
-        for name, values in model.history.items()
-    }
-    chosen = {name: value for name, value in model.chosen.items() if name != REFIT_ROUNDS}
-    return replace(
-        model, history=history, chosen=chosen, rows_checksum=checksum, n_inherited=model.n_rounds
-    )
-
-
-def inherited_part(model: Model) -> Model:
-    """The model without the rounds that were fitted to the latest rows."""
-    forest = model.forest
-    trees = take_apart(forest)[: model.n_inherited * forest.trees_per_round]
-    return replace(model, forest=assemble(trees, forest.baseline, forest.trees_per_round))
 
 
 def _stages_of(model: Model) -> list[Stage]:

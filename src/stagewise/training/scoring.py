@@ -1,39 +1,37 @@
-"""Judging each round by a figure other than the loss."""
+"""Scoring each round by a metric other than the loss."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from stagewise.algorithms.gradient import GradientBoosting
-from stagewise.algorithms.loop import VALIDATION_SCORE, Algorithm, Stage
-from stagewise.model.forest import Forest
-from stagewise.model.link import Link
+from stagewise.algorithms.loop import VALIDATION_SCORE, Algorithm, ModelForm, Stage
+from stagewise.model.fitted import Model
 
-# From a link, its scale, and rows of scores, targets and weights to a figure; higher is better.
-Judge = Callable[[Link, float, np.ndarray, np.ndarray, np.ndarray | None], float]
+# From the model's form and rows of scores, targets and weights to a metric; higher is better.
+Scorer = Callable[[ModelForm, np.ndarray, np.ndarray, np.ndarray | None], float]
 
 
-class Judged:
-    """Adds to each round's record the score of all the members' validation rows together."""
+class WithScore:
+    """Adds to each round's record the score of all the boosters' validation rows together."""
 
     def __init__(
-        self, algorithm: Algorithm, members: Sequence[GradientBoosting], judge: Judge
+        self, algorithm: Algorithm, boosters: Sequence[GradientBoosting], scorer: Scorer
     ) -> None:
-        self.algorithm, self.members, self.judge = algorithm, members, judge
-        self.baseline, self.trees_per_round = algorithm.baseline, algorithm.trees_per_round
-        self.link, self.link_scale = algorithm.link, algorithm.link_scale
-        problems = [member.problem for member in members]
-        self.y = np.concatenate([p.y[p.n_train :] for p in problems])
-        weights = np.concatenate([p.weights[p.n_train :] for p in problems])
-        self.weights = weights if len(weights) else None
+        self.algorithm, self.scorer = algorithm, scorer
+        self.form = algorithm.form
+        self.validated = [(b, b.data.validation.rows) for b in boosters if b.data.validation]
 
-    def start(self, forest: Forest) -> None:
-        self.algorithm.start(forest)
+    def start(self, model: Model) -> None:
+        self.algorithm.start(model)
 
     def next_stage(self, key: int) -> Stage | None:
         stage = self.algorithm.next_stage(key)
-        if stage and len(self.y):
-            scores = np.hstack([m.scores[:, m.problem.n_train :] for m in self.members]).T
-            figure = self.judge(self.link, self.link_scale, scores, self.y, self.weights)
-            stage.record[VALIDATION_SCORE] = figure
+        if stage and self.validated:
+            scores = np.hstack([booster.scores[:, rows] for booster, rows in self.validated]).T
+            y = np.concatenate([booster.data.y[rows] for booster, rows in self.validated])
+            weights = None
+            if self.validated[0][0].data.weights is not None:
+                weights = np.concatenate([b.loss.weights_of(rows) for b, rows in self.validated])
+            stage.record[VALIDATION_SCORE] = self.scorer(self.form, scores, y, weights)
         return stage

@@ -1,122 +1,122 @@
-"""Choosing the rows that early stopping watches."""
+"""The one splitter: which rows are held out, for early stopping, for folds and for scores."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from stagewise.backends.cpu.sampling import shuffle_by_class
+from stagewise.backends.protocol import Array, Backend
 from stagewise.data.codes import blocks
 from stagewise.data.training import TrainingSet
+from stagewise.runtime.forking import cached_property
 
-_LATE_EXCESS = 3  # times the share of all rows that is held out
-_GIANT_SHARE = 0.75  # of the rows; without such a group, too little is left to learn from
-
-
-def hold_out(training: TrainingSet, fraction: float, seed: int) -> np.ndarray:
-    """Flag that share of the rows, class by class. Every class keeps a row to learn from."""
-    if training.groups is not None:
-        return _hold_out_groups(training, training.groups, fraction, seed)
-    labels, places, starts = _shuffled_by_class(training, seed)
-    held_out = np.empty(len(places), bool)
-    for rows in blocks(len(places)):
-        before, after = (np.floor((places[rows] + n) * fraction + 0.5) for n in (0, 1))
-        held_out[rows] = (after > before) & (places[rows] != starts[labels[rows]])
-    return held_out
+NO_FOLD = -1  # of rows that are always trained on
+_LATE_EXCESS = 3  # times the fraction of all rows that is held out
+_GIANT_FRACTION = 0.75  # of the rows; without such a group, too little is left to learn from
 
 
-def deal_folds(training: TrainingSet, n_folds: int, seed: int) -> np.ndarray:
-    """Each row's fold, class by class. The only row of a class is in none."""
-    if training.groups is not None:
-        return _deal_groups(training, training.groups, n_folds, seed)
-    labels, places, starts = _shuffled_by_class(training, seed)
-    return np.where((np.diff(starts) == 1)[labels], -1, places % n_folds)
+class _Groups(NamedTuple):
+    free: np.ndarray  # those that may be held out
+    sizes: np.ndarray
+    strata: np.ndarray  # each one's rarest class, as a rank from the commonest
 
 
-def count_separable(training: TrainingSet) -> int:
-    """How many rows, or groups of rows, could be held out."""
-    groups = training.groups
-    return training.shard.n_rows if groups is None else len(_free_groups(training, groups, 0)[0])
+@dataclass(frozen=True)
+class Splitter:
+    """Splits are stratified by class, keep groups whole, and leave every class a row to learn."""
 
+    backend: Backend
+    n_rows: int
+    labels: Array  # all 0 in regression
+    n_classes: int
+    groups: Array | None = None  # numbered from 0
+    groups_are_times: bool = False
 
-def _hold_out_groups(
-    training: TrainingSet, groups: np.ndarray, fraction: float, seed: int
-) -> np.ndarray:
-    """Whole groups, at least one: the latest if they are times, and else some of each class."""
-    free, sizes, strata = _free_groups(training, groups, seed)
-    if training.groups_are_times:
-        order = np.sort(free)[::-1]
-    else:
-        # Classes are spread evenly along the order, so that any start of it has their shares.
-        order = free[np.argsort(_places_in_strata(strata[free]), kind="stable")]
-    is_chosen = sizes[order].cumsum() - sizes[order] / 2 < fraction * training.shard.n_rows
-    is_chosen[:1] = True
-    held_out = np.isin(groups, order[is_chosen])
-    if training.groups_are_times and training.classes is not None:
-        _release_late_classes(held_out, training.y, groups)
-    return held_out
+    @classmethod
+    def of(cls, rows: TrainingSet, backend: Backend) -> Self:
+        labels = np.zeros(len(rows.y), np.int32) if rows.classes is None else rows.y
+        n_classes = 1 if rows.classes is None else len(rows.classes)
+        return cls(backend, rows.n_rows, labels, n_classes, rows.groups, rows.groups_are_times)
+
+    @property
+    def n_separable(self) -> int:
+        """How many rows, or groups of rows, could be held out."""
+        return self.n_rows if self.groups is None else len(self._groups.free)
+
+    def hold_out(self, fraction: float, seed: int) -> Array:
+        """Flag that fraction of the rows: the latest if they have times, and else any."""
+        if self.groups is None:
+            places, starts = self.backend.shuffle_by_class(self.labels, self.n_classes, seed)
+            held_out = np.empty(len(places), bool)
+            for rows in blocks(len(places)):
+                before, after = (np.floor((places[rows] + n) * fraction + 0.5) for n in (0, 1))
+                held_out[rows] = (after > before) & (places[rows] != starts[self.labels[rows]])
+            return held_out
+        free, sizes, strata = self._groups
+        if self.groups_are_times:
+            order = free[::-1]
+        else:  # classes are spread evenly along the order, so that any start of it is stratified
+            order = np.random.default_rng(seed).permutation(free)
+            order = order[np.argsort(_places_in_strata(strata[order]), kind="stable")]
+        is_chosen = sizes[order].cumsum() - sizes[order] / 2 < fraction * self.n_rows
+        is_chosen[:1] = True
+        held_out = np.isin(self.groups, order[is_chosen])
+        if self.groups_are_times:
+            self._release_late_classes(held_out, self.groups)
+        return held_out
+
+    def folds(self, n_folds: int, seed: int) -> Array:
+        """Each row's fold, or NO_FOLD."""
+        if self.groups is None:
+            places, starts = self.backend.shuffle_by_class(self.labels, self.n_classes, seed)
+            return np.where((np.diff(starts) == 1)[self.labels], NO_FOLD, places % n_folds)
+        free, sizes, strata = self._groups
+        if len(free) < n_folds:
+            raise ValueError(
+                f"n_models={n_folds} needs as many groups to hold out, but there are {len(free)}."
+            )
+        # Class by class and the largest first, so that the folds come out about equal.
+        order, folds = np.random.default_rng(seed).permutation(free), np.full(len(sizes), NO_FOLD)
+        folds[order[np.lexsort([-sizes[order], strata[order]])]] = np.arange(len(order)) % n_folds
+        return folds[self.groups]
+
+    def periods(self, fractions: np.ndarray) -> Array:
+        """Each row's period, from 0, when time is cut after these fractions of the rows."""
+        ends = self._groups.sizes.cumsum().searchsorted(fractions * self.n_rows - 1e-9)
+        return ends.searchsorted(np.arange(len(self._groups.sizes)))[self.groups]
+
+    @cached_property
+    def _groups(self) -> _Groups:
+        """The first group of each class must stay to be learned from, and so must a giant one."""
+        backend, labels, groups = self.backend, self.labels, self.groups
+        assert groups is not None
+        n_groups = int(backend.bounds(groups)[1]) + 1
+        sizes = backend.sum_by(groups, None, n_groups)
+        class_sizes = backend.sum_by(labels, None, self.n_classes)
+        rarities = np.argsort(-class_sizes, kind="stable").argsort()
+        stays = sizes > _GIANT_FRACTION * self.n_rows
+        if self.groups_are_times:  # the past must not validate a model of its future
+            stays = np.logical_or.accumulate(stays[::-1])[::-1]
+        stays[-backend.max_by(labels, -groups, self.n_classes)[class_sizes > 0]] = True
+        strata = backend.max_by(groups, rarities[labels], n_groups)
+        return _Groups(np.flatnonzero(~stays & (sizes > 0)), sizes, strata)
+
+    def _release_late_classes(self, held_out: Array, times: Array) -> None:
+        """Of a class that comes mostly in the held-out period, hold out only its own latest rows.
+
+        Otherwise a model that has barely seen the class is validated on it, and stopped at once.
+        """
+        backend, labels = self.backend, self.labels
+        fraction = backend.count(held_out) / self.n_rows
+        sizes = backend.sum_by(labels, None, self.n_classes)
+        n_held = backend.sum_by(labels[held_out], None, self.n_classes)
+        is_late = n_held > min(_LATE_EXCESS * fraction, (1 + fraction) / 2) * sizes
+        for label in np.flatnonzero(is_late):
+            rows, rank = labels == label, int((sizes[label] - 1) * (1 - fraction))
+            held_out[rows] &= times[rows] > backend.order_statistics(times[rows], [rank])[0]
 
 
 def _places_in_strata(strata: np.ndarray) -> np.ndarray:
     """From 0 to 1, among the entries of the same stratum."""
     order, sizes = np.argsort(strata, kind="stable"), np.bincount(strata)
     return (order.argsort() - (sizes.cumsum() - sizes)[strata] + 0.5) / sizes[strata]
-
-
-def _release_late_classes(held_out: np.ndarray, labels: np.ndarray, times: np.ndarray) -> None:
-    """Of a class that comes mostly in the held-out period, hold out only its own latest rows.
-
-    A model that has barely seen the class would be judged on it, and stopped at once.
-    """
-    fraction, sizes = held_out.mean(), np.bincount(labels)
-    held_shares = np.bincount(labels[held_out], minlength=len(sizes)) / sizes
-    for label in np.flatnonzero(held_shares > min(_LATE_EXCESS * fraction, (1 + fraction) / 2)):
-        rows = labels == label
-        held_out[rows] &= times[rows] > np.quantile(times[rows], 1 - fraction, method="lower")
-
-
-def _deal_groups(training: TrainingSet, groups: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
-    """Class by class and the largest first, so that the folds come out about equal."""
-    free, sizes, strata = _free_groups(training, groups, seed)
-    if len(free) < n_folds:
-        raise ValueError(
-            f"n_models={n_folds} needs as many groups to hold out, but there are {len(free)}."
-        )
-    folds = np.full(len(sizes), -1)
-    folds[free[np.lexsort([-sizes[free], strata[free]])]] = np.arange(len(free)) % n_folds
-    return folds[groups]
-
-
-def _free_groups(
-    training: TrainingSet, groups: np.ndarray, seed: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The groups that may be held out, shuffled; and each group's size and rarest class.
-
-    The first group of each class must stay to be learned from, and so must a giant one.
-    """
-    comm, classes = training.shard.comm, training.classes
-    n_groups, n_classes = (
-        comm.max(groups.max(initial=0)) + 1,
-        1 if classes is None else len(classes),
-    )
-    labels = np.zeros(len(groups), np.int32) if classes is None else training.y
-    sizes = comm.sum(np.bincount(groups, minlength=n_groups))
-    rarities = np.argsort(
-        -comm.sum(np.bincount(labels, minlength=n_classes)), kind="stable"
-    ).argsort()
-    strata, firsts = np.zeros(n_groups, np.int64), np.full(n_classes, n_groups - 1)
-    np.maximum.at(strata, groups, rarities[labels])
-    np.minimum.at(firsts, labels, groups)
-    stays = sizes > _GIANT_SHARE * training.shard.n_rows
-    if training.groups_are_times:  # the past must not validate a model of its future
-        stays = np.logical_or.accumulate(stays[::-1])[::-1]
-    stays[-comm.max(-firsts)] = True
-    free = np.random.default_rng(seed).permutation(np.flatnonzero(~stays))
-    return free, sizes, comm.max(strata)
-
-
-def _shuffled_by_class(
-    training: TrainingSet, seed: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's class and its place in a shuffle by class, and where each class begins."""
-    classes = training.classes
-    labels = np.zeros(len(training.y), np.int32) if classes is None else training.y
-    n_classes = 1 if classes is None else len(classes)
-    return labels, *shuffle_by_class(labels, n_classes, seed, training.shard)

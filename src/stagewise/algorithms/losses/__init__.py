@@ -13,7 +13,7 @@ from stagewise.algorithms.losses.log_link import Gamma, Poisson, Tweedie
 from stagewise.algorithms.losses.multi_output import MultiOutputLoss
 from stagewise.algorithms.losses.ranking import HIGHEST_GRADE, LambdaRank
 from stagewise.algorithms.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
-from stagewise.backends.cpu.dataset import Problem
+from stagewise.backends.protocol import Backend, Dataset
 from stagewise.data.row_metadata import check_offset_width
 from stagewise.data.training import TrainingSet
 from stagewise.model.link import Link
@@ -33,35 +33,35 @@ class LossChoice:
     tweedie_power: float = 1.5
     ndcg_at: int = 10
 
-    def make(self, problem: Problem) -> Loss:
+    def make(self, data: Dataset) -> Loss:
         levels = np.ravel(self.quantile).tolist() if self.loss == "quantile" else []
-        if problem.offsets is not None:
-            n_targets = math.prod(problem.y.shape[1:])
-            n_scores = problem.n_classes if problem.n_classes > 2 else max(n_targets, len(levels))
-            check_offset_width(problem.offsets, n_scores, problem.n_classes > 0)
-        if problem.y.ndim == 2:
+        if data.offsets is not None:
+            n_targets = math.prod(data.y.shape[1:])
+            n_scores = data.n_classes if data.n_classes > 2 else max(n_targets, len(levels))
+            check_offset_width(data.offsets, n_scores, data.n_classes > 0)
+        if data.y.ndim == 2:
             if len(levels) > 1:
                 raise ValueError("A list of quantiles needs a single target, but y has several.")
-            parts = [self.make(problem.of_output(at)) for at in range(problem.y.shape[1])]
-            return MultiOutputLoss(problem, parts, parts[0].link)
+            parts = [self.make(data.of_output(at)) for at in range(data.y.shape[1])]
+            return MultiOutputLoss(data, parts, parts[0].link)
         if len(levels) > 1:
             parts = [
-                replace(self, quantile=level).make(problem.of_output(at))
+                replace(self, quantile=level).make(data.of_output(at))
                 for at, level in enumerate(levels)
             ]
-            return MultiOutputLoss(problem, parts, Link.SORTED)
-        return Quantile(problem, *levels) if levels else self._single(problem)
+            return MultiOutputLoss(data, parts, Link.SORTED)
+        return Quantile(data, *levels) if levels else self._single(data)
 
-    def _single(self, problem: Problem) -> Loss:
+    def _single(self, data: Dataset) -> Loss:
         if self.loss == "log_loss":
-            return LogLoss(problem) if problem.n_classes == 2 else Multinomial(problem)
-        if problem.n_classes not in (0, 2):
+            return LogLoss(data) if data.n_classes == 2 else Multinomial(data)
+        if data.n_classes not in (0, 2):
             raise ValueError(
-                f"loss={self.loss!r} needs two classes, but y has {problem.n_classes} "
-                f"{'class' if problem.n_classes == 1 else 'classes'}. Use loss='log_loss'."
+                f"loss={self.loss!r} needs two classes, but y has {data.n_classes} "
+                f"{'class' if data.n_classes == 1 else 'classes'}. Use loss='log_loss'."
             )
         if not isinstance(self.loss, str):
-            return CustomLoss(problem, self.loss)
+            return CustomLoss(data, self.loss)
         makers: dict[str, tuple[Any, ...]] = {
             "squared_error": (SquaredError,),
             "absolute_error": (AbsoluteError,),
@@ -73,15 +73,13 @@ class LossChoice:
             RANKING: (LambdaRank, self.ndcg_at),
         }
         kind, *parameters = makers[self.loss]
-        return kind(problem, *parameters)
+        return kind(data, *parameters)
 
-    def check_targets(self, rows: TrainingSet, argument: str) -> None:
-        y, comm = rows.target_columns, rows.shard.comm
+    def check_targets(self, rows: TrainingSet, argument: str, backend: Backend) -> None:
+        y = rows.target_columns
         if self.loss == RANKING:
-            is_bad, need = (
-                (y < 0) | (y > HIGHEST_GRADE),
-                f"Ranking needs grades from 0 to {HIGHEST_GRADE}",
-            )
+            is_bad = (y < 0) | (y > HIGHEST_GRADE)
+            need = f"Ranking needs grades from 0 to {HIGHEST_GRADE}"
         elif self.loss == "gamma":
             is_bad, need = y <= 0, "loss='gamma' needs targets above 0 ('tweedie' allows zeros)"
         elif self.loss in LOG_LINKED:
@@ -93,10 +91,10 @@ class LossChoice:
             raise ValueError(
                 f"{need}, but row {rows.given_number(row)} of {argument} is {y[row, column]}."
             )
-        if (argument == "y" or self.loss == RANKING) and not comm.any(y.any(axis=0)).all():
+        if (argument == "y" or self.loss == RANKING) and not all(map(backend.count, y.T)):
             raise ValueError(f"{need}, and some above 0, but {argument} is 0 in every row.")
-        largest = comm.bounds(y)[1]
-        if self.loss in ("poisson", "tweedie") and largest and not 1e-20 < largest < 1e20:
+        largest = backend.bounds(y)[1] if self.loss in ("poisson", "tweedie") else 0
+        if largest and not 1e-20 < largest < 1e20:
             raise ValueError(
                 f"The largest value of {argument} is {largest:g}, but loss={self.loss!r} needs it "
                 "between 1e-20 and 1e20. Change its units."

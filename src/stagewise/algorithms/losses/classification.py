@@ -4,11 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.algorithms.losses.base import Leaves, Loss
-from stagewise.backends.cpu import multinomial
-from stagewise.backends.cpu.dataset import Problem
-from stagewise.backends.cpu.derivatives import Sweep
-from stagewise.backends.cpu.sums import average, class_totals, settle
+from stagewise.algorithms.losses.base import Loss
+from stagewise.backends.protocol import Array, Dataset, Leaves, Part
 from stagewise.formulas import losses
 from stagewise.formulas.losses import Formula
 from stagewise.model.link import Link
@@ -24,10 +21,10 @@ class LogLoss(Loss):
     step_limit = LOG_ODDS_LIMIT
 
     def baseline(self) -> np.ndarray:
-        baseline = np.diff(_log_class_shares(self.problem)) / self.link_scale
-        if self.problem.offsets is None:
+        baseline = np.diff(_log_priors(self.data)) / self.link_scale
+        if self.data.offsets is None:
             return baseline
-        guess = baseline[0] - average(self.problem.offsets[: self.problem.n_train], None, self.comm)
+        guess = baseline[0] - self.backend.mean(self.data.offsets[self.data.training.rows])
         return guess + self.exact_steps(self.one_leaf(guess), 0.0)
 
 
@@ -44,53 +41,47 @@ class Multinomial(Loss):
     link = Link.SOFTMAX
     step_limit = LOG_ODDS_LIMIT
 
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        self.n_outputs = problem.n_classes
+    def __init__(self, data: Dataset) -> None:
+        super().__init__(data)
+        self.n_outputs = data.n_classes
         # Friedman's (K - 1) / K on Newton steps: all classes move at once, and would overshoot.
         self.hessian_factor = self.n_outputs / max(self.n_outputs - 1, 1)
-        self.log_totals = np.empty(problem.n_rows)
 
     def baseline(self) -> np.ndarray:
-        log_shares = _log_class_shares(self.problem)
-        baseline = log_shares if self.problem.offsets is None else self._rescaled(log_shares)
+        log_priors = _log_priors(self.data)
+        baseline = log_priors if self.data.offsets is None else self._rescaled(log_priors)
         return baseline - baseline.mean()
 
-    def _rescaled(self, log_shares: np.ndarray) -> np.ndarray:
-        """Iterative scaling, until each class's mean probability is its share."""
-        baseline, n_train = log_shares.copy(), self.problem.n_train
+    def _rescaled(self, log_priors: np.ndarray) -> np.ndarray:
+        """Iterative scaling, until each class's mean probability is its prior."""
+        baseline = log_priors.copy()
         for _ in range(_MOST_RESCALINGS):
-            scores = self.problem.constant_scores(baseline)[:, :n_train]
+            scores = self.constant_scores(baseline)[:, self.data.training.rows]
             odds = np.exp(scores - scores.max(axis=0))
-            means = list(map(self.problem.mean, odds / sum(odds)))
-            baseline += (moves := log_shares - np.log(np.maximum(means, 1e-300)))
+            means = list(map(self.training_mean, odds / sum(odds)))
+            baseline += (moves := log_priors - np.log(np.maximum(means, 1e-300)))
             if np.abs(moves).max() < 1e-8:
                 break
         return baseline
 
-    def total(self, sweep: Sweep) -> float:
-        multinomial.normalise(self.pool, len(sweep.losses), sweep, self.log_totals)
-        return settle(sweep.losses, self.comm).item()
+    def total(self, part: Part) -> float:
+        return self.objective.softmax_loss(part)
 
     def write_pseudo_residuals(self, output: int) -> None:
-        sweep, factor = self.training, self.hessian_factor * self.use_hessian
-        multinomial.class_statistics(
-            self.pool, len(sweep.losses), sweep, self.log_totals, output, factor, self.statistics
-        )
+        self.objective.write_class_statistics(output, self.hessian_factor * self.use_hessian)
 
-    def targets_and_scores(self, output: int) -> tuple[np.ndarray, np.ndarray]:
-        log_probability = np.minimum(self.scores[output] - self.log_totals, -1e-16)
+    def targets_and_scores(self, output: int) -> tuple[Array, Array]:
+        log_probability = np.minimum(self.scores[output] - self.objective.log_totals, -1e-16)
         log_odds = log_probability - np.log(-np.expm1(log_probability))
-        return (self.problem.y == output).astype(np.int32), log_odds
+        return (self.data.y == output).astype(np.int32), log_odds
 
     def newton_sums(self, leaves: Leaves) -> Any:
         residuals, hessians = super().newton_sums(leaves)
         return residuals, hessians * self.hessian_factor
 
 
-def _log_class_shares(problem: Problem) -> np.ndarray:
-    y, weights = problem.y[: problem.n_train], problem.weights[: problem.n_train]
-    totals = class_totals(
-        y, weights if problem.is_weighted else None, problem.n_classes, problem.comm
-    )
+def _log_priors(data: Dataset) -> np.ndarray:
+    rows = data.training.rows
+    weights = None if data.weights is None else data.weights[rows]
+    totals = data.backend.sum_by(data.y[rows], weights, data.n_classes)
     return np.log(np.maximum(totals / totals.sum(), 1e-300))

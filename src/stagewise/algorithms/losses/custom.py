@@ -1,80 +1,77 @@
 """A user's own loss: an object with `value`, `gradient` and perhaps `hessian`, in plain NumPy."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from stagewise.algorithms.losses.base import Leaves, Loss, unit_for
+from stagewise.algorithms.losses.base import Loss, unit_for
 from stagewise.algorithms.losses.classification import LOG_ODDS_LIMIT
-from stagewise.backends.cpu.dataset import Problem
-from stagewise.backends.cpu.derivatives import Sweep
-from stagewise.backends.cpu.sums import add_up, add_up_runs, average
+from stagewise.backends.protocol import Dataset, LeafDerivatives, Leaves, Part
 from stagewise.model.link import Link
 
-_RUNAWAY = 1e30  # a search that has gone this many times its reach has found no minimum
+_RUNAWAY = 1e30  # a search that has gone this many times its first move has found no minimum
 
 
 class CustomLoss(Loss):
     """Each method takes `(y, score)` and returns a number for each row. Two classes are 0 and 1."""
 
-    is_trusted_with_newton = has_exact_hessian = False  # a user's hessian may be a stand-in
+    prefers_newton = has_exact_hessian = False  # a user's hessian may be a stand-in
 
-    def __init__(self, problem: Problem, definition: Any) -> None:
-        super().__init__(problem)
+    def __init__(self, data: Dataset, definition: Any) -> None:
+        super().__init__(data)
         self.definition = definition
         self.has_curvature = getattr(definition, "hessian", None) is not None
-        self._y, self._weights = problem.y.astype(np.float64), problem.weights_of(0, problem.n_rows)
-        if problem.n_classes:
+        self._y, self._weights = data.y.astype(np.float64), self.weights_of(slice(None))
+        if data.n_classes:
             self.link, self.step_limit = Link.LOGISTIC, LOG_ODDS_LIMIT
 
     def baseline(self) -> np.ndarray:
         leaf = self.one_leaf(0.0)
         baseline, (y, zeros, weights) = self.exact_steps(leaf, 0.0), leaf.columns
-        if abs(baseline[0]) >= min(self.step_limit, _RUNAWAY * (self.reach(leaf) or 1.0)):
+        if abs(baseline[0]) >= min(self.step_limit, _RUNAWAY * (self.first_move(leaf) or 1.0)):
             with np.errstate(all="ignore"):
                 falls = self._call("value", y, zeros) - self._call("value", y, zeros + baseline)
-            if not add_up(weights * falls, self.comm) > 0:
+            if not self.backend.sum(weights * falls) > 0:
                 raise ValueError(
                     "Going against loss.gradient does not lower loss.value. Check its sign: "
                     "it is the derivative of the value with respect to the score."
                 )
         # One unit for the whole fit, so that the gains of different rounds can be added up.
         self.unit = unit_for(
-            self.comm.bounds(np.abs(self._finite("gradient", y, zeros + baseline)))[1]
+            self.backend.bounds(np.abs(self._finite("gradient", y, zeros + baseline)))[1]
         )
         return baseline
 
-    def total(self, sweep: Sweep) -> float:
-        rows = slice(sweep.start, sweep.stop)
+    def total(self, part: Part) -> float:
+        rows = part.rows
         y, scores, weights = self._y[rows], self.scores[0, rows], self._weights[rows]
-        if sweep is self.training:
+        if part.is_training and self.statistics is not None:
             residuals = -weights * self._finite("gradient", y, scores)
             hessians = np.maximum(self._finite("hessian", y, scores), 0) if self.use_hessian else 1
-            self.statistics[0::2], self.statistics[1::2] = residuals * self.unit, weights * hessians
-        return add_up(weights * self._finite("value", y, scores), self.comm)
+            self.statistics[:, 0], self.statistics[:, 1] = residuals * self.unit, weights * hessians
+        return self.backend.sum(weights * self._finite("value", y, scores))
 
-    def derivatives(self, leaves: Leaves) -> Callable[[np.ndarray], Any]:
+    def derivatives(self, leaves: Leaves) -> LeafDerivatives:
         y, scores, weights = leaves.columns[:, : leaves.starts[-1]]
         sizes = np.diff(leaves.starts)
 
         def leaf_sums(method: str, trial: np.ndarray) -> np.ndarray:
             with np.errstate(all="ignore"):  # the search recovers from a trial that overflows
                 terms = weights * self._call(method, y, trial)
-            return add_up_runs(terms, leaves.starts, self.comm)
+            return self.backend.leaf_sums(terms, leaves.starts)
 
         def derivatives(steps: np.ndarray) -> Any:
             trial = scores + np.repeat(np.nan_to_num(steps), sizes)
-            unknown = np.full(len(sizes), np.nan)
-            return -leaf_sums("gradient", trial), leaf_sums(
-                "hessian", trial
-            ) if self.has_curvature else unknown
+            residuals = -leaf_sums("gradient", trial)
+            if not self.has_curvature:
+                return residuals, np.full(len(sizes), np.nan)
+            return residuals, leaf_sums("hessian", trial)
 
         return derivatives
 
-    def reach(self, leaves: Leaves) -> float:
+    def first_move(self, leaves: Leaves) -> float:
         y, scores, _ = leaves.columns[:, : leaves.starts[-1]]
-        return 1.0 if self.problem.n_classes else average(np.abs(y - scores), None, self.comm)
+        return 1.0 if self.data.n_classes else self.backend.mean(np.abs(y - scores))
 
     def _call(self, method: str, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
         if not len(y):

@@ -4,9 +4,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from stagewise.algorithms.losses.base import Loss
-from stagewise.backends.cpu.dataset import Problem
-from stagewise.backends.cpu.derivatives import Sweep
-from stagewise.backends.cpu.sums import add_up, average
+from stagewise.backends.protocol import Dataset, Part
 from stagewise.formulas import losses
 from stagewise.formulas.losses import Formula
 from stagewise.model.link import Link
@@ -19,27 +17,29 @@ class Tweedie(Loss):
     link = Link.LOG
     step_limit = 2.0  # a leaf of zeros has no best step, and Newton's overshoots a large count
 
-    def __init__(self, problem: Problem, power: float) -> None:
-        super().__init__(problem)
+    def __init__(self, data: Dataset, power: float) -> None:
+        super().__init__(data)
         self.parameter = float(power)
         # The formula leaves out what depends on y alone, so that is added up once.
-        terms = self.term_of_target(problem.y) * problem.weights_of(0, problem.n_rows)
-        self._constants = [add_up(part, self.comm) for part in np.split(terms, [problem.n_train])]
+        terms = self.term_of_target(data.y) * self.weights_of(slice(None))
+        self._constants = [
+            self.backend.sum(part) for part in np.split(terms, [data.training.rows.stop])
+        ]
 
     def term_of_target(self, y: np.ndarray) -> np.ndarray:
         return y ** (2 - self.parameter) / ((1 - self.parameter) * (2 - self.parameter))
 
-    def total(self, sweep: Sweep) -> float:
-        return super().total(sweep) + self._constants[sweep is not self.training]
+    def total(self, part: Part) -> float:
+        return super().total(part) + self._constants[not part.is_training]
 
     def baseline(self) -> np.ndarray:
         y, offsets, weights = self.one_leaf(0.0).columns
-        centre = average(offsets, None, self.comm)
+        centre = self.backend.mean(offsets)
         exposures = np.exp(offsets - centre)
         weights *= exposures ** (1 - self.parameter)
         # A fold may have left out the only positive targets.
-        observed = add_up(weights * y, self.comm) or add_up(self.problem.y, self.comm)
-        return np.log([observed / add_up(weights * exposures, self.comm)]) - centre
+        observed = self.backend.sum(weights * y) or self.backend.sum(self.data.y)
+        return np.log([observed / self.backend.sum(weights * exposures)]) - centre
 
 
 class Poisson(Tweedie):

@@ -1,165 +1,166 @@
-"""The rows of one fit, binned and ready: training rows first, validation rows after them."""
+"""The rows of one booster on the CPU. `protocol.Dataset` describes the methods."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
 
-from stagewise.backends.cpu.binning import BinnedTable, bin_tables, find_bins
-from stagewise.backends.cpu.grower import NO_WEIGHTS, CpuGrower
-from stagewise.backends.cpu.quantiles import ranked
-from stagewise.backends.cpu.sums import average
+from stagewise.backends.cpu import leaf_values
+from stagewise.backends.cpu.binning import bin_tables, find_bins
+from stagewise.backends.cpu.objective import CpuObjective
+from stagewise.backends.cpu.resampling import Resampler
+from stagewise.backends.cpu.row_weights import CpuRowWeights
+from stagewise.backends.cpu.tree_fitting import TreeFitter
+from stagewise.backends.protocol import Part
 from stagewise.data.training import TrainingSet
 from stagewise.inference.predictor import Predictor
-from stagewise.model.batched import FitTable, joined, mapped, placed_batches
+from stagewise.model.batched import BatchedTable, joined, mapped, placed_batches
 from stagewise.model.forest import Forest
-from stagewise.model.table import DenseTable, Table
-from stagewise.runtime.communicator import Communicator
-from stagewise.runtime.shard import Shard
-from stagewise.runtime.threads import ThreadPool
+from stagewise.model.table import DenseTable, Table, take_rows
+from stagewise.runtime.forking import cached_property
 from stagewise.tree.growing import TreeSettings
 
 _WIDEST_WEIGHT_RATIO = 1e20
 
 
-@dataclass(frozen=True)
-class Problem:
-    """In a crew, the arrays, `n_train` and `n_rows` are of this member's rows alone."""
+class CpuDataset:
+    """Its arrays hold this worker's rows alone."""
 
-    tables: list[FitTable]
-    order: np.ndarray | None  # which row of the tables, end to end, each row is
-    category_counts: np.ndarray
-    max_bins: int
-    y: np.ndarray
-    weights: np.ndarray  # empty if all are 1
-    is_weighted: bool
-    shard: Shard  # of the training rows
-    n_validation: int  # the whole crew's validation rows
-    n_classes: int  # 0 in regression
-    pool: ThreadPool
-    offsets: np.ndarray | None = None  # row, score; one column may stand for all the scores
-    groups: np.ndarray | None = None
-    n_withheld: int = 0  # the last columns of a dense table, which new trees may not split on
+    def __init__(
+        self,
+        backend: Any,
+        training: TrainingSet,
+        validation: TrainingSet | None = None,
+        held_out: np.ndarray | None = None,
+        *,
+        max_bins: int = 255,
+        n_derived: int = 0,
+        excluded: Sequence[int] = (),
+    ) -> None:
+        sets = [training] if validation is None else [training, validation]
+        self.backend, self._pool, self._shard = backend, backend.pool, training.shard
+        self._tables = [rows.table for rows in sets]
+        self._category_counts = np.pad(training.schema.category_counts, (0, n_derived))
+        self._max_bins, self._excluded = max_bins, excluded
+        self._order = None  # which row of the tables, end to end, each row is
+        if held_out is not None and backend.count(held_out):
+            self._order = np.argsort(held_out, kind="stable").astype(np.int32)
+            self._shard = self._shard.where(~held_out)
 
-    @property
-    def n_rows(self) -> int:
-        return len(self.y)
+        self.y = np.require(self._arranged([rows.y for rows in sets]), requirements=["C", "A", "W"])
+        self.offsets = self._arranged([rows.offsets for rows in sets])
+        self.groups = self._arranged([rows.groups for rows in sets])
+        self.weights: np.ndarray | None = None
+        if any(rows.weights is not None for rows in sets):
+            weights = self._arranged([self._with_median_one(rows) for rows in sets])
+            self.weights = weights if backend.count(weights != 1) else None
+        self._kernel_weights = np.empty(0) if self.weights is None else self.weights
 
-    @property
-    def n_train(self) -> int:
-        return self.shard.n_own
+        self.n_classes = 0 if training.classes is None else len(training.classes)
+        self.n_training_rows, split = self._shard.n_rows, self._shard.n_own
+        n_validation_rows = sum(rows.n_rows for rows in sets) - self.n_training_rows
+        self.training = self._part(True, slice(0, split), self.n_training_rows)
+        self.validation: Part | None = None
+        if n_validation_rows:
+            self.validation = self._part(False, slice(split, len(self.y)), n_validation_rows)
+        self._compared = np.empty(split)
 
-    @property
-    def comm(self) -> Communicator:
-        return self.shard.comm
+    def of_output(self, output: int) -> Self:
+        own = copy.copy(self)
+        if self.y.ndim == 2:
+            own.y = self.y[:, output].copy()
+        if self.offsets is not None and self.offsets.shape[1] > 1:
+            own.offsets = self.offsets[:, output : output + 1]
+        return own
 
-    def _binned(self) -> BinnedTable:
-        tables = [mapped(table, self._splittable) for table in self.tables]
-        bins = find_bins(tables[0], self.category_counts, self.max_bins, self.pool)
-        return bin_tables(tables, bins, self.pool, self.order)
+    def grower(self, settings: TreeSettings) -> TreeFitter:
+        tables = [mapped(table, self._without_excluded) for table in self._tables]
+        bins = find_bins(tables[0], self._category_counts, self._max_bins, self._pool)
+        binned = bin_tables(tables, bins, self._pool, self._order)
+        return TreeFitter(binned, self._shard, self._kernel_weights, settings, self._pool)
 
-    def _splittable(self, rows: slice, table: Table) -> Table:
-        if not (self.n_withheld and isinstance(table, DenseTable)):
-            return table
-        constants = [np.zeros(table.n_rows, np.float32)] * self.n_withheld
-        return DenseTable([*table.columns[: -self.n_withheld], *constants], table.n_rows)
+    def objective(self, scores: np.ndarray, statistics: np.ndarray | None) -> CpuObjective:
+        rows = self.y, scores, self._kernel_weights, self._shard.n_own
+        return CpuObjective(*rows, statistics, self._pool, self._shard.comm)
 
-    def weights_of(self, start: int, stop: int) -> np.ndarray:
-        """A fresh array, whether or not the rows have weights."""
-        return self.weights[start:stop].copy() if len(self.weights) else np.ones(stop - start)
+    def row_weights(self, part: Part, margins: np.ndarray | None = None) -> CpuRowWeights:
+        margins = np.zeros(len(self.y[part.rows])) if margins is None else np.array(margins)
+        return CpuRowWeights(self._kernel_weights[part.rows], margins, self._pool, self._shard.comm)
 
-    def mean(self, values: np.ndarray, start: int = 0) -> float:
-        """The weighted mean of values that belong to the rows from `start` on."""
-        weights = self.weights[start : start + len(values)] if self.is_weighted else None
-        return average(values, weights, self.comm)
-
-    def of_output(self, output: int) -> "Problem":
-        """The same rows with one of their targets, and its offsets."""
-        y, offsets = self.y if self.y.ndim == 1 else self.y[:, output].copy(), self.offsets
-        if offsets is not None and offsets.shape[1] > 1:
-            offsets = offsets[:, output : output + 1]
-        return replace(self, y=y, offsets=offsets)
-
-    def grower(self, settings: TreeSettings) -> CpuGrower:
-        return CpuGrower(self._binned(), self.shard, self.weights, settings, self.pool)
-
-    def scores_under(self, forest: Forest) -> np.ndarray:
-        """Every row's scores, output by output, added up in the order that a fit adds them."""
-        scores = self.constant_scores(forest.baseline)
-        if forest.n_trees:
-            predictor = Predictor(forest, self.category_counts)
-            for places, batch in placed_batches(self.tables, self.order):
-                scores[:, places] = predictor.scores(batch, self.pool, scores[:, places].T).T
+    def scores(self, forest: Forest, external: Sequence[Any] = ()) -> np.ndarray:
+        scores = np.repeat(forest.baseline[:, None], len(self.y), axis=1)
+        if self.offsets is not None:
+            scores += self.offsets.T
+        if forest.n_trees or external:
+            predictor = Predictor(forest, self._category_counts, external=external)
+            for places, batch in placed_batches(self._tables, self._order):
+                scores[:, places] = predictor.scores(batch, self._pool, scores[:, places].T).T
         return scores
 
-    def constant_scores(self, baseline: np.ndarray) -> np.ndarray:
-        scores = np.repeat(baseline[:, None], self.n_rows, axis=1)
-        return scores if self.offsets is None else np.add(scores, self.offsets.T, out=scores)
+    def add_leaf_values(
+        self,
+        scores: np.ndarray,
+        leaves: np.ndarray,
+        values: np.ndarray,
+        outputs: np.ndarray | None = None,
+    ) -> None:
+        leaf_values.add(scores, leaves, values, outputs, self._pool)
 
-    def for_each_row(self, predict: Callable[[Table], np.ndarray]) -> np.ndarray:
-        """What `predict` makes of the tables, with this problem's rows along the last axis."""
-        return self.arranged([joined(table, predict) for table in self.tables])
+    def compare(
+        self,
+        formula: Callable[..., float],
+        y: np.ndarray,
+        leaves: np.ndarray,
+        values: np.ndarray,
+        scale: float = 1.0,
+    ) -> np.ndarray:
+        leaf_values.compare(formula, y, leaves, values, scale, self._compared, self._pool)
+        return self._compared
 
-    def arranged(self, parts: list[np.ndarray]) -> np.ndarray:
-        """From the rows of each table along the first axis, to the problem's along the last."""
-        found = np.concatenate(parts)
-        return np.ascontiguousarray((found if self.order is None else found[self.order]).T)
+    def misclassified(self, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return leaf_values.misclassified(y, scores, self._pool)
 
+    def resample(self, weights: np.ndarray, key: int) -> np.ndarray:
+        return self._resampler.draw(weights, key)
 
-def pose_problem(
-    training: TrainingSet,
-    validation: TrainingSet | None,
-    held_out: np.ndarray | None,
-    max_bins: int,
-    pool: ThreadPool,
-) -> Problem:
-    """Validate on a second set, or on the training rows that `held_out` flags, or on nothing."""
-    parts = [training] if validation is None else [training, validation]
-    tables, counts = [part.table for part in parts], training.schema.category_counts
-    y = training.y if validation is None else np.concatenate([training.y, validation.y])
-    y, weights = np.require(y, requirements=["C", "A", "W"]), NO_WEIGHTS
-    shard, is_weighted = training.shard, any(part.weights is not None for part in parts)
-    if is_weighted:
-        weights = np.concatenate([_typically_one(part) for part in parts])
-        is_weighted = bool(shard.comm.any((weights != 1).any()))
-        weights = weights if is_weighted else NO_WEIGHTS
-    order = None
-    if held_out is not None and shard.comm.any(held_out.any()):
-        order, shard = np.argsort(held_out, kind="stable").astype(np.int32), shard.where(~held_out)
-        y, weights = y[order], weights[order] if is_weighted else weights
-    n_validation = sum(part.shard.n_rows for part in parts) - shard.n_rows
-    n_classes = 0 if training.classes is None else len(training.classes)
-    offsets = _in_order([part.offsets for part in parts], order)
-    groups = _in_order([part.groups for part in parts], order)
-    return Problem(
-        tables,
-        order,
-        counts,
-        max_bins,
-        y,
-        weights,
-        is_weighted,
-        shard,
-        n_validation,
-        n_classes,
-        pool,
-        offsets,
-        groups,
-    )
+    def map_rows(self, function: Callable[[Table], np.ndarray]) -> np.ndarray:
+        return self._arranged([joined(table, function) for table in self._tables])
 
+    def training_table(self) -> Table:
+        table = self._tables[0]
+        if isinstance(table, BatchedTable) or isinstance(self._tables[-1], BatchedTable):
+            raise ValueError("A table in batches needs the built-in trees. Leave out estimator=.")
+        return table if self._order is None else take_rows(table, self._order[self.training.rows])
 
-def _in_order(parts: list[np.ndarray | None], order: np.ndarray | None) -> np.ndarray | None:
-    present = [part for part in parts if part is not None]
-    if len(present) < len(parts):
-        return None
-    return np.concatenate(present)[slice(None) if order is None else order]
+    @cached_property
+    def _resampler(self) -> Resampler:
+        return Resampler(self._shard, self._pool)
 
+    def _arranged(self, arrays: list[Any]) -> Any:
+        """From an array for each table to one in this dataset's order; None if any is None."""
+        if any(array is None for array in arrays):
+            return None
+        values = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+        return values if self._order is None else values[self._order]
 
-def _typically_one(part: TrainingSet) -> np.ndarray:
-    """Only ratios of weights matter. The median, unlike the mean, ignores one enormous weight."""
-    if part.weights is None:
-        return np.ones(len(part.y))
-    comm = part.shard.comm
-    (middle,) = ranked(part.weights, [part.shard.n_rows // 2], comm)
-    scaled = part.weights / max(middle, comm.bounds(part.weights)[1] / _WIDEST_WEIGHT_RATIO)
-    return np.maximum(scaled, np.finfo(np.float64).tiny)
+    def _part(self, is_training: bool, rows: slice, n_rows: int) -> Part:
+        total = n_rows if self.weights is None else self.backend.sum(self.weights[rows])
+        return Part(is_training, rows, total)
+
+    def _with_median_one(self, rows: TrainingSet) -> np.ndarray:
+        """Only ratios of weights matter. The median, unlike the mean, ignores one huge weight."""
+        if rows.weights is None:
+            return np.ones(len(rows.y))
+        (median,) = self.backend.order_statistics(rows.weights, [rows.n_rows // 2])
+        unit = max(median, self.backend.bounds(rows.weights)[1] / _WIDEST_WEIGHT_RATIO)
+        return np.maximum(rows.weights / unit, np.finfo(np.float64).tiny)
+
+    def _without_excluded(self, rows: slice, table: Table) -> Table:
+        """A constant column offers no split. Among categories, -1 is missing."""
+        if not (len(self._excluded) and isinstance(table, DenseTable)):
+            return table
+        columns = list(table.columns)
+        for feature in self._excluded:
+            columns[feature] = np.broadcast_to(np.int8(-1), table.n_rows)
+        return DenseTable(columns, table.n_rows)

@@ -22,11 +22,11 @@ from stagewise.backends.cpu.splitting.dense import search_reduced_tile, search_t
 from stagewise.backends.cpu.splitting.planning import Plan, new_plan, plan_search, record_splits
 from stagewise.backends.cpu.splitting.search import new_search, rescale_search
 from stagewise.backends.cpu.splitting.sparse import new_sparse_search, search_sparse
-from stagewise.backends.cpu.sums import settle
 from stagewise.model.forest import NODE
 from stagewise.model.trees import Tree
 from stagewise.runtime.compiling import inlined, kernel
 from stagewise.runtime.shard import Shard
+from stagewise.runtime.sums import settle
 from stagewise.runtime.threads import ThreadPool
 from stagewise.tree.freezing import freeze, record_weights
 from stagewise.tree.growing import BATCH, GROWING_NODE, GrowingTree, TreeSettings

@@ -3,14 +3,12 @@
 import numpy as np
 
 from stagewise.backends.cpu.partition import IN_BAG, OUT_OF_BAG, RowPartition, row_range
-from stagewise.backends.cpu.sums import add_to, load_pair, plus, store_pair
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import brief_kernel, subroutine
 from stagewise.runtime.scalars import int64, uint64
+from stagewise.runtime.sums import add_to, load_pair, plus, store_pair
 from stagewise.runtime.threads import parallel
 from stagewise.tree.freezing import NOT_A_LEAF
-
-BLOCK = 8192  # rows in a task of `add_leaf_values`
 
 
 @parallel
@@ -71,14 +69,6 @@ def _sum_in_bag(
         leaves[offset] = node
         running = plus(running, simd.convert(simd.load(statistics, (offset, 0), 2), np.float64))
     store_pair(sums, cell, running)
-
-
-@parallel
-def add_leaf_values(
-    block: int, thread: int, scores: np.ndarray, leaf_of_row: np.ndarray, values: np.ndarray
-) -> None:
-    for row in range(uint64(block * BLOCK), uint64(min(block * BLOCK + BLOCK, len(scores)))):
-        scores[row] += values[np.uint32(leaf_of_row[row])]
 
 
 @brief_kernel

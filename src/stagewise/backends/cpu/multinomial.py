@@ -2,51 +2,48 @@
 
 import numpy as np
 
-from stagewise.backends.cpu.derivatives import Sweep, block_of, write_pair
-from stagewise.backends.cpu.sums import add_to_pair, write_sum
+from stagewise.backends.cpu.pointwise import ScoredRows, block_of, write_pair
 from stagewise.formulas.elementary import exp, log
+from stagewise.runtime.sums import add_to_pair, write_sum
 from stagewise.runtime.threads import parallel
 
 
 @parallel
-def normalise(block: int, thread: int, sweep: Sweep, log_totals: np.ndarray) -> None:
+def normalise(block: int, thread: int, scored: ScoredRows, log_totals: np.ndarray) -> None:
     """Write each row's `log Σ exp(score)`, and sum the loss."""
-    first, y, weights = block_of(sweep, block)
-    largest, totals = log_totals[first:], sweep.scratch[thread]
+    first, y, weights = block_of(scored, block)
+    largest, totals = log_totals[first:], scored.scratch[thread]
     for row in range(len(y)):
         largest[row], totals[row] = -np.inf, 0.0
-    for output in range(len(sweep.scores)):
-        scores = sweep.scores[output][first:]
+    for output in range(len(scored.scores)):
+        scores = scored.scores[output][first:]
         for row in range(len(y)):
             largest[row] = scores[row] if scores[row] > largest[row] else largest[row]
-    for output in range(len(sweep.scores)):
-        scores = sweep.scores[output][first:]
+    for output in range(len(scored.scores)):
+        scores = scored.scores[output][first:]
         for row in range(len(y)):
             totals[row] += exp(scores[row] - largest[row])
     for row in range(len(y)):
         largest[row] += log(totals[row])
     for row in range(len(y)):
-        totals[row] = weights[row] * (largest[row] - sweep.scores[y[row], first + row])
-    write_sum(sweep.losses[block], 0, totals, len(y))
+        totals[row] = weights[row] * (largest[row] - scored.scores[y[row], first + row])
+    write_sum(scored.losses[block], 0, totals, len(y))
 
 
 @parallel
 def class_statistics(
     block: int,
     thread: int,
-    sweep: Sweep,
+    scored: ScoredRows,
     log_totals: np.ndarray,
     output: int,
     hessian_factor: float,
     statistics: np.ndarray,
 ) -> None:
     """A factor of 0 asks for least squares: every hessian is then 1."""
-    first, y, weights = block_of(sweep, block)
-    scores, totals, pairs = (
-        sweep.scores[output][first:],
-        log_totals[first:],
-        statistics[2 * first :],
-    )
+    first, y, weights = block_of(scored, block)
+    scores, totals = scored.scores[output][first:], log_totals[first:]
+    pairs = statistics[2 * first :]
     for row in range(len(y)):
         probability = exp(scores[row] - totals[row])
         hessian = hessian_factor * probability * (1 - probability) if hessian_factor else 1.0
@@ -54,10 +51,10 @@ def class_statistics(
 
 
 @parallel
-def half_statistics(
+def subset_statistics(
     block: int,
     thread: int,
-    sweep: Sweep,
+    scored: ScoredRows,
     log_totals: np.ndarray,
     is_raised: np.ndarray,
     use_hessian: bool,
@@ -65,19 +62,16 @@ def half_statistics(
     statistics: np.ndarray,
 ) -> None:
     """The statistics for raising some classes' scores together. Also keep every probability."""
-    first, y, weights = block_of(sweep, block)
-    raised, totals, pairs = sweep.scratch[thread], log_totals[first:], statistics[2 * first :]
+    first, y, weights = block_of(scored, block)
+    raised, totals, pairs = scored.scratch[thread], log_totals[first:], statistics[2 * first :]
     for row in range(len(y)):
         raised[row] = 0.0
     for output in range(len(is_raised)):
-        scores, kept, share = (
-            sweep.scores[output][first:],
-            probabilities[output][first:],
-            is_raised[output],
-        )
+        scores, kept = scored.scores[output][first:], probabilities[output][first:]
+        counts = is_raised[output]
         for row in range(len(y)):
             probability = exp(scores[row] - totals[row])
-            kept[row], raised[row] = probability, raised[row] + share * probability
+            kept[row], raised[row] = probability, raised[row] + counts * probability
     for row in range(len(y)):
         hessian = abs(raised[row] * (1 - raised[row])) if use_hessian else 1.0
         write_pair(pairs, row, weights[row], is_raised[np.uint32(y[row])] - raised[row], hessian)
@@ -87,14 +81,14 @@ def half_statistics(
 def sum_class(
     output: int,
     thread: int,
-    sweep: Sweep,
+    scored: ScoredRows,
     probabilities: np.ndarray,
     leaf_of_row: np.ndarray,
     in_bag: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     """Add up one class's pseudo-residuals and hessians in each leaf."""
-    y, weights, first_cell = sweep.y, sweep.weights, output * sums.shape[1] // len(probabilities)
+    y, weights, first_cell = scored.y, scored.weights, output * sums.shape[1] // len(probabilities)
     for row in range(probabilities.shape[1]):
         weight = (weights[row] if len(weights) else 1.0) * (in_bag[row] if len(in_bag) else True)
         probability = np.float64(probabilities[output, row])
@@ -103,8 +97,42 @@ def sum_class(
 
 
 @parallel
-def add_to_class(
-    output: int, thread: int, scores: np.ndarray, leaf_of_row: np.ndarray, values: np.ndarray
+def sum_wrong_classes(
+    block: int, thread: int, scored: ScoredRows, log_totals: np.ndarray, complements: np.ndarray
 ) -> None:
-    for row in range(len(leaf_of_row)):
-        scores[output, row] += values[output, np.uint32(leaf_of_row[row])]
+    """For LogitBoost, write `1 - p` of each row's own class. Subtracting loses it near 1."""
+    first, y, _ = block_of(scored, block)
+    totals, own = log_totals[first:], complements[first:]
+    for row in range(len(y)):
+        own[row] = 0.0
+    for label in range(len(scored.scores)):
+        scores = scored.scores[label][first:]
+        for row in range(len(y)):
+            own[row] += exp(scores[row] - totals[row]) * (y[row] != label)
+
+
+@parallel
+def write_responses(
+    block: int,
+    thread: int,
+    scored: ScoredRows,
+    log_totals: np.ndarray,
+    complements: np.ndarray,
+    label: int,
+    limit: float,
+    responses: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    """Write `z = (y - p) / (p (1 - p))`, clipped, and the weight `p (1 - p)`, for one class."""
+    first, y, priors = block_of(scored, block)
+    scores, totals, own_complements = (
+        scored.scores[label][first:],
+        log_totals[first:],
+        complements[first:],
+    )
+    z, w = responses[first:], weights[first:]
+    for row in range(len(y)):
+        p, is_own = exp(scores[row] - totals[row]), y[row] == label
+        rest = own_complements[row] if is_own else max(1 - p, 1e-16)
+        z[row] = (1.0 if is_own else -1.0) / max(p if is_own else rest, 1 / limit)
+        w[row] = max(priors[row] * p * rest, 1e-30)  # the grower's statistics are float32

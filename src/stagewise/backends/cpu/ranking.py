@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stagewise.backends.cpu.derivatives import write_pair
+from stagewise.backends.cpu.pointwise import write_pair
 from stagewise.formulas.elementary import exp, log
 from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.instructions import add_in_any_order
@@ -53,14 +53,15 @@ def new_queries(
     )
 
 
-def sweep_queries(
+def mean_ndcg(
     queries: Queries,
-    scores: np.ndarray,
-    use_hessian: bool,
-    statistics: np.ndarray,
     pool: ThreadPool,
+    scores: np.ndarray,
+    use_hessian: bool = False,
+    statistics: np.ndarray | None = None,
 ) -> float:
-    """The mean NDCG. The grower's statistics are written too, if there is room for them."""
+    """The grower's statistics are written too, if they are given."""
+    statistics = np.empty(0, np.float32) if statistics is None else statistics.ravel()
     n_tasks = -(-len(queries.ndcgs) // _QUERIES_IN_A_TASK)
     _sweep(pool, n_tasks, queries, scores, use_hessian, statistics)
     weights = queries.query_weights

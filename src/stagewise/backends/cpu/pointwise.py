@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.backends.cpu.sums import add_up_by, write_sum
 from stagewise.formulas.losses import Formula
 from stagewise.runtime.communicator import Communicator
 from stagewise.runtime.compiling import inlined
 from stagewise.runtime.structs import Struct
+from stagewise.runtime.sums import add_up_by, write_sum
 from stagewise.runtime.threads import ThreadPool, parallel
 
 BLOCK = 4096
-_PIECE = 2000  # rows of one leaf
+_SEGMENT = 2000  # the most rows of one leaf that a task takes
 _ONES = np.ones(BLOCK)
 
 
-class Sweep(Struct):
+class ScoredRows(Struct):
     """Rows `start` to `stop` of a fit, as blocks for threads to claim."""
 
     y: np.ndarray
@@ -31,10 +31,10 @@ class Sweep(Struct):
     scratch: np.ndarray  # a block for each thread
 
 
-def new_sweep(
+def scored_rows(
     y: np.ndarray, scores: np.ndarray, weights: np.ndarray, start: int, stop: int, pool: ThreadPool
-) -> Sweep:
-    return Sweep(
+) -> ScoredRows:
+    return ScoredRows(
         y=y,
         scores=scores,
         weights=weights,
@@ -46,73 +46,82 @@ def new_sweep(
     )
 
 
+def count_blocks(rows: np.ndarray) -> int:
+    return -(-len(rows) // BLOCK)
+
+
 @inlined
-def block_of(sweep: Sweep, block: int) -> tuple[int, np.ndarray, np.ndarray]:
+def rows_of(block: int) -> slice:
+    return slice(block * BLOCK, block * BLOCK + BLOCK)
+
+
+@inlined
+def block_of(scored: ScoredRows, block: int) -> tuple[int, np.ndarray, np.ndarray]:
     """A block's first row, its targets and its weights."""
-    first = sweep.start + block * BLOCK
-    y = sweep.y[first : min(first + BLOCK, sweep.stop)]
-    return first, y, sweep.weights[first:] if len(sweep.weights) else sweep.ones
+    first = scored.start + block * BLOCK
+    y = scored.y[first : min(first + BLOCK, scored.stop)]
+    return first, y, scored.weights[first:] if len(scored.weights) else scored.ones
 
 
 @inlined
 def write_pair(pairs: np.ndarray, row: int, weight: float, residual: float, hessian: float) -> None:
-    """`pairs` is flat: only with a known distance between them does the caller vectorise."""
+    """`pairs` is flat, because a known stride lets the caller's loop be vectorised."""
     pairs[np.uint64(2 * row)], pairs[np.uint64(2 * row + 1)] = weight * residual, weight * hessian
 
 
 @functools.cache
 def loss_pass(formula: Formula) -> Callable[..., None]:
-    """A kernel that sums the loss and writes the grower's statistics, where it is given room."""
+    """A kernel that sums the loss and writes the grower's statistics, unless those are empty."""
 
-    def sweep_block(
+    def loss_of_block(
         block: int,
         thread: int,
-        sweep: Sweep,
+        scored: ScoredRows,
         parameter: float,
         unit: float,
         use_hessian: bool,
         statistics: np.ndarray,
     ) -> None:
-        first, y, weights = block_of(sweep, block)
-        scores, pairs, terms = (
-            sweep.scores[0][first:],
-            statistics[2 * first :],
-            sweep.scratch[thread],
-        )
-        for row in range(len(y) if len(pairs) else 0):
-            loss, residual, hessian = formula(y[row], scores[row], parameter)
-            terms[row] = weights[row] * loss
-            write_pair(pairs, row, weights[row], residual * unit, hessian if use_hessian else 1.0)
-        for row in range(0 if len(pairs) else len(y)):
-            terms[row] = weights[row] * formula(y[row], scores[row], parameter)[0]
-        write_sum(sweep.losses[block], 0, terms, len(y))
+        first, y, weights = block_of(scored, block)
+        scores, terms = scored.scores[0][first:], scored.scratch[thread]
+        pairs = statistics[2 * first :]
+        if len(pairs):
+            for row in range(len(y)):
+                loss, residual, hessian = formula(y[row], scores[row], parameter)
+                terms[row] = weights[row] * loss
+                hessian = hessian if use_hessian else 1.0
+                write_pair(pairs, row, weights[row], residual * unit, hessian)
+        else:
+            for row in range(len(y)):
+                terms[row] = weights[row] * formula(y[row], scores[row], parameter)[0]
+        write_sum(scored.losses[block], 0, terms, len(y))
 
-    return parallel(sweep_block)
+    return parallel(loss_of_block)
 
 
 @functools.cache
 def _leaf_pass(formula: Formula) -> Callable[..., None]:
-    def sum_piece(
-        piece: int,
+    def sum_segment(
+        segment: int,
         thread: int,
-        pieces: np.ndarray,
+        segments: np.ndarray,
         grouped: np.ndarray,
         steps: np.ndarray,
         parameter: float,
         scratch: np.ndarray,
         partials: np.ndarray,
     ) -> None:
-        step, start, stop = steps[pieces[piece, 0]], pieces[piece, 1], pieces[piece, 2]
+        step, start, stop = steps[segments[segment, 0]], segments[segment, 1], segments[segment, 2]
         y, scores, weights = grouped[0][start:], grouped[1][start:], grouped[2][start:]
         residuals, hessians = scratch[thread, 0], scratch[thread, 1]
         size = stop - start if step == step else 0
         for row in range(size):
             _, residual, hessian = formula(y[row], scores[row] + step, parameter)
             residuals[row], hessians[row] = weights[row] * residual, weights[row] * hessian
-        write_sum(partials[piece], 0, residuals, size)
-        write_sum(partials[piece], 1, hessians, size)
+        write_sum(partials[segment], 0, residuals, size)
+        write_sum(partials[segment], 1, hessians, size)
 
-    return parallel(sum_piece)
+    return parallel(sum_segment)
 
 
 def leaf_derivatives(
@@ -127,14 +136,17 @@ def leaf_derivatives(
 
     `grouped` has a row each of targets, scores and weights. Leaves whose step is NaN are skipped.
     """
-    cuts = np.union1d(starts, np.arange(0, starts[-1], _PIECE))
+    cuts = np.union1d(starts, np.arange(0, starts[-1], _SEGMENT))
     leaves = starts.searchsorted(cuts[:-1], "right") - 1
-    pieces, partials = np.column_stack([leaves, cuts[:-1], cuts[1:]]), np.empty((len(leaves), 2, 2))
+    segments, partials = (
+        np.column_stack([leaves, cuts[:-1], cuts[1:]]),
+        np.empty((len(leaves), 2, 2)),
+    )
     cells = (2 * leaves[:, None] + [0, 1, 0, 1]).ravel().astype(np.int32)
-    sum_piece, scratch = _leaf_pass(formula), np.empty((pool.size, 2, _PIECE))
+    sum_segment, scratch = _leaf_pass(formula), np.empty((pool.size, 2, _SEGMENT))
 
     def derivatives(steps: np.ndarray) -> Any:
-        sum_piece(pool, len(pieces), pieces, grouped, steps, parameter, scratch, partials)
+        sum_segment(pool, len(segments), segments, grouped, steps, parameter, scratch, partials)
         return add_up_by(cells, partials.ravel(), 2 * len(steps), comm).reshape(-1, 2).T.copy()
 
     return derivatives

@@ -1,14 +1,43 @@
 """A compact copy of a training table for comparing rows: ranks of its most varied columns."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
-from stagewise.backends.cpu.neighbours import RankedRows, rank_codes
+from stagewise.backends import neighbours
 from stagewise.model.batched import FitTable, joined, sample_columns, shard_of
 from stagewise.model.table import SparseTable, Table
 from stagewise.runtime.shard import Shard
 from stagewise.runtime.threads import ThreadPool
 
 _SAMPLE_ROWS, _MOST_CANDIDATES, _MOST_COLUMNS = 8192, 256, 32
+
+
+@dataclass(frozen=True)
+class RankedRows:
+    """Of the whole table, on every worker."""
+
+    hashes: np.ndarray  # equal for rows that are equal in all their columns
+    codes: np.ndarray  # column, row; see `neighbours.rank_codes`
+    spans: np.ndarray  # column, code; the fractions of the rows below the value, and up to it
+    is_category: np.ndarray
+    pool: ThreadPool
+
+    def take(self, rows: np.ndarray) -> "RankedRows":
+        codes = np.ascontiguousarray(self.codes[:, rows])
+        return replace(self, hashes=self.hashes[rows], codes=codes)
+
+    def nearest_to(self, anchors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each anchor's nearest rows, and the chance of a row being that near."""
+        ranks = self.codes, self.spans, self.is_category
+        found, masses = neighbours.nearest_to(ranks, anchors, count, self.pool)
+        return found, np.maximum(masses, 1e-37).astype(np.float64) / neighbours.SCALE
+
+    def clusters(self, columns: np.ndarray, n_links: int, largest: int) -> np.ndarray:
+        """Number the groups that come of linking each row to its nearest in these columns."""
+        ranks = self.codes[columns], self.spans[columns], self.is_category[columns]
+        links = neighbours.likely_nearest(ranks, n_links, self.pool)
+        return np.unique(neighbours.clusters(*links, largest), return_inverse=True)[1]
 
 
 def rank_rows(table: FitTable, category_counts: np.ndarray, pool: ThreadPool) -> RankedRows:
@@ -22,8 +51,9 @@ def rank_rows(table: FitTable, category_counts: np.ndarray, pool: ThreadPool) ->
 
     def codes_of(batch: Table) -> np.ndarray:
         columns = _dense_columns(batch, candidates[chosen])
-        codes = [rank_codes(_ordered(c), tallies[at][0], pool) for at, c in zip(chosen, columns)]  # noqa: B905
-        return np.array(codes).T
+        known = [tallies[at][0] for at in chosen]
+        pairs = zip(map(_ordered, columns), known, strict=True)
+        return np.array([neighbours.rank_codes(*pair, pool) for pair in pairs]).T
 
     spans = np.ones((len(chosen), 2 * len(drawn) + 1, 2), np.float32)
     for own, at in zip(spans, chosen, strict=True):
@@ -32,7 +62,8 @@ def rank_rows(table: FitTable, category_counts: np.ndarray, pool: ThreadPool) ->
         own[: len(edges) - 1] = np.column_stack([edges[:-1], edges[1:]])
         own[: len(edges) - 1 : 2, 1] += 1 / len(drawn)
     codes = np.ascontiguousarray(all_rows(joined(table, codes_of), shard).T)
-    return RankedRows(codes, spans, category_counts[candidates[chosen]] > 0)
+    is_category = category_counts[candidates[chosen]] > 0
+    return RankedRows(row_hashes(table, n_columns), codes, spans, is_category, pool)
 
 
 def row_hashes(table: FitTable, n_columns: int) -> np.ndarray:
@@ -53,7 +84,7 @@ def row_hashes(table: FitTable, n_columns: int) -> np.ndarray:
 
 
 def all_rows(values: np.ndarray, shard: Shard) -> np.ndarray:
-    """From an entry for each of a member's own rows to one for each row of the whole table."""
+    """From an entry for each of a worker's own rows to one for each row of the whole table."""
     if shard.comm.size == 1:
         return values
     parts = shard.comm.all_reduce(

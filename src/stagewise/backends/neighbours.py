@@ -5,8 +5,6 @@ own values included. The dissimilarity is the product of those shares: the chanc
 independent columns would be as close. It needs no scaling, and a rare match counts for much.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from stagewise.runtime.compiling import inlined, kernel, subroutine
@@ -17,16 +15,8 @@ SCALE = 1e37  # products start here, to use float32's whole range
 _BLOCK = 256
 _N_PASSES, _KEY_BITS = 8, 40
 
-
-@dataclass(frozen=True)
-class RankedRows:
-    codes: np.ndarray  # column, row; see `rank_codes`
-    spans: np.ndarray  # column, code; the shares of the rows below the value, and up to it
-    is_category: np.ndarray
-
-    def subset(self, columns: np.ndarray | slice, rows: np.ndarray | slice) -> "RankedRows":
-        codes = np.ascontiguousarray(self.codes[columns][:, rows])
-        return RankedRows(codes, self.spans[columns], self.is_category[columns])
+Ranks = tuple[np.ndarray, np.ndarray, np.ndarray]  # `codes`, `spans`, `is_category` of RankedRows
+Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # the same, and scratch space
 
 
 def rank_codes(values: np.ndarray, known: np.ndarray, pool: ThreadPool) -> np.ndarray:
@@ -49,29 +39,29 @@ def _code_block(
 
 
 def nearest_to(
-    rows: RankedRows, anchors: np.ndarray, count: int, pool: ThreadPool
+    ranks: Ranks, anchors: np.ndarray, count: int, pool: ThreadPool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each anchor's nearest other rows, and their dissimilarities times SCALE.
 
     A pair's best match of categories is ignored: sharing one id does not make two rows alike.
     """
     neighbours, masses = _empty_lists(len(anchors), count)
-    order, n_tasks = np.arange(rows.codes.shape[1]), min(pool.size, len(anchors))
-    arrays = rows.codes, rows.spans, rows.is_category, _scratch(rows, pool)
+    order, n_tasks = np.arange(ranks[0].shape[1]), min(pool.size, len(anchors))
+    arrays = _with_scratch(ranks, pool)
     _search_all(pool, n_tasks, arrays, order, anchors, n_tasks, neighbours, masses)
     return neighbours, masses
 
 
-def likely_nearest(rows: RankedRows, count: int, pool: ThreadPool) -> tuple[np.ndarray, np.ndarray]:
-    """The same for every row, approximately: it meets only rows that random cuts put beside it."""
-    (n_columns, n_rows), random = rows.codes.shape, np.random.default_rng(0)
+def likely_nearest(ranks: Ranks, count: int, pool: ThreadPool) -> tuple[np.ndarray, np.ndarray]:
+    """The same for every row, approximately: only rows in the same random tree's leaf are met."""
+    codes, arrays, random = ranks[0], _with_scratch(ranks, pool), np.random.default_rng(0)
+    n_columns, n_rows = codes.shape
     neighbours, masses = _empty_lists(n_rows, count)
-    arrays = rows.codes, rows.spans, rows.is_category, _scratch(rows, pool)
     for _ in range(_N_PASSES if n_rows > _BLOCK else 1):
         keys = np.zeros(n_rows, np.int64)
         for column in random.integers(n_columns, size=_KEY_BITS):
             keys <<= 1
-            keys |= rows.codes[column] > rows.codes[column, random.integers(n_rows)]
+            keys |= codes[column] > codes[column, random.integers(n_rows)]
         order = keys.argsort(kind="stable")
         _search_block(pool, -(-n_rows // _BLOCK), arrays, order, neighbours, masses)
     return neighbours, masses
@@ -81,12 +71,9 @@ def _empty_lists(n_rows: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.full((n_rows, count), -1, np.int32), np.full((n_rows, count), np.inf, np.float32)
 
 
-def _scratch(rows: RankedRows, pool: ThreadPool) -> np.ndarray:
+def _with_scratch(ranks: Ranks, pool: ThreadPool) -> Arrays:
     """For each thread: a block's spans, column by column, then two rows of products."""
-    return np.ones((pool.size, len(rows.codes) + 1, 2, _BLOCK), np.float32)
-
-
-Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+    return *ranks, np.ones((pool.size, len(ranks[0]) + 1, 2, _BLOCK), np.float32)
 
 
 @parallel

@@ -1,0 +1,120 @@
+"""One gradient boosting problem, and the boosters that a configuration gives for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stagewise.algorithms.loop import Algorithm
+from stagewise.algorithms.losses import LossChoice
+from stagewise.algorithms.vector_leaves import gradient_booster
+from stagewise.backends.protocol import Array, Backend
+from stagewise.data.training import TrainingSet
+from stagewise.features.category_statistics import output_mixtures
+from stagewise.features.constraints import Constraints
+from stagewise.features.derivation import FeatureMaker
+from stagewise.model.fitted import Model
+from stagewise.runtime.forking import cached_property
+from stagewise.training.configuration import Configuration
+from stagewise.training.fold_ensemble import FoldEnsemble
+from stagewise.training.outliers import clip_weights
+from stagewise.training.rounds import Schedule, fit_model
+from stagewise.training.scoring import Scorer, WithScore
+from stagewise.training.splits import Splitter
+
+_PROBE = Configuration(
+    0.2, min_samples_leaf=5, l2_regularization=1.0, max_features=0.5, vector_leaves=True
+)
+_PROBE_ROUNDS = 30
+
+HeldOut = Sequence[Array | None]  # for each booster, flags on the rows that it leaves out
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that a fit is given, and that no search changes."""
+
+    training: TrainingSet
+    validation: TrainingSet | None
+    loss: LossChoice
+    seed: int
+    backend: Backend
+    constraints: Constraints
+    scorer: Scorer | None
+
+    @cached_property
+    def splitter(self) -> Splitter:
+        return Splitter.of(self.training, self.backend)
+
+    @cached_property
+    def features(self) -> FeatureMaker:
+        sources = self._residuals, self._importances
+        return FeatureMaker(self.training, self.constraints, self.backend, *sources)
+
+    def has_folds(self, config: Configuration) -> bool:
+        """Folds of time would learn from the future."""
+        return config.n_models > 1 and not self.training.groups_are_times
+
+    def held_out(self, config: Configuration, stops_early: bool) -> HeldOut:
+        if self.validation is None and self.has_folds(config):
+            folds = self.splitter.folds(config.n_models, self.seed)
+            return [folds == fold for fold in range(config.n_models)]
+        if self.validation is None and stops_early:
+            return [self.splitter.hold_out(config.validation_fraction, self.seed)] * config.n_models
+        return [None] * config.n_models
+
+    def count_validation_rows(self, held_out: Array | None) -> int:
+        if self.validation is not None:
+            return self.validation.n_rows
+        return 0 if held_out is None else self.backend.count(held_out)
+
+    def blank_model(self, config: Configuration) -> Model:
+        """A model with the configuration's derived features, and no trees."""
+        rows, derived = self.training, self.features.choose(config.derived_features)
+        has_offset = rows.offsets is not None
+        return Model(rows.schema, rows.classes, self.seed, derived=derived, has_offset=has_offset)
+
+    def algorithm(
+        self, config: Configuration, start: Model, held_out: HeldOut, is_scored: bool = False
+    ) -> Algorithm:
+        derived = start.derived
+        tree = self.constraints.imposed_on(config.settings.tree, start.schema.n_features, derived)
+        settings = replace(config.settings, tree=tree, n_models=len(held_out))
+        prepared = self.features.prepare(start, config.derived_features, self.validation, held_out)
+        boosters = []
+        for training, rows in zip(prepared.trainings, held_out, strict=True):
+            data = self.backend.dataset(
+                training,
+                prepared.validation,
+                rows,
+                max_bins=config.max_bins,
+                n_derived=derived.n_features,
+                excluded=prepared.excluded,
+            )
+            loss = self.loss.make(data)
+            boosters.append(gradient_booster(data, loss, settings, config.vector_leaves))
+        algorithm: Algorithm = FoldEnsemble(boosters) if len(boosters) > 1 else boosters[0]
+        if is_scored and self.scorer:
+            return WithScore(algorithm, boosters, self.scorer)
+        return algorithm
+
+    def _residuals(self) -> Array:
+        """The pseudo-residuals at the best constant, which suit any loss, and the rows' weights."""
+        data = self.backend.dataset(clip_weights(self.training, self.backend))
+        loss, pairs = self.loss.make(data), np.empty((len(data.y), 2), np.float32)
+        baseline = loss.baseline()
+        loss.attach(loss.constant_scores(baseline), pairs, use_hessian=False)
+        loss.evaluate()
+        mixtures = output_mixtures(baseline, data.n_classes, self.seed)
+        statistics = np.zeros((mixtures.shape[1], *pairs.shape), np.float32)
+        for output, factors in enumerate(mixtures):
+            loss.write_pseudo_residuals(output)
+            for number in np.flatnonzero(factors):
+                statistics[number, :, 0] += factors[number] * pairs[:, 0]
+        statistics[..., 1] = pairs[:, 1]
+        return statistics
+
+    def _importances(self) -> np.ndarray:
+        start = self.blank_model(_PROBE)
+        algorithm = self.algorithm(_PROBE, start, [None])
+        return fit_model(algorithm, start, Schedule(_PROBE_ROUNDS, None)).feature_importances()
