@@ -5,11 +5,13 @@ import scipy.sparse
 from oracles import trees
 
 from stagewise.backends.cpu.binning import bin_tables, find_bins
-from stagewise.backends.cpu.grower import NO_WEIGHTS, CpuGrower
+from stagewise.backends.cpu.grower import CpuGrower
 from stagewise.model.table import DenseTable, SparseTable
 from stagewise.runtime.shard import Shard
 from stagewise.runtime.threads import thread_pool
 from stagewise.tree.growing import Criterion, TreeSettings
+
+NO_WEIGHTS = np.empty(0)
 
 
 def binned(X, max_bins=255, categories=(), sparse=False, n_threads=2):

@@ -178,7 +178,14 @@ def test_the_librarys_own_validation_gets_the_times(fit, predict, frame):
 
 def test_a_class_of_one_row_does_not_stop_the_folds(fit, frame):
     frame.loc[5, "label"] = "rare"
-    assert "as their class is new: 1." in fit("--target label --cv 2")
+    printed = fit("--target label --cv 2")
+    assert "Mean of 2 folds" in printed
+    assert "class is new" not in printed  # the row is trained on in every fold
+
+
+def test_a_class_that_first_comes_in_the_last_period_is_not_scored(fit, frame):
+    frame.loc[frame.day.idxmax(), "label"] = "late"
+    assert "as their class is new: 1." in fit("--target label --time day --cv 2")
 
 
 def test_ranking(run, fit, predict, frame):

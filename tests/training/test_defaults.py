@@ -57,11 +57,11 @@ def test_a_ensemble_is_the_mean_of_boosters_that_each_leave_out_a_fold():
     settings = {"n_estimators": 1, "max_leaf_nodes": 6, "learning_rate": 1.0, "random_state": 0}
     ensemble = GradientBoostingRegressor(n_models=3, **settings).fit(table, y)
     folds = splitter_of(read_training_set(table, y, classify=False)).folds(3, ensemble.model_.seed)
-    members = [
+    boosters = [
         GradientBoostingRegressor(**settings).fit(table[folds != fold], y[folds != fold])
         for fold in range(3)
     ]
-    expected = np.mean([member.predict(table) for member in members], axis=0)
+    expected = np.mean([booster.predict(table) for booster in boosters], axis=0)
     assert_allclose(ensemble.predict(table), expected, rtol=1e-6)
 
 

@@ -60,12 +60,8 @@ class ExternalLearner:
     def __init__(
         self, data: Dataset, template: Any, classes: np.ndarray | None, to_matrix: InputFormat
     ) -> None:
-        self._data, self._template, self._classes, self._to_matrix = (
-            data,
-            template,
-            classes,
-            to_matrix,
-        )
+        self._data, self._template = data, template
+        self._classes, self._to_matrix = classes, to_matrix
         table = data.training_table()
         self._training = to_matrix(table)
         self._matrices = {id(table): (table, self._training)}

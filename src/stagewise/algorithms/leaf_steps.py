@@ -79,9 +79,8 @@ def _is_newton(choice: str, loss: Loss) -> bool:
 
 def newton_steps(sums: np.ndarray, unit: float, tree: TreeSettings, limit: float) -> np.ndarray:
     steps = np.empty(len(sums))
-    _newton_steps(
-        sums, unit, float(tree.l1_regularization), float(tree.l2_regularization), limit, steps
-    )
+    l1, l2 = float(tree.l1_regularization), float(tree.l2_regularization)
+    _newton_steps(sums, unit, l1, l2, limit, steps)
     return steps
 
 

@@ -47,7 +47,7 @@ class EarlyStopping:
     """Ends a fit once the validation loss has gone `patience` rounds without a new low."""
 
     patience: int
-    tolerance: float = 0.0  # a new low renews the patience only if it is lower by this share
+    tolerance: float = 0.0  # a new low renews the patience only if it is lower by this fraction
     best_loss: float = math.inf
     best_round: int = 0
     n_rounds: int = 0
@@ -66,10 +66,9 @@ class EarlyStopping:
         if is_first or loss < self.best_loss:
             self.best_loss, self.best_round = loss, self.n_rounds
         if is_first or loss < self.loss_to_beat:
-            # A loss that heads for zero falls by a steady share forever, hence the second term.
-            margin = (
-                self.tolerance * (abs(loss) + abs(self.first_loss) / 30) if self.tolerance else 0
-            )
+            # A loss that heads for zero falls by a steady fraction forever, hence the second term.
+            scale = abs(loss) + abs(self.first_loss) / 30
+            margin = self.tolerance * scale if self.tolerance else 0
             self.loss_to_beat, self.renewed_in = loss - margin, self.n_rounds
 
     @property
@@ -86,7 +85,7 @@ def boost(
     before_round: Callable[[], None],
     after_round: Callable[[], bool],
 ) -> None:
-    """Append to `stages` until there are `n_rounds`, or another argument says to end."""
+    """Append to `stages` until there are `n_rounds`, or `stopping` or `after_round` ends it."""
     while len(stages) < n_rounds and not (stopping and stopping.is_out_of_patience):
         before_round()
         stage = algorithm.next_stage(derive_key(seed, len(stages)))

@@ -1,7 +1,7 @@
 """Nearest neighbours by mass-based dissimilarity (Aryal, Ting, Washio and Haffari 2017).
 
-In each column, two rows are as far apart as the share of all rows that lie between them, their
-own values included. The dissimilarity is the product of those shares: the chance that a row with
+In each column, two rows are as far apart as the fraction of all rows that lie between them, their
+own values included. The dissimilarity is the product of those fractions: the chance that a row with
 independent columns would be as close. It needs no scaling, and a rare match counts for much.
 """
 

@@ -139,9 +139,8 @@ class TargetEncoder:
         """Whether earlier rows of a group predict later ones beyond chance. An id's do not."""
         products = self._learn(grouping, [order])[1] * grouping.owned.statistics[..., 0]
         starts = np.arange(len(products) + 1) * len(order)
-        sums, squares = (
-            add_up_runs(p.ravel(), starts, self.shard.comm) for p in (products, products**2)
-        )
+        sums = add_up_runs(products.ravel(), starts, self.shard.comm)
+        squares = add_up_runs(products.ravel() ** 2, starts, self.shard.comm)
         return bool((sums > _LEAST_Z_SCORE * np.sqrt(squares)).any())
 
     def _learn(

@@ -22,9 +22,9 @@ MIN_HELD_ROWS = 2
 
 @dataclass(frozen=True)
 class Validation:
-    """Folds, if there are any, take the place of the held-out share."""
+    """Folds, if there are any, take the place of the held-out fraction."""
 
-    share: float
+    fraction: float
     n_folds: int | None
     seed: int
 
@@ -47,7 +47,7 @@ def fitted_on(estimator: Any, rows: LabelledTable) -> Any:
 
 def report_validation(estimator: Any, rows: LabelledTable, validation: Validation) -> None:
     rows = rows.counted()
-    if not (validation.n_folds or validation.share):
+    if not (validation.n_folds or validation.fraction):
         return
     copies = _find_copies(estimator, rows)
     splitter = _splitter(estimator, rows, copies)
@@ -56,9 +56,9 @@ def report_validation(estimator: Any, rows: LabelledTable, validation: Validatio
         _report_folds([_scores(estimator, rows, split, copies) for split in splits])
     else:
         if splitter.groups_are_times:
-            held_out = splitter.periods(np.array([1 - validation.share])) == 1
+            held_out = splitter.periods(np.array([1 - validation.fraction])) == 1
         else:
-            held_out = splitter.hold_out(validation.share, validation.seed)
+            held_out = splitter.hold_out(validation.fraction, validation.seed)
         split = Split(~held_out, held_out)
         n_held = split.scored.sum()
         if n_held >= MIN_HELD_ROWS and (scores := _scores(estimator, rows, split, copies)):
@@ -106,7 +106,7 @@ def _find_copies(estimator: Any, rows: LabelledTable) -> Copies:
 
 
 def _scores(estimator: Any, rows: LabelledTable, split: Split, copies: Copies) -> Scores:
-    """Empty if the scored rows hold nothing to judge by."""
+    """Empty if the scored rows hold nothing to score."""
     model = fitted_on(estimator, rows.filter(split.fitted))
     is_undone = getattr(model, "chosen_parameters_", {}).get("undo_oversampling")
     if is_undone and copies.oversampling is not None:
@@ -118,8 +118,8 @@ def _scores(estimator: Any, rows: LabelledTable, split: Split, copies: Copies) -
         scored = _of_model_classes(scored, model)
         if n_new := n_held - len(scored.y):
             echo(f"Held-out rows that are not scored, as their class is new: {n_new:,}.")
-    can_judge = scored.y.any() if "qid" in scored.row_metadata else len(scored.y)
-    return scored.scores(model, known) if can_judge else {}
+    can_score = scored.y.any() if "qid" in scored.row_metadata else len(scored.y)
+    return scored.scores(model, known) if can_score else {}
 
 
 def _of_model_classes(rows: LabelledTable, model: Any) -> LabelledTable:

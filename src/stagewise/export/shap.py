@@ -91,22 +91,16 @@ def _unfold(forest: Forest, span: slice, runs: list[list[Run]]) -> dict[str, np.
         if len(remaining) == 1:
             (_, child, _), fraction = remaining[0]
             return copy_node(child, fraction)
-        return (
-            at,
-            sum(weights[child] * fraction for (_, child, _), fraction in remaining),
-            remaining,
-        )
+        weight = sum(weights[child] * fraction for (_, child, _), fraction in remaining)
+        return at, weight, remaining
 
     queue, written = [copy_node(0, 1.0)], []
     for at, weight, remaining in queue:  # breadth first: the loop appends to it
         if not remaining:
             written.append((at, weight, 0.0, LEAF, LEAF, LEAF))
             continue
-        low, high, left = (
-            remaining[: len(remaining) // 2],
-            remaining[len(remaining) // 2 :],
-            len(queue),
-        )
+        half, left = len(remaining) // 2, len(queue)
+        low, high = remaining[:half], remaining[half:]
         default = left + any(takes_missing for (_, _, takes_missing), _ in high)
         written.append((at, weight, low[-1][0][0], left, left + 1, default))
         queue += [copy_runs(at, low), copy_runs(at, high)]

@@ -65,10 +65,8 @@ def calendar_part(ticks: np.ndarray, column: Column, part: int) -> np.ndarray:
         values = (days + 3) % 7  # 1970 began on a Thursday
     else:
         months = days.astype(np.int64).view("M8[D]").astype("M8[M]")
-        is_month = CALENDAR_PARTS[part] == "month"
-        values = 1 + (
-            months.view(np.int64) % 12 if is_month else days - months.astype("M8[D]").view(np.int64)
-        )
+        month, day = months.view(np.int64) % 12, days - months.astype("M8[D]").view(np.int64)
+        values = 1 + (month if CALENDAR_PARTS[part] == "month" else day)
     return np.where(is_known, values, np.nan)
 
 
@@ -82,16 +80,8 @@ def _project(
 ) -> None:
     n_blocks = -(-n_rows // _BLOCK)
     scratch = np.empty((min(pool.size, n_blocks), len(out) + 1, _BLOCK))
-    _project_block(
-        pool,
-        n_blocks,
-        directory,
-        derived.standards,
-        derived.directions,
-        (start, n_rows),
-        out,
-        scratch,
-    )
+    projections = derived.standards, derived.directions
+    _project_block(pool, n_blocks, directory, *projections, (start, n_rows), out, scratch)
 
 
 @parallel
@@ -119,8 +109,9 @@ def _project_block(
             values[row] = (value - centre) / spread if value == value else 0.0
         for projection in range(len(out)):
             weight, total = directions[projection, column], sums[projection]
-            for row in range(len(values) if weight else 0):
-                total[row] += weight * values[row]
+            if weight:
+                for row in range(len(values)):
+                    total[row] += weight * values[row]
     for projection in range(len(out)):
         into = out[projection][span[0] + start :]
         for row in range(len(values)):
@@ -139,11 +130,8 @@ def _look_up_block(
     out: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    start, width = block * _BLOCK, values.shape[1]
-    firsts, seconds = (
-        scratch[thread, 0][: out.shape[1] - start],
-        scratch[thread, 1][: out.shape[1] - start],
-    )
+    start, width, n_left = block * _BLOCK, values.shape[1], out.shape[1] - block * _BLOCK
+    firsts, seconds = scratch[thread, 0][:n_left], scratch[thread, 1][:n_left]
     for group in range(len(grouped)):
         is_pair, first_key = grouped[group, 1] != NO_COLUMN, key_stops[group - 1] if group else 0
         read_column(directory, grouped[group, 0], start, firsts)

@@ -80,14 +80,13 @@ class Model:
     def used_columns(self) -> frozenset[int]:
         """The user's columns that a prediction may depend on."""
         count, sources = self.schema.n_features, self.derived.sources()
-        features = (
-            range(count) if self.external else np.unique(self.forest.nodes["feature"]).tolist()
-        )
+        split_on = np.unique(self.forest.nodes["feature"]).tolist()
+        features = range(count) if self.external else split_on
         groups = ([at] if at < count else sources[at - count] for at in features if at != LEAF)
         return frozenset().union(*groups)
 
     def feature_importances(self) -> np.ndarray:
-        """Each feature's share of the gain of all splits."""
+        """Each feature's fraction of the gain of all splits."""
         nodes = self.forest.nodes
         is_split = nodes["feature"] != LEAF
         totals = np.bincount(

@@ -65,9 +65,8 @@ class Communicator:
     def all_to_all(self, messages: Sequence[Value]) -> list[Value]:
         """Send each worker its message, and return those that came for this one, by rank."""
         others = [rank for rank in range(self.size) if rank != self.rank]
-        received = (
-            self.exchange({rank: messages[rank] for rank in others}, others) if others else []
-        )
+        outgoing = {rank: messages[rank] for rank in others}
+        received = self.exchange(outgoing, others) if others else []
         return [*received[: self.rank], messages[self.rank], *received[self.rank :]]
 
 

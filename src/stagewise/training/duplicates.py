@@ -110,10 +110,8 @@ def _originals(rows: RankedRows, targets: _Targets) -> np.ndarray:
     if fractions.mean() < _LEAST_COPIED_FRACTION:
         return numbers
     strangers = np.random.default_rng(0).integers(len(hashes), size=len(copies))
-    n_differing, n_by_chance = (
-        np.count_nonzero(targets.values[copies] != targets.values[others])
-        for others in (originals, strangers)
-    )
+    n_differing = np.count_nonzero(targets.values[copies] != targets.values[originals])
+    n_by_chance = np.count_nonzero(targets.values[copies] != targets.values[strangers])
     if n_differing <= 0.1 * n_by_chance:  # else the target is measured anew each time
         numbers[copies] = originals
     return numbers
@@ -181,9 +179,8 @@ def _count_twins(disagreement: np.ndarray) -> int:
 
 
 def _stable_columns(rows: RankedRows, anchors: np.ndarray, twins: np.ndarray) -> np.ndarray:
-    first, second = (
-        np.take_along_axis(rows.spans[..., 0], rows.codes[:, r], 1) for r in (anchors, twins)
-    )
+    first = np.take_along_axis(rows.spans[..., 0], rows.codes[:, anchors], 1)
+    second = np.take_along_axis(rows.spans[..., 0], rows.codes[:, twins], 1)
     distances = np.where(rows.is_category[:, None], first != second, np.abs(first - second))
     typical = np.median(distances, axis=1)
     return np.flatnonzero(typical <= max(_UNSTABLE_RANKS, np.median(typical)))
@@ -193,9 +190,8 @@ def _stand_apart(masses: np.ndarray) -> float:
     """The fraction of rows whose twins lead the other rows by more than those are spread out."""
     logs = np.log(masses)
     half = logs.shape[1] // 2
-    return float(
-        (np.diff(logs)[:, :half] > logs[:, -1:] - logs[:, 1 : half + 1]).any(axis=1).mean()
-    )
+    leads, spreads = np.diff(logs)[:, :half], logs[:, -1:] - logs[:, 1 : half + 1]
+    return float((leads > spreads).any(axis=1).mean())
 
 
 def _do_harm(rows: RankedRows, targets: _Targets, groups: np.ndarray, backend: Backend) -> bool:
@@ -218,9 +214,8 @@ def _do_harm(rows: RankedRows, targets: _Targets, groups: np.ndarray, backend: B
         return model.history.get("validation_loss", np.ones(_TRIAL_ROUNDS))
 
     # A margin, and more for chance. Overfitting raises squared error far less than log loss.
-    tolerance = (0.12 + 3 / (_TRIAL_FRACTION * len(groups)) ** 0.5) / (
-        1 if targets.n_classes else 4
-    )
+    tolerance = 0.12 + 3 / (_TRIAL_FRACTION * len(groups)) ** 0.5
+    tolerance /= 1 if targets.n_classes else 4
     losses = validation_losses(replace(training, groups=groups))
     is_harmful = losses > (1 + tolerance) * np.minimum.accumulate(losses)
     return bool(is_harmful.any() and is_harmful[validation_losses(training).argmin()])

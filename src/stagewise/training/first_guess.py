@@ -51,11 +51,9 @@ def first_guess(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
 
 def _affords_folds(problem: Problem, n_classes: int) -> bool:
     training, table = problem.training, problem.training.table
-    n_cells = (
-        table.matrix.nnz
-        if isinstance(table, SparseTable)
-        else training.n_rows * training.schema.n_features
-    )
+    n_cells = training.n_rows * training.schema.n_features
+    if isinstance(table, SparseTable):
+        n_cells = table.matrix.nnz
     return (
         problem.validation is None
         and training.n_rows <= _MOST_ROWS_FOR_FOLDS

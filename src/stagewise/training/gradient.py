@@ -96,9 +96,8 @@ def _prepare(
 
     if config.undo_oversampling and copies.oversampling is not None:
         weights = 1.0 if training.weights is None else training.weights
-        problem = replace(
-            problem, training=replace(training, weights=weights / copies.oversampling)
-        )
+        training = replace(training, weights=weights / copies.oversampling)
+        problem = replace(problem, training=training)
     if config.clip_targets:
         loss, backend, validation = problem.loss.loss, problem.backend, problem.validation
         training, n_explained = clip_targets(problem.training, loss, backend)
@@ -151,9 +150,8 @@ class _Runs:
         problem, config = self.problem, self.config
         held_out = problem.held_out(config, stops_early)
         stops_early = stops_early and all(map(problem.count_validation_rows, held_out))
-        schedule = self.schedule_for(
-            start, n_rounds, config.n_iter_no_change if stops_early else None
-        )
+        patience = config.n_iter_no_change if stops_early else None
+        schedule = self.schedule_for(start, n_rounds, patience)
         # To repeat the model from its chosen parameters, the same rows must be left out, or none.
         has_own_holdout = problem.validation is None and not problem.has_folds(config)
         chosen["early_stopping"] = stops_early and has_own_holdout

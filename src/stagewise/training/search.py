@@ -32,9 +32,9 @@ class Search:
         self.problem, self.best, self.tunable = problem, config, tunable
         self.schedule = Schedule(_MOST_ROUNDS, _PATIENCE, verbose, tolerance=_TOLERANCE)
         self.held_out, self.n_rows = _trial_folds(problem, config)
-        self.loss, self.step_budget = (
-            self._trial(config) if self.n_rows else (0.0, USUAL_STEP_BUDGET)
-        )
+        self.loss, self.step_budget = 0.0, USUAL_STEP_BUDGET
+        if self.n_rows:
+            self.loss, self.step_budget = self._trial(config)
 
     def run(self) -> None:
         n_rows, counts = self.problem.training.n_rows, self.problem.training.schema.category_counts
@@ -73,9 +73,8 @@ class Search:
         if self.problem.training.n_rows < SMALL_TABLE:  # a tree's cost is then mostly its bins
             config = replace(config, max_bins=min(config.max_bins, _COARSE_BINS))
         start = self.problem.blank_model(config)
-        model = fit_model(
-            self.problem.algorithm(config, start, self.held_out), start, self.schedule
-        )
+        algorithm = self.problem.algorithm(config, start, self.held_out)
+        model = fit_model(algorithm, start, self.schedule)
         return model.history["validation_loss"][model.n_rounds - 1], _RATE * model.n_rounds
 
 

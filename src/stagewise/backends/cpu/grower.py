@@ -32,7 +32,6 @@ from stagewise.tree.freezing import freeze, record_weights
 from stagewise.tree.growing import BATCH, GROWING_NODE, GrowingTree, TreeSettings
 from stagewise.tree.queue import LeafQueue, add_root, choose_batch, new_queue
 
-NO_WEIGHTS = np.empty(0)
 _LONG_TREE_CELLS = 10**8  # past this, return to Python after each batch, to notice Ctrl-C
 _MOST_PARTIAL_SUMS = 2**18
 

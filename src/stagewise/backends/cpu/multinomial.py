@@ -125,12 +125,8 @@ def write_responses(
 ) -> None:
     """Write `z = (y - p) / (p (1 - p))`, clipped, and the weight `p (1 - p)`, for one class."""
     first, y, priors = block_of(scored, block)
-    scores, totals, own_complements = (
-        scored.scores[label][first:],
-        log_totals[first:],
-        complements[first:],
-    )
-    z, w = responses[first:], weights[first:]
+    scores, totals = scored.scores[label][first:], log_totals[first:]
+    own_complements, z, w = complements[first:], responses[first:], weights[first:]
     for row in range(len(y)):
         p, is_own = exp(scores[row] - totals[row]), y[row] == label
         rest = own_complements[row] if is_own else max(1 - p, 1e-16)

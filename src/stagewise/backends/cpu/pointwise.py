@@ -138,10 +138,8 @@ def leaf_derivatives(
     """
     cuts = np.union1d(starts, np.arange(0, starts[-1], _SEGMENT))
     leaves = starts.searchsorted(cuts[:-1], "right") - 1
-    segments, partials = (
-        np.column_stack([leaves, cuts[:-1], cuts[1:]]),
-        np.empty((len(leaves), 2, 2)),
-    )
+    segments = np.column_stack([leaves, cuts[:-1], cuts[1:]])
+    partials = np.empty((len(leaves), 2, 2))
     cells = (2 * leaves[:, None] + [0, 1, 0, 1]).ravel().astype(np.int32)
     sum_segment, scratch = _leaf_pass(formula), np.empty((pool.size, 2, _SEGMENT))
 

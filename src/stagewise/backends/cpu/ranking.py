@@ -20,7 +20,7 @@ class Queries(Struct):
 
     ranking: np.ndarray  # the rows, query by query, as they were last ranked
     starts: np.ndarray
-    gains: np.ndarray  # of each row, as a share of its query's best DCG
+    gains: np.ndarray  # of each row, as a fraction of its query's best DCG
     weights: np.ndarray
     discounts: np.ndarray  # float32, for each place
     query_weights: np.ndarray  # 0 for a query with no relevant row
@@ -88,19 +88,18 @@ def _sweep(
         if not len(statistics):
             continue
         _lay_out(rows, keys, queries.gains, scratch)
-        n_upper = min(len(rows), queries.cutoff + PLACES_PAST_CUTOFF) * (
-            queries.query_weights[query] > 0
-        )
-        # Nearly tied pairs pull harder, since they are the easiest to put right.
+        is_relevant = queries.query_weights[query] > 0
+        n_upper = min(len(rows), queries.cutoff + PLACES_PAST_CUTOFF) if is_relevant else 0
+        # Nearly tied pairs get larger lambdas, since they are the easiest to put right.
         softening = np.float32(0.01 if keys[0] > keys[len(rows) - 1] else 1.0)
-        pull = 1e-9
+        lambda_sum = 1e-9
         for upper in range(n_upper):
-            pull += 2 * _pull_pairs(upper, len(rows), scratch, queries.discounts, softening)
-        # A query's say grows only as the logarithm of its pull, so that long ones do not rule.
-        share = log(1 + pull) / (pull * log(2.0))
+            lambda_sum += 2 * _add_lambdas(upper, len(rows), scratch, queries.discounts, softening)
+        # As in LightGBM's `lambdarank_norm`, which keeps long queries from dominating.
+        norm = log(1 + lambda_sum) / (lambda_sum * log(2.0))
         for place in range(len(rows)):
-            hessian = share * scratch[_HESSIAN, place] if use_hessian else 1.0
-            residual, row = share * scratch[_RESIDUAL, place], rows[place]
+            hessian = norm * scratch[_HESSIAN, place] if use_hessian else 1.0
+            residual, row = norm * scratch[_RESIDUAL, place], rows[place]
             write_pair(statistics, row, queries.weights[row], residual, hessian)
 
 
@@ -143,19 +142,16 @@ def _lay_out(rows: np.ndarray, keys: np.ndarray, gains: np.ndarray, scratch: np.
 
 
 @inlined
-def _pull_pairs(
+def _add_lambdas(
     upper: int, n_rows: int, scratch: np.ndarray, discounts: np.ndarray, softening: np.float32
 ) -> float:
-    """Add the pull between one row and each row below it, and return its total size."""
+    """Add the lambdas of the pairs of one row with each row below it. Return their total size."""
     gain, score, strength = scratch[_GAIN, upper], scratch[_SCORE, upper], scratch[_STRENGTH, upper]
     first, discount = upper + 1, discounts[upper]
     residuals = hessians = sizes = 0.0
     n_padded = (n_rows - first + _LANES - 1) // _LANES * _LANES
-    gains, scores, strengths = (
-        scratch[_GAIN][first:],
-        scratch[_SCORE][first:],
-        scratch[_STRENGTH][first:],
-    )
+    gains, scores = scratch[_GAIN][first:], scratch[_SCORE][first:]
+    strengths = scratch[_STRENGTH][first:]
     is_row, lower_discounts = scratch[_IS_ROW][first:], discounts[first:]
     lower_residuals, lower_hessians = scratch[_RESIDUAL][first:], scratch[_HESSIAN][first:]
     for lower in range(n_padded):

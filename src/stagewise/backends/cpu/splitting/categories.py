@@ -47,10 +47,8 @@ def _cut_order(
         rearranged[channel, size] = rest
     last_left = scan_ordered(search, thread, slot, feature, rearranged, 0, size, search.every_bin)
     if last_left >= 0:
-        set_bytes, missing_left = (
-            search.best_sets[thread, slot],
-            search.best[thread, slot].missing_left,
-        )
+        set_bytes = search.best_sets[thread, slot]
+        missing_left = search.best[thread, slot].missing_left
         for byte in range(len(set_bytes)):
             set_bytes[byte] = 255 * missing_left
         for position in range(size):

@@ -58,14 +58,9 @@ def scan_ordered(
         score -= penalty
         if score > 0 and beats(score, feature, best):
             chosen = position
-            best.score, best.feature, best.gain = (
-                score,
-                feature,
-                _gain(search, running, size, score),
-            )
-            best.last_left_bin = _middle_of_gap(
-                running, position, size, bin_at, search.bins.n_bins[feature]
-            )
+            best.score, best.feature, n_bins = score, feature, search.bins.n_bins[feature]
+            best.gain = _gain(search, running, size, score)
+            best.last_left_bin = _middle_of_gap(running, position, size, bin_at, n_bins)
             n_left = running[0, position] + missing_left * histogram[0, first + size]
             best.side_counts[0], best.side_counts[1] = n_left, running[0, size] - n_left
             sums = running[search.heavier_channel]
@@ -93,11 +88,8 @@ def _best_cut(
     sampling: tuple[int, float],
     direction: int,
 ) -> tuple[float, int]:
-    weight_channel, min_count, min_weight = (
-        search.channels.weight,
-        search.min_count,
-        search.min_weight,
-    )
+    weight_channel = search.channels.weight
+    min_count, min_weight = search.min_count, search.min_weight
     l1, l2, by_error = float32(search.l1), float32(search.l2), search.by_error
     per_weight = float32(1 / (running[weight_channel, uint64(size)] + 2 * search.l2))
     # Under Gini an impure node is split even for no gain, or a perfect XOR would have no tree.
