@@ -8,7 +8,8 @@ import numpy as np
 
 from stagewise.data.decoding import decode
 from stagewise.export.nodes import category_bits, tree_numbers
-from stagewise.model.derived import CALENDAR_PARTS, NO_COLUMN
+from stagewise.model.calendar import CALENDAR_PARTS
+from stagewise.model.derived import NO_COLUMN
 from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF
 from stagewise.model.schema import CODED_KINDS, Column

@@ -9,6 +9,7 @@ import numpy as np
 from stagewise.backends.protocol import Array, Backend, TargetEncoder
 from stagewise.data.training import TrainingSet
 from stagewise.features import projections
+from stagewise.features.calendar import with_calendar
 from stagewise.features.category_statistics import (
     columns_to_encode,
     columns_to_hide,
@@ -44,7 +45,7 @@ class FeatureMaker:
     def choose(self, kinds: Collection[str]) -> Derived:
         training, backend, derived = self.training, self.backend, Derived()
         if CALENDAR in kinds:
-            derived = projections.with_calendar(derived, training, self.constraints, backend)
+            derived = with_calendar(derived, training, self.constraints, backend)
         if COMPONENTS in kinds:
             numeric = np.flatnonzero(training.schema.category_counts == 0)
             columns = self.constraints.combinable(numeric)

@@ -1,4 +1,4 @@
-"""Choosing calendar parts, and oblique directions for trees to cut along."""
+"""Choosing oblique directions for trees to cut along."""
 
 import functools
 import itertools
@@ -9,29 +9,13 @@ from threadpoolctl import ThreadpoolController
 
 from stagewise.backends.protocol import Backend
 from stagewise.data.training import TrainingSet
-from stagewise.features.constraints import Constraints
-from stagewise.inference.derived import calendar_part
-from stagewise.model.derived import CALENDAR_PARTS, Derived
+from stagewise.model.derived import Derived
 
 MOST_COLUMNS_FOR_COMPONENTS = 256
 _N_COMPONENTS = 8
 _COLUMNS_TO_PAIR = 5
 _SAMPLE_ROWS = 10_000
 _CLIPPED_FRACTION = 0.002
-
-
-def with_calendar(
-    derived: Derived, training: TrainingSet, constraints: Constraints, backend: Backend
-) -> Derived:
-    """Add the parts of each date that vary."""
-    parts = [
-        (position, part)
-        for position, column in training.schema.described.items()
-        if column.kind == "datetime" and not constraints.is_monotone(position)
-        for part in range(len(CALENDAR_PARTS))
-        if _varies(training, position, part, backend)
-    ]
-    return replace(derived, calendar=np.array(parts, np.int64).reshape(-1, 2))
 
 
 def with_components(
@@ -105,14 +89,6 @@ def _standardise(
                 standards.append((low, high, centre * size, spread * size))
                 standardised.append(np.nan_to_num((shrunk - centre) / spread))
     return np.array(kept, np.int64), np.array(standards), np.array(standardised)
-
-
-def _varies(training: TrainingSet, position: int, part: int, backend: Backend) -> bool:
-    column = training.schema.column(position)
-    ticks = backend.map_rows(training.table, lambda batch: batch.columns[position])
-    values = calendar_part(ticks, column, part)
-    low, high = backend.bounds(values[~np.isnan(values)])
-    return low < high
 
 
 @functools.cache

@@ -4,9 +4,10 @@ import numpy as np
 import scipy.sparse
 
 from stagewise.inference.columns import column_directory, read_column
-from stagewise.model.derived import CALENDAR_PARTS, CENTRE, HIGH, LOW, NO_COLUMN, SPREAD, Derived
+from stagewise.model.calendar import calendar_part
+from stagewise.model.derived import CENTRE, HIGH, LOW, NO_COLUMN, SPREAD, Derived
 from stagewise.model.fitted import Model
-from stagewise.model.schema import Column, Schema
+from stagewise.model.schema import Schema
 from stagewise.model.table import DenseTable, SparseTable, Table
 from stagewise.runtime.compiling import inlined
 from stagewise.runtime.scalars import int64
@@ -14,7 +15,6 @@ from stagewise.runtime.threads import ThreadPool, parallel
 
 _BLOCK = 512
 _SPARSE_ROWS_AT_ONCE = 2**15
-_LATEST_SECOND = 1e15
 
 
 def derive(table: Table, derived: Derived, schema: Schema, pool: ThreadPool) -> np.ndarray:
@@ -53,21 +53,6 @@ def extended(table: Table, features: np.ndarray) -> Table:
         parts = [table.matrix, scipy.sparse.csr_array(features.T)]
         return SparseTable(scipy.sparse.hstack(parts, format="csr"))
     return DenseTable([*table.columns, *features], table.n_rows)
-
-
-def calendar_part(ticks: np.ndarray, column: Column, part: int) -> np.ndarray:
-    seconds = (ticks + float(column.scale.origin if column.scale else 0)) / (1e9 / column.tick)
-    is_known = np.abs(seconds) < _LATEST_SECOND
-    days, seconds = np.divmod(np.where(is_known, seconds, 0), 86_400)
-    if CALENDAR_PARTS[part] == "hour":
-        values = seconds // 60 / 60
-    elif CALENDAR_PARTS[part] == "weekday":
-        values = (days + 3) % 7  # 1970 began on a Thursday
-    else:
-        months = days.astype(np.int64).view("M8[D]").astype("M8[M]")
-        month, day = months.view(np.int64) % 12, days - months.astype("M8[D]").view(np.int64)
-        values = 1 + (month if CALENDAR_PARTS[part] == "month" else day)
-    return np.where(is_known, values, np.nan)
 
 
 def _project(

@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
+from stagewise.model.calendar import CALENDAR_PARTS
 from stagewise.model.file import Arrays, damaged
 from stagewise.model.schema import Schema
 
-CALENDAR_PARTS = ("month", "day", "weekday", "hour")
 NO_COLUMN = -1
 LOW, HIGH, CENTRE, SPREAD = range(4)
 _PREFIX = "derived."
