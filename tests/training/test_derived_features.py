@@ -12,7 +12,8 @@ from stagewise import GradientBoostingRegressor, load
 from stagewise.backends.target_encoding import TargetEncoder
 from stagewise.data.tables import read_table
 from stagewise.inference.derived import derive
-from stagewise.model.derived import CALENDAR_PARTS, Derived
+from stagewise.model.calendar import CALENDAR_PARTS
+from stagewise.model.derived import Derived
 from stagewise.model.file import ModelFileError
 from stagewise.model.table import DenseTable
 from stagewise.runtime.threads import thread_pool
