@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stagewise.estimators.public import *  # noqa: F403
+    from stagewise.estimators import *  # noqa: F403
 
 __all__ = [  # noqa: F405
     "AdaBoostClassifier",
@@ -21,7 +21,7 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that `stagewise --help` need not wait for scikit-learn and Numba.
     if name not in __all__:
         raise AttributeError(f"module 'stagewise' has no attribute {name!r}")
-    return getattr(importlib.import_module("stagewise.estimators.public"), name)
+    return getattr(importlib.import_module("stagewise.estimators"), name)
 
 
 def __dir__() -> list[str]:

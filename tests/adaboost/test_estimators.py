@@ -256,7 +256,7 @@ def test_warm_start_refuses_another_algorithm():
 def test_a_file_whose_median_has_no_sound_weights_is_refused(estimator_weights, tmp_path):
     model = AdaBoostRegressor(n_estimators=2).fit(X, TARGET)
     history = {"estimator_weight": np.array(estimator_weights)} if estimator_weights else {}
-    model._fitted = replace(model._fitted, model=replace(model.model_, history=history))
+    model.model_ = replace(model.model_, history=history)
     model.save(tmp_path / "model")
     with pytest.raises(ModelFileError, match="no weights for their median"):
         stagewise.load(tmp_path / "model")

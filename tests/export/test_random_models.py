@@ -111,7 +111,7 @@ def test_onnx_breaks_tied_votes_as_the_model_does():
     estimator = AdaBoostClassifier(n_estimators=100).fit(X, X.sum(axis=1) // 2 % 3)
     forest = estimator.model_.forest
     tenths = np.random.default_rng(0).integers(1, 3, forest.values.shape) / 10
-    estimator._adopt(replace(estimator.model_, forest=replace(forest, values=tenths)), {})
+    estimator.model_ = replace(estimator.model_, forest=replace(forest, values=tenths))
     found = run_onnx(estimator.to_onnx(), {"X": X}, n_threads=3)
     np.testing.assert_array_equal(found["scores"], estimator.decision_function(X))
     np.testing.assert_array_equal(found["label"], estimator.predict(X))

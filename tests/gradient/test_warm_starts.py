@@ -141,7 +141,7 @@ def test_new_validation_features_begin_early_stopping_afresh():
 
 def with_checksum_of_format_1(model, X, y):
     rows = read_training_set(X, y, classify=True)
-    model._adopt(replace(model.model_, rows_checksum=checksums_of(model, rows)[1]), {})
+    model.model_ = replace(model.model_, rows_checksum=checksums_of(model, rows)[1])
     return model
 
 

@@ -98,7 +98,7 @@ def messy_frame(n_rows=400, seed=0):
 
 def adopting(estimator, **changes):
     """The estimator with parts of its model replaced."""
-    estimator._adopt(replace(estimator.model_, **changes), {})
+    estimator.model_ = replace(estimator.model_, **changes)
     return estimator
 
 

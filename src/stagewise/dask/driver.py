@@ -1,7 +1,6 @@
 """A fit on the cluster: load the partitions, then make attempts until one finishes."""
 
 import logging
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -13,6 +12,7 @@ from stagewise.dask.loading import PartitionLoader, open_arguments
 from stagewise.dask.progress import ProgressUpdate, RunStarted, Snapshot
 from stagewise.dask.worker import FitRequest, FitShard, WorkerResult
 from stagewise.model.fitted import Model
+from stagewise.runtime.user_warnings import warn_user
 from stagewise.training.progress import progress_bar
 
 _MAX_FAILED_ATTEMPTS = 4  # in a row; an attempt that adds rounds resets the count
@@ -82,7 +82,7 @@ def _cause(lost: set[str], results: list[WorkerResult]) -> str:
 
 def _finish(result: WorkerResult, n_workers: int) -> Model:
     for warning in result.warnings:
-        warnings.warn(warning, stacklevel=8)
+        warn_user(warning)
     logger.info(
         "One of %(workers)d workers sent %(bytes_before)d bytes in %(exchanges_before)d exchanges, "
         "then %(bytes)d in %(exchanges)d over %(rounds)d rounds.",

@@ -16,6 +16,7 @@ from stagewise.data.training import (
     read_training_set,
 )
 from stagewise.model.fitted import Model
+from stagewise.training.warm_start import moved_to_rows
 
 
 class Rows(NamedTuple):
@@ -25,14 +26,29 @@ class Rows(NamedTuple):
     y: Any
     sample_weight: Any
     row_metadata: RowMetadata = RowMetadata()
+    input_form: tuple[tuple[int, ...], bool] = (-1,), False  # see `InputFormat`
 
 
 def draw_seed(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
-def read_training(estimator: Any, given: Rows, previous: Model | None) -> tuple[Model, TrainingSet]:
+def read_arguments(
+    estimator: Any, given: Rows, given_val: Rows, previous: Model | None
+) -> tuple[Model, TrainingSet, TrainingSet | None]:
     """`previous` is the model that a warm start continues."""
+    start, training = _read_training(estimator, given, previous)
+    validation = _read_validation(estimator, given_val, start, training)
+    return (
+        moved_to_rows(start, *checksums_of(estimator, training, validation)),
+        training,
+        validation,
+    )
+
+
+def _read_training(
+    estimator: Any, given: Rows, previous: Model | None
+) -> tuple[Model, TrainingSet]:
     has_offset = given.row_metadata.offset is not None
     options: dict[str, Any] = _options(estimator) | {
         "categorical_features": estimator.categorical_features,
@@ -48,18 +64,12 @@ def read_training(estimator: Any, given: Rows, previous: Model | None) -> tuple[
         start, training = read_further_set(*given[:3], previous, **options)
         return replace(start, calibration=None), given.row_metadata.added_to(training)
     seed = draw_seed(estimator.random_state)
-    training = read_training_set(
-        given.X,
-        given.y,
-        given.sample_weight,
-        classify=is_classifier(estimator),
-        **options,
-    )
+    training = read_training_set(*given[:3], classify=is_classifier(estimator), **options)
     start = Model(training.schema, training.classes, seed, has_offset=has_offset)
     return start, given.row_metadata.added_to(training)
 
 
-def read_validation(
+def _read_validation(
     estimator: Any, given: Rows, start: Model, training: TrainingSet
 ) -> TrainingSet | None:
     if given.X is None:
@@ -67,7 +77,8 @@ def read_validation(
         if any(argument is not None for argument in others):
             raise ValueError("y_val and the other arguments that end in _val need X_val.")
         return None
-    validation = _read_under(estimator, start, given, "_val")
+    rows = read_labelled_set(*given[:3], start.schema, start.classes, "_val", **_options(estimator))
+    validation = given.row_metadata.added_to(rows, "_val")
     for name, own, theirs in (
         ("y", training.y, validation.y),
         ("offset", training.offsets, validation.offsets),
@@ -78,7 +89,7 @@ def read_validation(
 
 
 def checksums_of(estimator: Any, *sets: TrainingSet | None) -> tuple[int, int]:
-    """Of all that a validation figure depends on; and of the targets and their companions alone."""
+    """Of all that a validation figure depends on; and of the targets and row metadata alone."""
     of_targets = 0
     for rows in filter(None, sets):
         for values in rows.y, rows.weights, rows.offsets, rows.groups:
@@ -93,13 +104,6 @@ def checksums_of(estimator: Any, *sets: TrainingSet | None) -> tuple[int, int]:
 
 def _row_shape(array: Any) -> Any:
     return None if array is None else array.shape[1:]
-
-
-def _read_under(estimator: Any, model: Model, given: Rows, suffix: str) -> TrainingSet:
-    arguments = given.X, given.y, given.sample_weight, model.schema, model.classes
-    return given.row_metadata.added_to(
-        read_labelled_set(*arguments, suffix, **_options(estimator)), suffix
-    )
 
 
 def _options(estimator: Any) -> dict[str, Any]:

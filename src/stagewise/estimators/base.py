@@ -1,16 +1,16 @@
-"""What all the estimators share: reading the arguments of `fit`, and the fitted attributes."""
+"""What all the estimators share."""
 
 import inspect
 import os
-import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.callback import CallbackSupportMixin, with_callbacks
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from stagewise.backends.choice import open_backend
@@ -19,16 +19,22 @@ from stagewise.data.lazy import is_dask
 from stagewise.data.row_metadata import check_offset_width
 from stagewise.data.tables import read_row, read_table
 from stagewise.data.targets import read_matrix
-from stagewise.data.training import TrainingSet
+from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.estimators import lazy, persistence
-from stagewise.estimators.arguments import Rows, checksums_of, read_training, read_validation
+from stagewise.estimators.arguments import Rows, read_arguments
 from stagewise.estimators.callbacks import CallbackObserver
-from stagewise.estimators.cluster import fit_on_dask, has_dask
-from stagewise.estimators.explaining import Explaining
+from stagewise.estimators.cluster import fit_on_dask, has_dask, unsupported_on_dask
 from stagewise.estimators.parameters import Allowed, check_parameters, check_unchanged
 from stagewise.estimators.peer_names import OUR_NAMES, advice_on
 from stagewise.estimators.scorers import drop_lone_axis
 from stagewise.estimators.state import Fitted, on_one_model, pinned
+from stagewise.export.nodes import centred
+from stagewise.export.requirements import (
+    require_package,
+    require_plain_columns,
+    require_sum_of_trees,
+    require_trees,
+)
 from stagewise.inference.derived import derive, extended
 from stagewise.inference.predictor import Predictor
 from stagewise.model.fitted import Model
@@ -36,12 +42,16 @@ from stagewise.model.schema import Schema
 from stagewise.model.table import DenseTable, Table
 from stagewise.runtime.shard import Shard
 from stagewise.runtime.threads import ThreadPool, thread_pool
-from stagewise.training.rounds import Observer, Schedule, ScheduleFor
-from stagewise.training.warm_start import moved_to_rows
+from stagewise.runtime.user_warnings import warn_user
+from stagewise.training.context import FitContext
+from stagewise.training.rounds import Observer, Schedule
+
+_ndarray = np.ndarray  # one lookup fewer in `predict`
 
 
-class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
+class Booster(CallbackSupportMixin, BaseEstimator):
     _rules: ClassVar[dict[str, Allowed]]
+    _centres_scores = False  # whether `decision_function` makes several scores add up to 0
     metadata_: dict[str, Any]
     _fitted: Fitted | None = None  # the class's value stands until a fit sets the instance's
 
@@ -59,12 +69,6 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     def _refuse_peer_names(cls, given: dict[str, Any], error: type[Exception]) -> None:
         if advice := advice_on(given, inspect.signature(cls.__init__).parameters, cls.__name__):
             raise error(f"{advice} See docs/from-other-libraries.md.")
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store the `locals()` of a constructor."""
-        for name, value in arguments.items():
-            if name != "self":
-                setattr(self, name, value)
 
     def fit(
         self,
@@ -87,46 +91,62 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         sample_weight : one weight for each row, optional
             Only their ratios matter. Rows of weight zero are left out.
         X_val, y_val, sample_weight_val : optional
-            Rows for early stopping to watch, in place of a share of the training rows.
+            Rows for early stopping to use, in place of a fraction of the training rows.
         """
         return self._fit(Rows(X, y, sample_weight), Rows(X_val, y_val, sample_weight_val))
 
     @with_callbacks
-    def _fit(self, given: Rows, watched: Rows) -> Self:
+    def _fit(self, given: Rows, given_val: Rows) -> Self:
         check_parameters(self, self._rules)
         fitted = self._fitted if self.warm_start else None
-        previous, kept = (fitted.model, self.metadata_) if fitted else (None, {})
+        previous, metadata = (fitted.model, self.metadata_) if fitted else (None, {})
         if fitted:
             check_unchanged(fitted.binding, self._binding())
-        if has_dask(given, watched):
-            self._adopt(fit_on_dask(self, given, watched, previous), kept)
+        if has_dask(given, given_val):
+            if self._has_external_learner():
+                raise unsupported_on_dask("A learner given as estimator=", "Use the built-in trees")
+            save = None if self.checkpoint is None else self._save_checkpoint
+            model = fit_on_dask(self, given, given_val, previous, self._train_on_worker, save)
+            self._adopt(model, metadata)
             return self
-        start, training = read_training(self, given, previous)
-        validation = read_validation(self, watched, start, training)
-        start = moved_to_rows(start, *checksums_of(self, training, validation))
-        context = self._init_callback_context(
+        rows = read_arguments(self, given, given_val, previous)
+        task = self._init_callback_context(
             max_subtasks=None if self.n_estimators == "auto" else self.n_estimators
         )
-        metadata = {} if given.sample_weight is None else {"sample_weight": given.sample_weight}
-        callbacks = CallbackObserver(self, context, X=given.X, y=given.y, metadata=metadata)
+        routed = {} if given.sample_weight is None else {"sample_weight": given.sample_weight}
+        callbacks = CallbackObserver(
+            self, task, self._snapshot, X=given.X, y=given.y, metadata=routed
+        )
         callbacks.before_fit()
         schedule_for = partial(self._schedule, callbacks.of_rounds())
-        model = self._train(start, training, validation, schedule_for)
-        self._adopt(model, kept)
+        context = FitContext(
+            *rows, self._backend(rows[1]), schedule_for, warn_user, given.input_form
+        )
+        self._adopt(self._train(context), metadata)
         callbacks.after_fit()
         return self
 
-    def _train(
-        self,
-        start: Model,
-        training: TrainingSet,
-        validation: TrainingSet | None,
-        schedule_for: ScheduleFor,
+    @classmethod
+    def _train_on_worker(
+        cls,
+        parameters: dict[str, Any],
+        given: Rows,
+        given_val: Rows,
+        previous: Model | None,
+        recorder: Any,
     ) -> Model:
-        raise NotImplementedError
+        own = cls(**parameters)
 
-    def _warn(self, message: str, category: type[Warning] = ConvergenceWarning) -> None:
-        warnings.warn(message, category, stacklevel=8)
+        def schedule_for(start: Model, n_rounds: int, patience: int | None) -> Schedule:
+            return recorder.attach(own._schedule(recorder, start, n_rounds, patience), start)
+
+        rows, warn = read_arguments(own, given, given_val, previous), recorder.warnings.append
+        return own._train(
+            FitContext(*rows, own._backend(rows[1]), schedule_for, warn, given.input_form)
+        )
+
+    def _train(self, context: FitContext) -> Model:
+        raise NotImplementedError
 
     def _schedule(
         self, observer: Observer, start: Model, n_rounds: int, patience: int | None
@@ -146,7 +166,7 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
 
     def _snapshot(self, model: Model) -> Self:
         snapshot = type(self)(**self.get_params(deep=False))
-        snapshot._adopt(model, {})
+        snapshot.model_ = model
         return snapshot
 
     def _adopt(
@@ -173,9 +193,8 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         """The names of the parameters that settle what the rounds minimise."""
         return []
 
-    def _suits(self, model: Model) -> bool:
-        """Whether this kind of estimator could have made a model that comes from a file."""
-        return is_classifier(self) == (model.classes is not None) and not model.is_median
+    def _has_external_learner(self) -> bool:
+        return False
 
     def _parameters_to_save(self) -> dict[str, Any]:
         return dict(self.get_params(deep=False))
@@ -184,6 +203,10 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
     def model_(self) -> Model:
         """The fitted model, which never changes. Its attributes are internal."""
         return self._state.model
+
+    @model_.setter
+    def model_(self, model: Model) -> None:
+        self._adopt(model, {})
 
     @property
     def _predictor(self) -> Any:
@@ -210,11 +233,40 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         table = read_table(self._flat(X), model.schema, owner=owner, used=model.used_columns)
         return extended(table, self._derive(table, model)) if fitted.has_derived else table
 
+    def _read_labelled(
+        self, X: Any, y: Any, sample_weight: Any = None, **options: Any
+    ) -> TrainingSet:
+        model = self.model_
+        rows = self._flat(X), y, sample_weight, model.schema, model.classes
+        return read_labelled_set(*rows, "", owner=type(self).__name__, **options)
+
+    def _flat(self, X: Any) -> Any:
+        return X
+
     def _derive(self, table: Table, model: Model) -> np.ndarray:
         return derive(table, model.derived, model.schema, self._pool)
 
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The predicted value of each row. If `fit` had `offset=`, so must this."""
+        fitted = self._fitted
+        if (
+            type(X) is _ndarray
+            and fitted is not None
+            and X.shape == fitted.row_shape
+            and X.dtype.char in "fd"
+            and offset is None
+        ):
+            return fitted.predictor.row_responses(X)
+        return self._respond(X, offset)
+
+    @on_one_model
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
+        """Yield `predict(X)` as it stood after each round."""
+        for scores in self._staged_scores(X, offset):
+            yield drop_lone_axis(self._predictor.apply_link(scores))
+
     def _respond(self, X: Any, offset: Any = None) -> np.ndarray:
-        """Predicted values or probabilities, by the quickest road for this input."""
+        """Predicted values or probabilities, by the quickest path for this input."""
         fitted = self._state
         model = fitted.model
         has_offset = model.has_offset or offset is not None
@@ -232,15 +284,19 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
             responses = fitted.predictor.responses(self._read(X, fitted), self._pool)
         return drop_lone_axis(responses) if model.classes is None else responses
 
-    def _lazily(self, method: Any, X: Any, axes_of: Any, offset: Any) -> Any:
-        return lazy.mapped(self, method, X, axes_of, **self._offset_option(offset))
+    def _lazily(self, method: Any, X: Any, axes_of: Any, *offset: Any) -> Any:
+        """`method(self, X)` as a Dask collection. If `axes_of` is None, it gives labels."""
+        from stagewise.dask.predicting import Prediction
+
+        model, options = self.model_, self._offset_option(*offset) if offset else {}
+        axes, classes = ([], model.classes) if axes_of is None else (axes_of(model), None)
+        prediction = Prediction(self._snapshot(model), method, axes, classes)
+        return prediction.lazily(X, options.get("offset"))
 
     def _scores(self, X: Any, offset: Any) -> np.ndarray:
         table = self._read(X)
-        offsets, scores = (
-            self._read_offset(offset, table),
-            self._predictor.scores(table, self._pool),
-        )
+        offsets = self._read_offset(offset, table)
+        scores = self._predictor.scores(table, self._pool)
         return scores if offsets is None else scores + offsets
 
     def _staged_scores(self, X: Any, offset: Any = None) -> Iterator[np.ndarray]:
@@ -268,9 +324,135 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         return {} if offset is None else {"offset": offset}
 
     @on_one_model
+    def predict_contributions(self, X: Any) -> np.ndarray:
+        """Each column's exact TreeSHAP value for each row, then the base value.
+
+        They add up to the raw score before any offset. The shape is (rows, columns + 1), or with
+        several scores (rows, scores, columns + 1). See docs/explaining.md.
+        """
+        from stagewise.explain.contributions import contributions
+
+        model = require_sum_of_trees(self.model_, "predict_contributions")
+        if is_dask(X):
+            return self._lazily(Booster.predict_contributions, X, lazy.contributions)
+        return self._as_scored(contributions(model, self._read(X), self._pool), axis=1)
+
+    @on_one_model
+    def partial_dependence(
+        self, X: Any, column: Any, grid: Any = None, *, max_rows: int | None = 2000
+    ) -> tuple[Any, np.ndarray]:
+        """The mean raw score of the rows of X, with a column set to each value of a grid.
+
+        Parameters
+        ----------
+        X : the rows to average over
+        column : a name or position, or a pair of them
+        grid : the values to try, or a pair of such lists, optional
+            By default up to 50 quantiles, or the 50 commonest categories; 20 each for a pair.
+        max_rows : whole number or None
+            A larger X is sampled down to this many rows, always the same ones.
+
+        Returns
+        -------
+        grid : array, or a pair of arrays
+        values : array with an axis for each column, and a last one if there are several scores
+        """
+        from stagewise.explain.dependence import partial_dependence
+
+        table = read_table(self._flat(X), self.model_.schema, owner=type(self).__name__)
+        grid, values = partial_dependence(
+            self.model_, self._predictor, self._pool, X, table, column, grid, max_rows
+        )
+        return grid, self._as_scored(values, axis=-1)
+
+    @on_one_model
+    def suspect_rows(self, X: Any, y: Any, *, offset: Any = None) -> np.ndarray:
+        """The positions of all the rows, from the likeliest to have a wrong label to the least."""
+        from stagewise.explain.suspects import suspect_rows
+
+        if not (is_classifier(self) or is_regressor(self)):
+            raise ValueError(
+                "suspect_rows compares predictions with labels, but a ranker's scores only order "
+                "the rows of a query."
+            )
+        model = self.model_
+        rows = self._read_labelled(X, y, multi_output=model.n_targets > 1)
+        offsets = self._read_offset(offset, rows.whole_table)
+        return suspect_rows(model, self._predictor, self._pool, rows.whole_table, rows.y, offsets)
+
+    def trees_to_frame(self) -> dict[str, np.ndarray]:
+        """A table with a row for each node, as a dict of columns. See docs/export.md."""
+        from stagewise.export.dump import node_table
+
+        return node_table(require_trees(self.model_, "trees_to_frame"))
+
+    def to_json(self) -> str:
+        """The columns, the link and every tree, for reading. `save` writes what `load` opens."""
+        from stagewise.export.dump import to_json
+
+        return to_json(require_trees(self.model_, "to_json"))
+
+    def to_onnx(self) -> Any:
+        """An `onnx.ModelProto` that predicts from the user's own columns. See docs/export.md."""
+        model = require_trees(self.model_, "to_onnx")
+        require_package("onnx")
+        from stagewise.export.onnx.model import to_onnx
+
+        return to_onnx(self._with_our_scores(model))
+
+    def to_treelite(self, *, encoded: bool = False) -> Any:
+        """A `treelite.Model`. With `encoded`, it takes `encode(X)` in place of X."""
+        model = self._bare_trees("to_treelite", "Treelite", encoded)
+        require_package("treelite")
+        from stagewise.export.treelite import to_treelite
+
+        return to_treelite(model)
+
+    def to_shap(self, *, encoded: bool = False) -> dict[str, Any]:
+        """A dict for `shap.TreeExplainer`. With `encoded`, it takes `encode(X)` in place of X."""
+        from stagewise.export.shap import to_shap
+
+        return to_shap(self._with_our_scores(self._bare_trees("to_shap", "shap", encoded)))
+
+    def shap_explainer(self, background: Any, *, encoded: bool = False, **options: Any) -> Any:
+        """A `shap.TreeExplainer` on background rows, whatever the size of their values.
+
+        With `encoded`, it takes `encode(X)` in place of X, here too. `options` go to shap.
+        """
+        from stagewise.export.shap_explainer import ExactTreeExplainer
+
+        model = self._with_our_scores(self._bare_trees("shap_explainer", "shap", encoded))
+        return ExactTreeExplainer(model, background, **options)
+
+    @on_one_model
+    def encode(self, X: Any) -> np.ndarray:
+        """The float64 matrix that the trees see: the columns as numbers, then derived features."""
+        from stagewise.export.matrix import feature_matrix
+
+        if is_dask(X):
+            return self._lazily(Booster.encode, X, lazy.features)
+        return feature_matrix(self.model_, self._read(X))
+
+    def _bare_trees(self, method: str, target: str, encoded: bool) -> Model:
+        model = require_sum_of_trees(self.model_, method)
+        if not encoded:
+            require_plain_columns(model, target)
+        return model
+
+    def _is_centred(self, model: Model) -> bool:
+        return self._centres_scores and len(model.forest.baseline) > 1
+
+    def _as_scored(self, values: np.ndarray, axis: int) -> np.ndarray:
+        is_centred = self._is_centred(self.model_)
+        return values - values.mean(axis, keepdims=True) if is_centred else values
+
+    def _with_our_scores(self, model: Model) -> Model:
+        return replace(model, forest=centred(model.forest)) if self._is_centred(model) else model
+
+    @on_one_model
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `stagewise.load` opens. See docs/model-file.md."""
-        persistence.save(self, path)
+        persistence.save(path, type(self), self._state, self._parameters_to_save(), self.metadata_)
 
     @property
     def n_estimators_(self) -> int:
@@ -284,7 +466,7 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each column's share of the gain of all splits."""
+        """Each column's fraction of the gain of all splits."""
         return self.model_.feature_importances()
 
     @property
@@ -310,9 +492,15 @@ class Booster(Explaining, CallbackSupportMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    @on_one_model
     def __getstate__(self) -> dict[str, Any]:
-        return persistence.pickled_state(self)
+        state = vars(self).copy()
+        fitted = state.pop("_fitted", None)
+        return state | persistence.packed(fitted) if fitted else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        persistence.restore_pickled(self, state)
+        # Parameters that are newer than the pickle keep the defaults that the class has.
+        state = persistence.unpacked(state)
+        model, binding = state.pop("fit", (None, None))
+        vars(self).update(state)
+        if model is not None:
+            self._adopt(model, self.metadata_, binding)

@@ -10,8 +10,14 @@ from stagewise.training.rounds import Observer
 
 
 class CallbackObserver(Observer):
-    def __init__(self, estimator: Any, context: CallbackContext, **data: Any) -> None:
-        self.estimator, self.context = estimator, context
+    def __init__(
+        self,
+        estimator: Any,
+        context: CallbackContext,
+        snapshot: Callable[[Model], Any],
+        **data: Any,
+    ) -> None:
+        self.estimator, self.context, self.snapshot = estimator, context, snapshot
         self.arguments = {"estimator": estimator, **data}
 
     def before_fit(self) -> None:
@@ -23,7 +29,7 @@ class CallbackObserver(Observer):
 
     def after_round(self, model_so_far: Callable[[], Model]) -> bool:
         def attributes() -> dict[str, Any]:
-            return vars(self.estimator._snapshot(model_so_far()))
+            return vars(self.snapshot(model_so_far()))
 
         return bool(
             self.round.call_on_fit_task_end(**self.arguments, reconstruction_attributes=attributes)

@@ -1,12 +1,12 @@
 """An estimator's side of a fit on Dask: what it refuses, and what each worker runs."""
 
 import copy
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from sklearn.base import is_classifier, is_regressor
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from stagewise.data.cells import NUMBER_TYPES
@@ -15,7 +15,6 @@ from stagewise.data.row_metadata import RowMetadata
 from stagewise.estimators.arguments import Rows, draw_seed
 from stagewise.estimators.callbacks import has_callbacks
 from stagewise.model.fitted import Model
-from stagewise.training.rounds import Observer, Schedule
 
 if TYPE_CHECKING:
     from stagewise.dask.progress import ProgressRecorder
@@ -27,19 +26,26 @@ def has_dask(*sets: Rows) -> bool:
     return any(is_dask(values) for rows in sets for values in (*rows[:3], *rows.row_metadata))
 
 
-def fit_on_dask(estimator: Any, given: Rows, watched: Rows, previous: Model | None) -> Model:
-    _refuse_what_cannot_be_shared(estimator, given)
-    arguments = _by_name(given, watched)
+def fit_on_dask(
+    estimator: Any,
+    given: Rows,
+    given_val: Rows,
+    previous: Model | None,
+    train: Callable[..., Model],
+    save: Callable[[Model], None] | None,
+) -> Model:
+    """`train` runs on each worker, and `save` takes the checkpoints."""
+    _refuse_unsupported(estimator, given)
+    arguments = _by_name(given, given_val)
     _check_arguments(arguments, type(estimator).__name__)
     if find_spec("distributed") is None:
         raise ImportError("A fit on Dask needs its cluster: pip install 'stagewise[dask]'.")
     from stagewise.dask.driver import ProgressListener, fit_on_cluster
 
-    # Every member, at every attempt, draws the seed from its own copy of one state.
+    # Every worker, at every attempt, draws the seed from its own copy of one state.
     random_state = check_random_state(estimator.random_state)
     parameters = estimator.get_params(deep=False) | {
         "random_state": copy.deepcopy(random_state),
-        "warm_start": True,
         "checkpoint": None,
         "verbose": 0,
     }
@@ -50,45 +56,24 @@ def fit_on_dask(estimator: Any, given: Rows, watched: Rows, previous: Model | No
         for name in ("sample_weight", "sample_weight_val")
         if type(arguments.get(name)) in NUMBER_TYPES
     }
-    save = None if estimator.checkpoint is None else estimator._save_checkpoint
-    fit, listener = (
-        _ShareFit(type(estimator), parameters, scalars),
-        ProgressListener(estimator.verbose, save),
-    )
+    fit = partial(_fit_shard, train, parameters, scalars)
+    listener = ProgressListener(estimator.verbose, save)
     return fit_on_cluster(fit, arguments, is_classifier(estimator), previous, listener)
 
 
-@dataclass(frozen=True)
-class _ShareFit:
-    kind: Any
-    parameters: dict[str, Any]
-    scalars: dict[str, Any]
-
-    def __call__(
-        self,
-        arguments: dict[str, Any],
-        previous: Model | None,
-        recorder: "ProgressRecorder",
-        threads: int,
-    ) -> Model:
-        n_jobs = self.parameters["n_jobs"] or -1
-        n_jobs = n_jobs if n_jobs > 0 else max(threads + 1 + n_jobs, 1)
-        estimator = self.kind(**self.parameters | {"n_jobs": n_jobs})
-        if previous is not None:
-            estimator._adopt(previous, {})
-
-        def schedule(observer: Observer, start: Model, *limits: Any) -> Schedule:
-            return recorder.attach(self.kind._schedule(estimator, observer, start, *limits), start)
-
-        # Warnings are handed over, since catching them would take those of other threads too.
-        estimator._warn = lambda message, category=ConvergenceWarning: recorder.warnings.append(
-            category(message)
-        )
-        estimator._schedule = schedule
-        try:
-            return estimator._fit(*(_rows(arguments | self.scalars, s) for s in _SUFFIXES)).model_
-        finally:
-            del estimator._schedule
+def _fit_shard(
+    train: Callable[..., Model],
+    parameters: dict[str, Any],
+    scalars: dict[str, Any],
+    arguments: dict[str, Any],
+    previous: Model | None,
+    recorder: "ProgressRecorder",
+    n_threads: int,
+) -> Model:
+    n_jobs = parameters["n_jobs"] or -1
+    n_jobs = n_jobs if n_jobs > 0 else max(n_threads + 1 + n_jobs, 1)
+    rows = [_rows(arguments | scalars, suffix) for suffix in _SUFFIXES]
+    return train(parameters | {"n_jobs": n_jobs}, *rows, previous, recorder)
 
 
 def _by_name(*sets: Rows) -> dict[str, Any]:
@@ -119,17 +104,19 @@ def _check_arguments(arguments: dict[str, Any], owner: str) -> None:
             raise ValueError(f"{owner} requires y{suffix} to be passed, but the target y is None.")
 
 
-def _refuse_what_cannot_be_shared(estimator: Any, given: Rows) -> None:
-    is_external = hasattr(estimator, "_tree_size") and estimator._tree_size() is None
+def _refuse_unsupported(estimator: Any, given: Rows) -> None:
     is_scored = getattr(estimator, "scoring", None) not in (None, "loss")
     is_ranker = not (is_classifier(estimator) or is_regressor(estimator))
     for is_asked, subject, advice in (
         (is_ranker, type(estimator).__name__, "Fit it in memory"),
         (given.row_metadata.groups is not None, "groups=", "Pass whole groups as X_val"),
         (given.row_metadata.time is not None, "time=", "Pass the latest rows as X_val"),
-        (is_external, "A learner given as estimator=", "Use the built-in trees"),
-        (is_scored, "scoring= other than 'loss'", "Let early stopping watch the loss"),
+        (is_scored, "scoring= other than 'loss'", "Let early stopping use the loss"),
         (has_callbacks(estimator), "set_callbacks", "Use verbose= and checkpoint="),
     ):
         if is_asked:
-            raise ValueError(f"{subject} does not work with Dask collections. {advice} instead.")
+            raise unsupported_on_dask(subject, advice)
+
+
+def unsupported_on_dask(subject: str, advice: str) -> ValueError:
+    return ValueError(f"{subject} does not work with Dask collections. {advice} instead.")

@@ -1,11 +1,12 @@
 """What the three gradient boosting estimators share."""
 
-from dataclasses import fields
-from typing import Any
+from dataclasses import KW_ONLY, fields
+from typing import Any, Self
 
 from stagewise.algorithms.losses import LossChoice
-from stagewise.data.training import TrainingSet
+from stagewise.data.row_metadata import RowMetadata
 from stagewise.estimators import parameters as allowed
+from stagewise.estimators.arguments import Rows
 from stagewise.estimators.base import Booster
 from stagewise.estimators.scorers import make_scorer
 from stagewise.estimators.state import on_one_model
@@ -14,9 +15,10 @@ from stagewise.features.derivation import DERIVED_KINDS
 from stagewise.model.fitted import Model
 from stagewise.training.configuration import Configuration
 from stagewise.training.constraint_checks import check_constraints_hold
+from stagewise.training.context import FitContext
 from stagewise.training.gradient import fit_gradient_boosting
 from stagewise.training.problem import Problem
-from stagewise.training.rounds import REFIT_ROUNDS, ScheduleFor
+from stagewise.training.rounds import REFIT_ROUNDS
 
 _CONFIGURATION_RULES = {
     name: allowed.COMMON[name]
@@ -26,8 +28,8 @@ _CONFIGURATION_RULES = {
     "l2_regularization": allowed.NOT_NEGATIVE,
     "l1_regularization": allowed.NOT_NEGATIVE,
     "min_split_gain": allowed.NOT_NEGATIVE,
-    "subsample": allowed.SHARE,
-    "max_features": allowed.SHARE,
+    "subsample": allowed.FRACTION,
+    "max_features": allowed.FRACTION,
     "rows_per_threshold": allowed.POSITIVE | allowed.NONE,
     "method": allowed.one_of("gradient", "newton", "auto"),
     "leaf_fit": allowed.one_of("exact", "newton", "auto"),
@@ -65,7 +67,7 @@ RULES = (
 )
 
 LOSS_PARAMETERS = """scoring : "loss", the name of a scikit-learn scorer, or a scorer
-        What early stopping watches.
+        What early stopping uses.
     method : "newton", "gradient" or "auto"
         Whether splits use the loss's curvature.
     leaf_fit : "newton", "exact" or "auto"
@@ -89,9 +91,9 @@ SHARED_PARAMETERS = """n_estimators : whole number or "auto"
     interaction_cst : list of lists of columns, "pairwise" or "no_interactions", optional
         Which columns one branch may combine. Those not listed form one more group.
     subsample : number up to 1
-        The share of the rows that each round learns from.
+        The fraction of the rows that each round learns from.
     max_features : number up to 1 or "auto" [1]
-        The share of the features that each node may choose from.
+        The fraction of the features that each node may choose from.
     rows_per_threshold : positive number, None or "auto" [None]
         A node tries one random threshold for so many rows. None tries them all.
     n_models : whole number or "auto" [1]
@@ -105,7 +107,7 @@ SHARED_PARAMETERS = """n_estimators : whole number or "auto"
     early_stopping : True, False or "auto"
         With `n_estimators` set, "auto" stops early only given `X_val` or `n_iter_no_change`.
     validation_fraction : number below 1 or "auto" [0.1]
-        The share of the rows that early stopping watches, unless `fit` has `X_val`.
+        The fraction of the rows that early stopping uses, unless `fit` has `X_val`.
     n_iter_no_change : whole number or "auto" [20]
         How many rounds early stopping waits for a new best.
     warm_start : bool
@@ -121,16 +123,80 @@ SHARED_PARAMETERS = """n_estimators : whole number or "auto"
         Whether to show a progress bar. None shows one for long fits at a terminal."""
 
 
+def suits(model: Model) -> bool:
+    """Whether gradient boosting could have fitted a model that comes from a file."""
+    rules = _CONFIGURATION_RULES | {REFIT_ROUNDS: allowed.whole(1)}
+    return not model.is_median and all(
+        name in rules and rules[name].accepts(value) for name, value in model.chosen.items()
+    )
+
+
+@allowed.with_constructor
 class GradientBooster(Booster):
-    def _train(
+    _: KW_ONLY
+    n_estimators: int | str = "auto"
+    learning_rate: float | str = "auto"
+    max_leaf_nodes: int | str | None = "auto"
+    max_depth: int | None = None
+    min_samples_leaf: int | str = "auto"
+    l2_regularization: float | str = "auto"
+    l1_regularization: float = 0.0
+    min_split_gain: float = 0.0
+    monotonic_cst: Any = None
+    interaction_cst: Any = None
+    subsample: float = 1.0
+    max_features: float | str = "auto"
+    rows_per_threshold: float | str | None = "auto"
+    n_models: int | str = "auto"
+    derived_features: Any = "auto"
+    max_bins: int = 255
+    categorical_features: Any = "from_dtype"
+    early_stopping: bool | str = "auto"
+    validation_fraction: float | str = "auto"
+    n_iter_no_change: int | str = "auto"
+    warm_start: bool = False
+    checkpoint: Any = None
+    checkpoint_seconds: float = 60.0
+    n_jobs: int | None = None
+    device: str = "cpu"
+    random_state: Any = None
+    verbose: int | None = None
+
+    def fit(
         self,
-        start: Model,
-        training: TrainingSet,
-        validation: TrainingSet | None,
-        schedule_for: ScheduleFor,
-    ) -> Model:
-        loss, n_classes = self._loss_choice(), 0 if start.classes is None else len(start.classes)
-        backend = self._backend(training)
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        groups: Any = None,
+        time: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        offset_val: Any = None,
+    ) -> Self:
+        return self._fit(
+            Rows(X, y, sample_weight, RowMetadata(offset, groups, time)),
+            Rows(X_val, y_val, sample_weight_val, RowMetadata(offset_val)),
+        )
+
+    fit.__doc__ = (
+        (Booster.fit.__doc__ or "").rstrip(" ")
+        + """\
+        offset, offset_val : one number for each row, or for each row and score, optional
+            Added to the score, as the log of an exposure is. Predicting then needs one too.
+        groups : one label for each row, optional
+            Rows of one group are never divided between training and validation.
+        time : one number or date for each row, optional
+            Validation then uses the latest rows.
+        """
+    )
+
+    def _train(self, context: FitContext) -> Model:
+        start, training, validation = context.start, context.training, context.validation
+        loss, backend = self._loss_choice(), context.backend
+        n_classes = 0 if start.classes is None else len(start.classes)
         loss.check_targets(training, "y", backend)
         if validation is not None:
             loss.check_targets(validation, "y_val", backend)
@@ -140,14 +206,16 @@ class GradientBooster(Booster):
         check_constraints_hold(start, constraints)
         scorer = make_scorer(getattr(self, "scoring", None), start.classes)
         problem = Problem(training, validation, loss, start.seed, backend, constraints, scorer)
-        model = fit_gradient_boosting(problem, start, self._given(), schedule_for, self.verbose)
+        model = fit_gradient_boosting(
+            problem, start, self._given(), context.schedule_for, self.verbose
+        )
         if model.chosen["undo_oversampling"] and self.undo_oversampling == "auto":
-            self._warn(
+            message = (
                 "Rows of the smaller classes have been copied. Each was counted once, to keep the "
                 "probabilities true. To favour a class, set class_weight or "
-                "undo_oversampling=False.",
-                UserWarning,
+                "undo_oversampling=False."
             )
+            context.warn(UserWarning(message))
         return model
 
     def _loss_choice(self) -> LossChoice:
@@ -160,7 +228,7 @@ class GradientBooster(Booster):
         return ["loss", *(name for loss, name in _LOSS_SETTINGS.items() if self.loss == loss)]
 
     def _given(self) -> dict[str, Any]:
-        """The parts of the recipe that the user has settled."""
+        """The parts of the configuration that the user has settled."""
         given = {name: getattr(self, name, "auto") for name in _CONFIGURATION_RULES}
         given = {name: value for name, value in given.items() if not allowed.AUTO.accepts(value)}
         if "derived_features" in given:
@@ -170,13 +238,6 @@ class GradientBooster(Booster):
                 "vector_leaves=True takes Newton steps, so leaf_fit cannot be 'exact'."
             )
         return given
-
-    def _suits(self, model: Model) -> bool:
-        rules = _CONFIGURATION_RULES | {REFIT_ROUNDS: allowed.whole(1)}
-        is_sound = all(
-            name in rules and rules[name].accepts(value) for name, value in model.chosen.items()
-        )
-        return is_sound and super()._suits(model)
 
     @property
     @on_one_model

@@ -1,26 +1,11 @@
 """The shape of each method's result, which Dask must know before any row is predicted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from stagewise.model.fitted import Model
 
 Axes = list[Sequence[Any]]  # the labels along each axis of one row's result
-
-
-def mapped(
-    estimator: Any,
-    method: Callable[..., Any],
-    X: Any,
-    axes_of: Callable[[Model], Axes] | None,
-    offset: Any = None,
-) -> Any:
-    """`method(estimator, X)` as a Dask collection. If `axes_of` is None, it gives labels."""
-    from stagewise.dask.predicting import Prediction
-
-    model = estimator.model_
-    axes, classes = ([], model.classes) if axes_of is None else (axes_of(model), None)
-    return Prediction(estimator._snapshot(model), method, axes, classes).lazily(X, offset)
 
 
 def scores(model: Model) -> Axes:

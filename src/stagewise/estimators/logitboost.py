@@ -1,6 +1,7 @@
 """`LogitBoostClassifier`."""
 
 from collections.abc import Iterator
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,17 @@ import numpy as np
 from stagewise.algorithms.logitboost import LogitBoost
 from stagewise.algorithms.weak_learners import WeakLearner
 from stagewise.backends.protocol import Dataset
-from stagewise.data.lazy import is_dask
-from stagewise.data.training import TrainingSet
-from stagewise.estimators import lazy
 from stagewise.estimators import parameters as allowed
-from stagewise.estimators.adaboost import ReweightingClassifier
+from stagewise.estimators import weak
 from stagewise.estimators.persistence import loadable
+from stagewise.estimators.predicting import BoostedClassifier
 from stagewise.estimators.state import on_one_model
-from stagewise.estimators.weak import RULES
+from stagewise.estimators.weak import RULES, WeakLearnerBooster
 
 
-@loadable
-class LogitBoostClassifier(ReweightingClassifier):
+@loadable(lambda model: not model.is_median)
+@allowed.with_constructor
+class LogitBoostClassifier(BoostedClassifier, WeakLearnerBooster):
     """LogitBoost, for two or more classes. See docs/adaboost.md.
 
     Parameters
@@ -36,55 +36,32 @@ class LogitBoostClassifier(ReweightingClassifier):
     """
 
     _rules = RULES | {"max_response": allowed.POSITIVE}
-    _centres_scores = True
+    _centres_scores = True  # centring each round's learners comes to centring their sum
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        n_estimators: int = 50,
-        learning_rate: float = 1.0,
-        max_response: float = 1e4,
-        class_weight: Any = None,
-        max_depth: int | str | None = "auto",
-        max_leaf_nodes: int | None = None,
-        min_samples_leaf: int = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_bins: int | str = "auto",
-        categorical_features: Any = "from_dtype",
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int | str = "auto",
-        warm_start: bool = False,
-        checkpoint: Any = None,
-        checkpoint_seconds: float = 60.0,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        random_state: Any = None,
-        verbose: int | None = None,
-    ) -> None:
-        self._keep(locals())
+    estimator: Any = None
+    _: KW_ONLY
+    max_response: float = 1e4
+    class_weight: Any = None
 
     @on_one_model
-    def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """The log odds of the second class; or a score for each class, and they add up to 0."""
-        if is_dask(X):
-            return self._lazily(LogitBoostClassifier.decision_function, X, lazy.scores, offset)
-        return _centred(super().decision_function(X, offset=offset))
+    def staged_sample_weights(
+        self, X: Any, y: Any, sample_weight: Any = None
+    ) -> Iterator[np.ndarray]:
+        """Yield the weights that each round was fitted with, which add up to 1.
 
-    @on_one_model
-    def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
-        """Yield `decision_function(X)` as it stood after each round."""
-        yield from map(_centred, super().staged_decision_function(X, offset=offset))
+        They are worked out again from the model, so the rows need not be the training rows. Where
+        a round fits a learner for each class, there is a column for each.
+        """
+        model, rows = (
+            self.model_,
+            self._read_labelled(X, weak.one_type(y), sample_weight, class_weight=self.class_weight),
+        )
+        stages = self._predictor.staged_scores(rows.table, self._pool)
+        return weak.replay_weights(model, stages, rows, len(y), self._log_weights)
 
     def _algorithm(self, data: Dataset, learner: WeakLearner) -> LogitBoost:
         return LogitBoost(data, learner, float(self.learning_rate), float(self.max_response))
 
-    def _log_weights(self, scores: np.ndarray, rows: TrainingSet) -> np.ndarray:
+    def _log_weights(self, scores: np.ndarray) -> np.ndarray:
         p = self._predictor.apply_link(scores)[:, -scores.shape[1] :]
         return np.log(np.maximum(p * (1 - p), 1e-300)).T
-
-
-def _centred(scores: np.ndarray) -> np.ndarray:
-    """Centring each round's learners, as the algorithm does, comes to centring their sum."""
-    return scores if scores.ndim == 1 else scores - scores.mean(axis=1, keepdims=True)

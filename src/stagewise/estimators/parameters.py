@@ -1,12 +1,33 @@
-"""What each parameter may be."""
+"""How parameters are declared, and what each may be."""
 
+import inspect
 import math
 import os
 from collections.abc import Callable
+from dataclasses import make_dataclass
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
+
+Kind = TypeVar("Kind", bound=type)
+
+
+@dataclass_transform(eq_default=False)
+def with_constructor(kind: Kind) -> Kind:
+    """Write `__init__` from the public annotated attributes of the class, then of its parents.
+
+    The class does not become a dataclass, which Dask would copy and hash without its fitted state.
+    """
+    fields = {
+        name: (name, annotation, getattr(kind, name, None))
+        for owner in kind.__mro__
+        if owner.__module__.startswith("stagewise.")
+        for name, annotation in inspect.get_annotations(owner).items()
+        if name == "_" or name == name.strip("_")
+    }
+    kind.__init__ = vars(make_dataclass(kind.__name__, fields.values()))["__init__"]  # type: ignore[misc]
+    return kind
 
 
 class Allowed(NamedTuple):
@@ -50,8 +71,8 @@ NONE = Allowed("None", lambda v: v is None)
 FLAG = Allowed("True or False", lambda v: isinstance(v, bool | np.bool_))
 POSITIVE = Allowed("a positive number", lambda v: _is(v, Real) and 0 < v < math.inf)
 NOT_NEGATIVE = Allowed("a number of at least 0", lambda v: _is(v, Real) and 0 <= v < math.inf)
-SHARE = Allowed("a number above 0, up to 1", lambda v: _is(v, Real) and 0 < v <= 1)
-PROPER_SHARE = between(0, 1)
+FRACTION = Allowed("a number above 0, up to 1", lambda v: _is(v, Real) and 0 < v <= 1)
+PROPER_FRACTION = between(0, 1)
 COLLECTION = Allowed(
     "a list", lambda v: isinstance(v, list | tuple | set | frozenset | range) or np.ndim(v) > 0
 )
@@ -72,7 +93,7 @@ COMMON = {
     ),
     "max_bins": whole(2, 65_535),
     "early_stopping": FLAG | AUTO,
-    "validation_fraction": PROPER_SHARE,
+    "validation_fraction": PROPER_FRACTION,
     "n_iter_no_change": whole(1),
     "warm_start": FLAG,
     "checkpoint": PATH | NONE,
@@ -93,7 +114,7 @@ def check_parameters(estimator: Any, rules: dict[str, Allowed]) -> None:
 
 
 def check_unchanged(fitted_with: dict[str, Any], given: dict[str, Any]) -> None:
-    """New rounds cannot make the old ones answer another question."""
+    """New rounds cannot change what the earlier ones were fitted for."""
     for name, value in given.items():
         if name in fitted_with and value != fitted_with[name]:
             raise ValueError(

@@ -1,36 +1,52 @@
 """An estimator in a model file or a pickle. Both carry the same versioned state."""
 
-import inspect
 import os
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
+from stagewise.estimators.parameters import Kind
+from stagewise.estimators.state import Fitted
 from stagewise.model.file import damaged, dumps, loads, read_model, write_model
 from stagewise.model.fitted import Model
 from stagewise.model.values import decode_value, encode_value
 
-Kind = TypeVar("Kind", bound=type)
-
-_LOADABLE: dict[str, type] = {}
+_LOADABLE: dict[str, tuple[type, Callable[[Model], bool]]] = {}
 _PICKLED_MODEL, _PICKLED_LEARNERS = "_model_file", "_foreign_learners"
 _PICKLED_BINDING = "_binding_parameters"
 
 
-def save(estimator: Any, path: str | os.PathLike[str]) -> None:
-    if external := estimator.model_.external:
+def loadable(suits: Callable[[Model], bool]) -> Callable[[Kind], Kind]:
+    """Let model files name a class. `suits` tells whether it could have fitted a model."""
+
+    def register(kind: Kind) -> Kind:
+        _LOADABLE[kind.__name__] = kind, suits
+        return kind
+
+    return register
+
+
+def save(
+    path: str | os.PathLike[str],
+    kind: type,
+    fitted: Fitted,
+    parameters: dict[str, Any],
+    metadata: Any,
+) -> None:
+    if external := fitted.model.external:
         raise TypeError(
             f"A model file holds no code, so it cannot hold this model's "
             f"{type(external[0].learner).__name__} learners. Use pickle instead."
         )
-    header, arrays = estimator.model_.to_state()
-    parameters = estimator._parameters_to_save()
+    header, arrays = fitted.model.to_state()
     header |= {
-        "estimator": next(k.__name__ for k in type(estimator).__mro__ if k in _LOADABLE.values()),
+        "estimator": next(name for name, (own, _) in _LOADABLE.items() if issubclass(kind, own)),
         "parameters": {name: _encode_parameter(name, value) for name, value in parameters.items()},
-        "metadata": encode_value(estimator.metadata_),
-        "binding": encode_value(estimator._fitted.binding),
+        "metadata": encode_value(metadata),
+        "binding": encode_value(fitted.binding),
     }
     write_model(path, header, arrays)
 
@@ -39,42 +55,40 @@ def load(path: str | os.PathLike[str]) -> Any:
     """Open a model that `save` wrote. The file is checked, and nothing in it is run."""
     header, arrays = read_model(path)
     model = Model.from_state(header, arrays)
-    kind, parameters = _LOADABLE.get(str(header.get("estimator"))), header.get("parameters")
+    name, parameters = str(header.get("estimator")), header.get("parameters")
     metadata = decode_value(header.get("metadata"))
-    if kind is None or type(parameters) is not dict or type(metadata) is not dict:
+    if name not in _LOADABLE or type(parameters) is not dict or type(metadata) is not dict:
         raise damaged("it does not describe an estimator")
     binding = decode_value(header.get("binding"))  # without one, the parameters are the fit's
     if binding is not None and type(binding) is not dict:
         raise damaged("it does not say what it was fitted with")
+    kind, suits = _LOADABLE[name]
     estimator = kind()
-    if not estimator._suits(model) or parameters.keys() - vars(estimator):
-        raise damaged(f"it does not describe a {kind.__name__}")
-    vars(estimator).update({name: decode_value(value) for name, value in parameters.items()})
-    estimator.checkpoint = None  # a file from elsewhere must not choose where a later fit writes
-    estimator._adopt(model, metadata, binding)
+    is_same_task = is_classifier(estimator) == (model.classes is not None)
+    if not (is_same_task and suits(model)) or parameters.keys() - vars(estimator):
+        raise damaged(f"it does not describe a {name}")
+    state = {name: decode_value(value) for name, value in parameters.items()}
+    state["checkpoint"] = None  # a file from elsewhere must not choose where a later fit writes
+    estimator.__setstate__(state | {"metadata_": metadata, "fit": (model, binding)})
     return estimator
 
 
-def pickled_state(estimator: Any) -> dict[str, Any]:
-    state = vars(estimator).copy()
-    if fitted := state.pop("_fitted", None):
-        state[_PICKLED_MODEL] = dumps(*fitted.model.to_state())
-        state[_PICKLED_LEARNERS], state[_PICKLED_BINDING] = fitted.model.external, fitted.binding
-    return state
-
-
-def restore_pickled(estimator: Any, state: dict[str, Any]) -> None:
-    # Parameters that are newer than the pickle take their defaults.
-    defaults = {
-        name: p.default for name, p in inspect.signature(type(estimator)).parameters.items()
+def packed(fitted: Fitted) -> dict[str, Any]:
+    """The entries that stand for a fit in a pickle."""
+    return {
+        _PICKLED_MODEL: dumps(*fitted.model.to_state()),
+        _PICKLED_LEARNERS: fitted.model.external,
+        _PICKLED_BINDING: fitted.binding,
     }
-    vars(estimator).update(
-        {n: v for n, v in defaults.items() if v is not inspect.Parameter.empty} | state
-    )
-    if data := vars(estimator).pop(_PICKLED_MODEL, None):
-        external = vars(estimator).pop(_PICKLED_LEARNERS)
-        model = replace(Model.from_state(*loads(data)), external=external)
-        estimator._adopt(model, estimator.metadata_, vars(estimator).pop(_PICKLED_BINDING, None))
+
+
+def unpacked(state: dict[str, Any]) -> dict[str, Any]:
+    """With the entries of `packed` replaced by "fit", which is the model and its binding."""
+    state = dict(state)
+    if data := state.pop(_PICKLED_MODEL, None):
+        model = replace(Model.from_state(*loads(data)), external=state.pop(_PICKLED_LEARNERS))
+        state["fit"] = model, state.pop(_PICKLED_BINDING, None)
+    return state
 
 
 def _encode_parameter(name: str, value: Any) -> Any:
@@ -99,9 +113,3 @@ def plain_parameter(value: Any) -> Any:
 
 def _stand_in(value: Any) -> str:
     return f"<a {type(value).__name__}, which was not saved>"
-
-
-def loadable(kind: Kind) -> Kind:
-    """Let model files name this class."""
-    _LOADABLE[kind.__name__] = kind
-    return kind

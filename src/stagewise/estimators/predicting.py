@@ -1,4 +1,4 @@
-"""The predicting half of a regressor, a ranker and a classifier.
+"""The predicting half of a regressor and of a classifier.
 
 `predict` and `predict_proba` count nanoseconds on one row. Their `offset` is not keyword-only,
 because Python calls such functions more slowly.
@@ -16,7 +16,7 @@ from stagewise.data.lazy import is_dask
 from stagewise.data.targets import accuracy, read_matrix
 from stagewise.estimators import lazy
 from stagewise.estimators.base import Booster
-from stagewise.estimators.parameters import PROPER_SHARE
+from stagewise.estimators.parameters import PROPER_FRACTION
 from stagewise.estimators.scorers import drop_lone_axis
 from stagewise.estimators.state import on_one_model, pinned
 from stagewise.model.link import Link
@@ -25,31 +25,10 @@ from stagewise.training import conformal
 _ndarray = np.ndarray
 
 
-class ValuePredictor(Booster):
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
-        """The predicted value of each row. If `fit` had `offset=`, so must this."""
-        fitted = self._fitted
-        if (
-            type(X) is _ndarray
-            and fitted is not None
-            and X.shape == fitted.row_shape
-            and X.dtype.char in "fd"
-            and offset is None
-        ):
-            return fitted.predictor.row_responses(X)
-        return self._respond(X, offset)
-
-    @on_one_model
-    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
-        """Yield `predict(X)` as it stood after each round."""
-        for scores in self._staged_scores(X, offset):
-            yield drop_lone_axis(self._predictor.apply_link(scores))
-
-
-class BoostedRegressor(RegressorMixin, ValuePredictor):
+class BoostedRegressor(RegressorMixin, Booster):
     @on_one_model
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """R². Several quantiles are judged by their middle one."""
+        """R². Several quantiles are scored by their middle one."""
         return self._r2(y, self.predict(X, **self._offset_option(offset)), sample_weight)
 
     @on_one_model
@@ -78,12 +57,12 @@ class BoostedRegressor(RegressorMixin, ValuePredictor):
 
     @on_one_model
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
-        """Ends that enclose the target for that share of rows like those given to `calibrate`.
+        """Ends that enclose the target for that fraction of rows like those given to `calibrate`.
 
         The shape is (rows, 2), or with several targets (rows, targets, 2).
         """
-        if not PROPER_SHARE.accepts(coverage):
-            raise ValueError(f"coverage must be {PROPER_SHARE.description}, not {coverage!r}.")
+        if not PROPER_FRACTION.accepts(coverage):
+            raise ValueError(f"coverage must be {PROPER_FRACTION.description}, not {coverage!r}.")
         if self.model_.calibration is None:
             raise ValueError("Call 'calibrate' first, with rows that 'fit' has not seen.")
         if is_dask(X):
@@ -156,7 +135,7 @@ class BoostedClassifier(ClassifierMixin, Booster):
         """The additive score: one for each row with two classes, else one for each class."""
         if is_dask(X):
             return self._lazily(BoostedClassifier.decision_function, X, lazy.scores, offset)
-        return drop_lone_axis(self._scores(X, offset))
+        return drop_lone_axis(self._as_scored(self._scores(X, offset), axis=1))
 
     @on_one_model
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
@@ -166,7 +145,8 @@ class BoostedClassifier(ClassifierMixin, Booster):
     @on_one_model
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `decision_function(X)` as it stood after each round."""
-        yield from map(drop_lone_axis, self._staged_scores(X, offset))
+        for scores in self._staged_scores(X, offset):
+            yield drop_lone_axis(self._as_scored(scores, axis=1))
 
     @on_one_model
     def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
@@ -177,9 +157,8 @@ class BoostedClassifier(ClassifierMixin, Booster):
     @on_one_model
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `predict(X)` as it stood after each round."""
-        yield from map(
-            partial(_likeliest, self.classes_), self.staged_predict_proba(X, offset=offset)
-        )
+        for probabilities in self.staged_predict_proba(X, offset=offset):
+            yield _likeliest(self.classes_, probabilities)
 
     @on_one_model
     def staged_score(

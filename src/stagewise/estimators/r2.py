@@ -1,6 +1,7 @@
 """`AdaBoostRegressor`."""
 
 from collections.abc import Iterator
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,19 @@ from stagewise.algorithms.r2 import DRAWS, LARGEST_RESIDUAL, LOSSES, AdaBoostR2,
 from stagewise.algorithms.weak_learners import WeakLearner
 from stagewise.backends.protocol import Dataset
 from stagewise.estimators import parameters as allowed
-from stagewise.estimators.adaboost import AdaBooster
+from stagewise.estimators import weak
 from stagewise.estimators.persistence import loadable
 from stagewise.estimators.predicting import BoostedRegressor
 from stagewise.estimators.state import on_one_model
-from stagewise.estimators.weak import HELD_OUT, RULES, for_every_row
+from stagewise.estimators.weak import RULES, WeakLearnerBooster, for_every_row
 from stagewise.formulas.draws import derive_key
-from stagewise.model.fitted import ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, Model
+from stagewise.model.fitted import Model
+from stagewise.training.weak import HELD_OUT, hold_out
 
 
-@loadable
-class AdaBoostRegressor(BoostedRegressor, AdaBooster):
+@loadable(lambda model: model.is_median and weak.has_history(model, LARGEST_RESIDUAL, DRAWS))
+@allowed.with_constructor
+class AdaBoostRegressor(BoostedRegressor, WeakLearnerBooster):
     """AdaBoost.R2: the weighted median of learners fitted to resamples. See docs/adaboost.md.
 
     Parameters
@@ -27,7 +30,7 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
     estimator : a weak learner with `fit`, `predict` and `get_params`, optional
         By default, the built-in trees.
     loss : "linear", "square" or "exponential"
-        How a row's residual, as a share of the largest, becomes its loss.
+        How a row's residual, as a fraction of the largest, becomes its loss.
     max_draws : whole number
         How many resamples a round may try for a mean loss below 0.5 before the fit ends.
     max_depth : whole number, None or "auto"
@@ -38,34 +41,14 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
 
     _rules = RULES | {"loss": allowed.one_of(*LOSSES), "max_draws": allowed.whole(1)}
     _default_depth = 3
-    _recorded = (ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, LARGEST_RESIDUAL, DRAWS)
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        n_estimators: int = 50,
-        learning_rate: float = 1.0,
-        loss: str = "linear",
-        max_draws: int = 2,
-        max_depth: int | str | None = "auto",
-        max_leaf_nodes: int | None = None,
-        min_samples_leaf: int = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_bins: int | str = "auto",
-        categorical_features: Any = "from_dtype",
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int | str = "auto",
-        warm_start: bool = False,
-        checkpoint: Any = None,
-        checkpoint_seconds: float = 60.0,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        random_state: Any = None,
-        verbose: int | None = None,
-    ) -> None:
-        self._keep(locals())
+    estimator: Any = None
+    _: KW_ONLY
+    loss: str = "linear"
+    max_draws: int = 2
+
+    estimator_weights_ = property(weak.estimator_weights)
+    estimator_errors_ = property(weak.estimator_errors)
 
     @on_one_model
     def staged_sample_weights(
@@ -98,10 +81,11 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         self, X: Any, y: Any, sample_weight: Any, held_out_fraction: float
     ) -> tuple[Dataset, np.ndarray]:
         """The rows before the first round, and which of the given rows they are."""
-        given = self._read_labelled(X, y, sample_weight)
-        held_out = self._held_out(given, held_out_fraction, self.model_.seed)
+        given = self._read_labelled(X, weak.one_type(y), sample_weight)
+        backend = self._backend(given)
+        held_out = hold_out(given, held_out_fraction, self.model_.seed, backend)
         places = np.arange(len(given.y)) if given.kept is None else given.kept
-        return self._backend(given).dataset(given, None, held_out), places[~held_out]
+        return backend.dataset(given, None, held_out), places[~held_out]
 
     def _algorithm(self, data: Dataset, learner: WeakLearner) -> AdaBoostR2:
         rate = float(self.learning_rate)
@@ -116,15 +100,12 @@ class AdaBoostRegressor(BoostedRegressor, AdaBooster):
         counts_repeats = size and self.estimator is not None and size["min_samples_leaf"] > 1
         return None if counts_repeats else size
 
-    def _check_ending(self, algorithm: AdaBoostR2, model: Model) -> None:
-        if algorithm.last_error >= 0.5:
-            self._warn(
-                f"AdaBoost.R2 ended after {len(algorithm.alphas)} of "
-                f"{self.n_estimators} rounds: "
-                f"all max_draws={self.max_draws} resamples had a weighted loss of 0.5 or more "
-                f"(the last {algorithm.last_error:.3f}). Deeper trees, a lower learning_rate or "
-                "more draws may go further."
-            )
-
-    def _suits(self, model: Model) -> bool:
-        return model.is_median and self._has_its_history(model)
+    def _check_ending(self, algorithm: AdaBoostR2, model: Model) -> str | None:
+        if algorithm.last_error < 0.5:
+            return None
+        return (
+            f"AdaBoost.R2 ended after {len(algorithm.alphas)} of {self.n_estimators} rounds: "
+            f"all max_draws={self.max_draws} resamples had a weighted loss of 0.5 or more "
+            f"(the last {algorithm.last_error:.3f}). Deeper trees, a lower learning_rate or "
+            "more draws may go further."
+        )

@@ -1,24 +1,28 @@
 """`GradientBoostingRanker`."""
 
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
 from stagewise.data.row_metadata import RowMetadata
-from stagewise.data.training import read_labelled_set
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.arguments import Rows
-from stagewise.estimators.gradient_base import RULES, SHARED_PARAMETERS, GradientBooster
+from stagewise.estimators.gradient_base import RULES, SHARED_PARAMETERS, GradientBooster, suits
 from stagewise.estimators.persistence import loadable
-from stagewise.estimators.predicting import ValuePredictor
 from stagewise.estimators.state import on_one_model
 from stagewise.model.fitted import Model
 from stagewise.model.link import Link
 
 
-@loadable
-class GradientBoostingRanker(ValuePredictor, GradientBooster):
+def _suits(model: Model) -> bool:
+    return suits(model) and (model.link, model.n_targets) == (Link.IDENTITY, 1)
+
+
+@loadable(_suits)
+@allowed.with_constructor
+class GradientBoostingRanker(GradientBooster):
     __doc__ = f"""LambdaMART: scores that put each query's most relevant rows first.
 
     Parameters
@@ -30,39 +34,8 @@ class GradientBoostingRanker(ValuePredictor, GradientBooster):
 
     _rules = RULES | {"ndcg_at": allowed.whole(1)}
 
-    def __init__(
-        self,
-        *,
-        ndcg_at: int = 10,
-        n_estimators: int | str = "auto",
-        learning_rate: float | str = "auto",
-        max_leaf_nodes: int | str | None = "auto",
-        max_depth: int | None = None,
-        min_samples_leaf: int | str = "auto",
-        l2_regularization: float | str = "auto",
-        l1_regularization: float = 0.0,
-        min_split_gain: float = 0.0,
-        monotonic_cst: Any = None,
-        interaction_cst: Any = None,
-        subsample: float = 1.0,
-        max_features: float | str = "auto",
-        rows_per_threshold: float | str | None = "auto",
-        n_models: int | str = "auto",
-        derived_features: Any = "auto",
-        max_bins: int = 255,
-        categorical_features: Any = "from_dtype",
-        early_stopping: bool | str = "auto",
-        validation_fraction: float | str = "auto",
-        n_iter_no_change: int | str = "auto",
-        warm_start: bool = False,
-        checkpoint: Any = None,
-        checkpoint_seconds: float = 60.0,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        random_state: Any = None,
-        verbose: int | None = None,
-    ) -> None:
-        self._keep(locals())
+    _: KW_ONLY
+    ndcg_at: int = 10
 
     def fit(
         self,
@@ -87,13 +60,13 @@ class GradientBoostingRanker(ValuePredictor, GradientBooster):
             The rows may come in any order.
         """
         queries = _queries(qid, offset, "qid")
-        watched = (
+        queries_val = (
             RowMetadata(offset_val, qid_val)
             if X_val is None
             else _queries(qid_val, offset_val, "qid_val")
         )
         return self._fit(
-            Rows(X, y, sample_weight, queries), Rows(X_val, y_val, sample_weight_val, watched)
+            Rows(X, y, sample_weight, queries), Rows(X_val, y_val, sample_weight_val, queries_val)
         )
 
     @on_one_model
@@ -101,8 +74,7 @@ class GradientBoostingRanker(ValuePredictor, GradientBooster):
         self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None, offset: Any = None
     ) -> float:
         """The mean NDCG of the queries that have a relevant row. Ties count as wrongly ordered."""
-        schema, owner = self.model_.schema, type(self).__name__
-        rows = read_labelled_set(X, y, sample_weight, schema, None, "", owner=owner)
+        rows = self._read_labelled(X, y, sample_weight)
         rows = _queries(qid, None, "qid").added_to(rows)
         backend = self._backend(rows)
         self._loss_choice().check_targets(rows, "y", backend)
@@ -110,9 +82,6 @@ class GradientBoostingRanker(ValuePredictor, GradientBooster):
         weights = np.ones(len(scores)) if rows.weights is None else rows.weights.copy()
         assert rows.groups is not None
         return backend.ndcg(rows.groups, rows.y, weights, self.ndcg_at)(scores)
-
-    def _suits(self, model: Model) -> bool:
-        return super()._suits(model) and (model.link, model.n_targets) == (Link.IDENTITY, 1)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

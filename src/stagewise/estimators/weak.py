@@ -1,29 +1,28 @@
 """What the estimators that boost any weak learner share: choosing it, and showing its fits."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
+from scipy.special import softmax
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
-from stagewise.algorithms.external import ExternalLearner, InputFormat
-from stagewise.algorithms.weak_learners import TreeLearner, WeakLearner
+from stagewise.algorithms.weak_learners import WeakLearner
 from stagewise.backends.protocol import Dataset
-from stagewise.data.training import TrainingSet, read_labelled_set
+from stagewise.data.training import TrainingSet
 from stagewise.estimators import parameters as allowed
+from stagewise.estimators.arguments import Rows
 from stagewise.estimators.base import Booster
 from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak_trees import REGRESSION_TREE, TREE_SIZE, WeakTree, honoured_size
-from stagewise.model.fitted import Model
+from stagewise.model.fitted import ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, Model
 from stagewise.model.trees import take_apart
-from stagewise.training.duplicates import with_copies_grouped
-from stagewise.training.rounds import ScheduleFor, fit_model
-from stagewise.training.splits import Splitter
+from stagewise.training.context import FitContext
+from stagewise.training.weak import fit_weak_learners
 from stagewise.tree.growing import Criterion, TreeSettings
-
-HELD_OUT = "held_out_fraction"  # among the model's chosen values
 
 RULES = allowed.COMMON | {
     "estimator": allowed.NONE
@@ -45,12 +44,37 @@ _UNSET_SIZE = {
     "min_samples_leaf": 1,
     "min_weight_fraction_leaf": 0.0,
 }
-_PATIENCE = 20
-_MOST_EXACT_ROWS, _MOST_EXACT_SUMS, _COARSE_BINS = 5000, 2**23, 255
 
 
+def has_history(model: Model, *names: str) -> bool:
+    """Whether a model from a file has the records that AdaBoost keeps, and these."""
+    return not model.n_rounds or model.history.keys() >= {ESTIMATOR_ERROR, ESTIMATOR_WEIGHT, *names}
+
+
+@allowed.with_constructor
 class WeakLearnerBooster(Booster):
     _default_depth = 1
+
+    estimator: Any = None
+    _: KW_ONLY
+    n_estimators: int = 50
+    learning_rate: float = 1.0
+    max_depth: int | str | None = "auto"
+    max_leaf_nodes: int | None = None
+    min_samples_leaf: int = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_bins: int | str = "auto"
+    categorical_features: Any = "from_dtype"
+    early_stopping: bool | str = "auto"
+    validation_fraction: float = 0.1
+    n_iter_no_change: int | str = "auto"
+    warm_start: bool = False
+    checkpoint: Any = None
+    checkpoint_seconds: float = 60.0
+    n_jobs: int | None = None
+    device: str = "cpu"
+    random_state: Any = None
+    verbose: int | None = None
 
     def _algorithm(self, data: Dataset, learner: WeakLearner) -> Any:
         raise NotImplementedError
@@ -62,8 +86,9 @@ class WeakLearnerBooster(Booster):
     def _tree_criterion(self, n_classes: int) -> tuple[Criterion, int]:
         return Criterion.NEWTON, 0
 
-    def _check_ending(self, algorithm: Any, model: Model) -> None:
-        """Say so if the fit was cut short."""
+    def _check_ending(self, algorithm: Any, model: Model) -> str | None:
+        """A warning, if the fit was cut short."""
+        return None
 
     def fit(
         self,
@@ -76,62 +101,31 @@ class WeakLearnerBooster(Booster):
         sample_weight_val: Any = None,
     ) -> Self:
         row_shape = X.shape[1:] if self._has_deep_rows(X) else (-1,)
-        self._input_form = row_shape, isinstance(X, scipy.sparse.spmatrix)
-        validation = {"y_val": one_type(y_val), "sample_weight_val": sample_weight_val}
-        return super().fit(
-            self._flat(X), one_type(y), sample_weight, X_val=self._flat(X_val), **validation
+        form = row_shape, isinstance(X, scipy.sparse.spmatrix)
+        return self._fit(
+            Rows(self._flat(X), one_type(y), sample_weight, input_form=form),
+            Rows(self._flat(X_val), one_type(y_val), sample_weight_val),
         )
 
     fit.__doc__ = Booster.fit.__doc__
 
-    def _train(
-        self,
-        start: Model,
-        training: TrainingSet,
-        validation: TrainingSet | None,
-        schedule_for: ScheduleFor,
-    ) -> Model:
-        size, max_bins = self._tree_size(), self._bin_count(training)
-        if start.n_rounds and bool(start.external) != (size is None):
-            raise ValueError("warm_start cannot mix Stagewise's trees with other weak learners.")
-        if size is None and self.checkpoint is not None:
-            raise ValueError("A checkpoint is a model file, which holds only Stagewise's trees.")
-        data, patience = self._pose(start, training, validation, max_bins)
-        learner: WeakLearner
-        if size is None:
-            present = InputFormat(start.category_counts, *self._input_form)
-            learner = ExternalLearner(data, self.estimator, start.classes, present)
-        else:
-            settings = TreeSettings(*self._tree_criterion(data.n_classes), **size)
-            learner = TreeLearner(data, settings)
-        held_out = float(self.validation_fraction) if data.validation and not validation else 0.0
-        start = replace(start, chosen={"max_bins": int(max_bins), HELD_OUT: held_out})
-        algorithm = self._algorithm(data, learner)
-        model = fit_model(algorithm, start, schedule_for(start, self.n_estimators, patience))
-        self._check_ending(algorithm, model)
+    def _train(self, context: FitContext) -> Model:
+        size, classes = self._tree_size(), context.start.classes
+        criterion, n_tree_classes = self._tree_criterion(0 if classes is None else len(classes))
+        tree = None if size is None else TreeSettings(criterion, n_tree_classes, **size)
+        parameters = {name: getattr(self, name) for name in RULES}
+        model, algorithm = fit_weak_learners(
+            context, parameters, tree, n_tree_classes, self._algorithm
+        )
+        if message := self._check_ending(algorithm, model):
+            context.warn(ConvergenceWarning(message))
         return model
 
-    def _pose(
-        self, start: Model, training: TrainingSet, validation: TrainingSet | None, max_bins: int
-    ) -> tuple[Dataset, int | None]:
-        """The rows of this fit, and the patience of early stopping if it has rows to watch."""
-        stops, held_out = self.early_stopping, None
-        if stops == "auto":
-            stops = validation is not None or self.n_iter_no_change != "auto"
-        if stops and validation is None:
-            held_out = self._held_out(training, self.validation_fraction, start.seed)
-        data = self._backend(training).dataset(training, validation, held_out, max_bins=max_bins)
-        patience = _PATIENCE if self.n_iter_no_change == "auto" else self.n_iter_no_change
-        return data, patience if stops and data.validation else None
-
-    def _held_out(self, training: TrainingSet, fraction: float, seed: int) -> np.ndarray:
-        if not fraction:
-            return np.zeros(len(training.y), bool)
-        backend = self._backend(training)
-        return Splitter.of(with_copies_grouped(training, backend), backend).hold_out(fraction, seed)
+    def _has_external_learner(self) -> bool:
+        return self.estimator is not None and self._tree_size() is None
 
     def _tree_size(self) -> dict[str, Any] | None:
-        """The limits of our own trees, or None if the learner is foreign."""
+        """The limits of our own trees, or None if the learner is external."""
         size = {name: getattr(self, name) for name in TREE_SIZE}
         if self.estimator is None:
             if size["max_depth"] == "auto":
@@ -145,30 +139,12 @@ class WeakLearnerBooster(Booster):
         is_honoured = asked and all(allowed.COMMON[n].accepts(v) for n, v in asked.items())
         return asked if is_honoured else None
 
-    def _bin_count(self, training: TrainingSet) -> int:
-        """By default, a bin for every value if that is cheap."""
-        if self.max_bins != "auto":
-            return int(self.max_bins)
-        n_rows, n_classes = (
-            training.shard.n_rows,
-            0 if training.classes is None else len(training.classes),
-        )
-        n_sums = n_rows * training.schema.n_features * max(self._tree_criterion(n_classes)[1], 2)
-        is_cheap = n_rows <= _MOST_EXACT_ROWS and n_sums <= _MOST_EXACT_SUMS
-        return max(n_rows, _COARSE_BINS) if is_cheap else _COARSE_BINS
-
     def _has_deep_rows(self, X: Any) -> bool:
-        """A foreign learner may take rows that are arrays themselves, such as images."""
-        is_deep = isinstance(X, np.ndarray) and X.ndim > 2
-        return is_deep and self.estimator is not None and self._tree_size() is None
+        """An external learner may take rows that are arrays themselves, such as images."""
+        return isinstance(X, np.ndarray) and X.ndim > 2 and self._has_external_learner()
 
     def _flat(self, X: Any) -> Any:
         return X.reshape(len(X), -1) if self._has_deep_rows(X) else X
-
-    def _read_labelled(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
-        model, class_weight = self.model_, getattr(self, "class_weight", None)
-        rows = self._flat(X), one_type(y), sample_weight, model.schema, model.classes
-        return read_labelled_set(*rows, "", class_weight=class_weight, owner=type(self).__name__)
 
     def _parameters_to_save(self) -> dict[str, Any]:
         """A request for a scikit-learn tree is saved as the tree size that it came to."""
@@ -207,19 +183,19 @@ class WeakLearnerBooster(Booster):
     @property
     @on_one_model
     def feature_importances_(self) -> np.ndarray:
-        """The learners' own importances, averaged in proportion to their say."""
+        """The learners' own importances, averaged in proportion to their weights."""
         model, per_round = self.model_, self.model_.forest.trees_per_round
         if not (model.external or len(model.estimator_weights)):
             return model.feature_importances()
-        estimator_weights = (
+        weights = (
             np.abs(model.estimator_weights)
             if len(model.estimator_weights)
             else np.ones(model.n_rounds)
         )
         total = np.zeros(model.schema.n_features)
-        for say, fitted in zip(estimator_weights, self.estimators_, strict=True):
+        for weight, fitted in zip(weights, self.estimators_, strict=True):
             for learner in fitted if per_round > 1 else [fitted]:
-                total += say * learner.feature_importances_
+                total += weight * learner.feature_importances_
         return total / (total.sum() or 1.0)
 
     def __len__(self) -> int:
@@ -240,6 +216,33 @@ class WeakLearnerBooster(Booster):
             own = self.estimator.__sklearn_tags__().input_tags
             tags.input_tags.allow_nan, tags.input_tags.sparse = own.allow_nan, own.sparse
         return tags
+
+
+def estimator_weights(estimator: Booster) -> np.ndarray:
+    """Each round's weight. For two classes that is alpha: twice the step in the score."""
+    return estimator.model_.estimator_weights
+
+
+def estimator_errors(estimator: Booster) -> np.ndarray:
+    """Each round's weighted error."""
+    model = estimator.model_
+    return model.history.get(ESTIMATOR_ERROR, np.empty(0))[: model.n_rounds]
+
+
+def replay_weights(
+    model: Model,
+    stages: Iterator[np.ndarray],
+    rows: TrainingSet,
+    n_rows: int,
+    log_weights: Callable[[np.ndarray], np.ndarray],
+) -> Iterator[np.ndarray]:
+    """`log_weights` takes the scores before a round, and gives a row for each of its learners."""
+    log_priors = 0.0 if rows.weights is None else np.log(rows.weights)
+    scores = np.tile(model.forest.baseline, (len(rows.y), 1))
+    for next_scores in stages:
+        weights = softmax(log_priors + log_weights(scores), axis=1)
+        yield for_every_row(weights[0] if len(weights) == 1 else weights.T, rows.kept, n_rows)
+        scores = next_scores
 
 
 def for_every_row(values: np.ndarray, rows: np.ndarray | None, n_rows: int) -> np.ndarray:

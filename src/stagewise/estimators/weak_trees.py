@@ -1,7 +1,7 @@
 """Our trees in scikit-learn's terms: the requests that they can honour, and `estimators_`."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ import numpy as np
 from stagewise.algorithms.external import seed_from
 from stagewise.data.tables import read_table
 from stagewise.data.targets import accuracy
+from stagewise.export.dump import tree_to_text
 from stagewise.formulas.draws import derive_key
 from stagewise.inference.predictor import Predictor
 from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF
-from stagewise.model.trees import Tree
+from stagewise.model.trees import Tree, assemble
 from stagewise.runtime.threads import thread_pool
 
 TREE_SIZE = ("max_depth", "max_leaf_nodes", "min_samples_leaf", "min_weight_fraction_leaf")
@@ -48,12 +49,16 @@ class WeakTree:
         model = self._model
         table = read_table(X, model.schema, owner=type(self).__name__)
         leaves = Predictor.of_tree(self._tree, model).leaves(table, thread_pool(1))[:, 0]
+        return self._answers()[leaves]
+
+    def _answers(self) -> np.ndarray:
+        """One for each node."""
         if not self._votes:
-            return self._tree.values[leaves]
+            return self._tree.values
         if len(self.classes_) == 2:
-            is_positive = self._tree.values * np.sign(model.estimator_weights[self._number]) > 0
-            return self.classes_[is_positive.astype(int)][leaves]
-        return self.classes_[self._tree.nodes["output"]][leaves]
+            sign = np.sign(self._model.estimator_weights[self._number])
+            return self.classes_[(self._tree.values * sign > 0).astype(int)]
+        return self.classes_[self._tree.nodes["output"]]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy if it votes, and otherwise R²."""
@@ -100,3 +105,7 @@ class WeakTree:
 
     def __repr__(self) -> str:
         return f"WeakTree(depth={self.get_depth()}, leaves={self.get_n_leaves()})"
+
+    def __str__(self) -> str:
+        forest = assemble([self._tree], self._model.forest.baseline, 1)
+        return tree_to_text(replace(self._model, forest=forest), self._answers())

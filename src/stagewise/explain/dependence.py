@@ -12,10 +12,13 @@ from stagewise.data.encoding import encode_cell
 from stagewise.data.sources import listing
 from stagewise.data.vectors import error_context
 from stagewise.explain.columns import column_position, column_values, readable_column
-from stagewise.explain.scoring import Scorer
 from stagewise.explain.tree_dependence import mean_scores
+from stagewise.inference.derived import with_derived
+from stagewise.inference.predictor import Predictor
+from stagewise.model.fitted import Model
 from stagewise.model.schema import CODED_KINDS, Column
 from stagewise.model.table import DenseTable, SparseTable, Table
+from stagewise.runtime.threads import ThreadPool
 
 _GRID_SIZES = {1: 50, 2: 20}  # by the number of columns
 _TAIL = 0.01  # the fraction of the rows at each end that a default grid leaves out
@@ -23,9 +26,16 @@ _CELLS_AT_ONCE = 2**22
 
 
 def partial_dependence(
-    scorer: Scorer, X: Any, table: Table, column: Any, grid: Any, max_rows: int | None
+    model: Model,
+    predictor: Predictor,
+    pool: ThreadPool,
+    X: Any,
+    table: Table,
+    column: Any,
+    grid: Any,
+    max_rows: int | None,
 ) -> tuple[Any, np.ndarray]:
-    schema, is_several = scorer.model.schema, isinstance(column, tuple | list)
+    schema, is_several = model.schema, isinstance(column, tuple | list)
     positions = [column_position(key, schema) for key in (column if is_several else [column])]
     if len(positions) not in _GRID_SIZES or len(set(positions)) < len(positions):
         raise ValueError(f"column must be one column or two different ones, not {column!r}.")
@@ -41,7 +51,9 @@ def partial_dependence(
 
     labels, axes = zip(*map(axis_of, positions, given), strict=True)
     points = [axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")]
-    means = _means(scorer, _sample(table, max_rows), dict(zip(positions, points, strict=True)))
+    means = _means(
+        model, predictor, pool, _sample(table, max_rows), dict(zip(positions, points, strict=True))
+    )
     means = means.reshape(*map(len, axes), -1)
     return labels if is_several else labels[0], means[..., 0] if means.shape[-1] == 1 else means
 
@@ -100,19 +112,25 @@ def _take(table: Table, rows: np.ndarray, replacements: dict[int, np.ndarray]) -
     return SparseTable(matrix)
 
 
-def _means(scorer: Scorer, table: Table, points: dict[int, np.ndarray]) -> np.ndarray:
+def _means(
+    model: Model,
+    predictor: Predictor,
+    pool: ThreadPool,
+    table: Table,
+    points: dict[int, np.ndarray],
+) -> np.ndarray:
     """Points by outputs."""
-    model, n_points = scorer.model, len(next(iter(points.values())))
+    n_points = len(next(iter(points.values())))
     touched = {
         feature: sources.keys() <= points.keys()
         for feature, sources in enumerate(model.derived.sources(), model.schema.n_features)
         if sources.keys() & points.keys()
     }
     mixed = [feature for feature, is_whole in touched.items() if not is_whole]
-    if scorer.predictor.sums_trees and not np.isin(mixed, model.forest.nodes["feature"]).any():
-        grid = scorer.features(_take(table, np.zeros(n_points, np.intp), points))
+    if predictor.sums_trees and not np.isin(mixed, model.forest.nodes["feature"]).any():
+        grid = with_derived(_take(table, np.zeros(n_points, np.intp), points), model, pool)
         replaced = [*points, *touched]
-        return mean_scores(model.forest, scorer.features(table), grid, replaced, scorer.pool)
+        return mean_scores(model.forest, with_derived(table, model, pool), grid, replaced, pool)
     # Brute force, since such a feature or model depends on the row and the grid point jointly.
     step, means = max(1, _CELLS_AT_ONCE // (table.n_rows * model.schema.n_features)), []
     for start in range(0, n_points, step):
@@ -120,6 +138,7 @@ def _means(scorer: Scorer, table: Table, points: dict[int, np.ndarray]) -> np.nd
         batch = {
             at: axis[start : start + count].repeat(table.n_rows) for at, axis in points.items()
         }
-        scores = scorer.scores(_take(table, np.tile(np.arange(table.n_rows), count), batch))
+        rows = _take(table, np.tile(np.arange(table.n_rows), count), batch)
+        scores = predictor.scores(with_derived(rows, model, pool), pool)
         means.append(scores.reshape(count, table.n_rows, -1).mean(axis=1))
     return np.concatenate(means)

@@ -9,18 +9,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from stagewise.explain.scoring import Scorer
+from stagewise.inference.derived import with_derived
 from stagewise.inference.predictor import Predictor
+from stagewise.model.fitted import Model
 from stagewise.model.link import Link
 from stagewise.model.table import Table
+from stagewise.runtime.threads import ThreadPool
 
 
 def suspect_rows(
-    scorer: Scorer, table: Table, y: np.ndarray, offsets: np.ndarray | None
+    model: Model,
+    predictor: Predictor,
+    pool: ThreadPool,
+    table: Table,
+    y: np.ndarray,
+    offsets: np.ndarray | None,
 ) -> np.ndarray:
-    scores = _mean_over_rounds(scorer, table) + (0.0 if offsets is None else offsets)
-    if scorer.model.classes is None:
-        suspicion = _scaled_residuals(scores, y.reshape(len(y), -1), scorer.model.link)
+    scores = _mean_over_rounds(model, predictor, pool, table) + (
+        0.0 if offsets is None else offsets
+    )
+    if model.classes is None:
+        suspicion = _scaled_residuals(scores, y.reshape(len(y), -1), model.link)
     else:
         suspicion = -class_margins(scores, y)
     return np.argsort(-suspicion, kind="stable")
@@ -48,15 +57,17 @@ def _scaled_residuals(scores: np.ndarray, y: np.ndarray, link: Link) -> np.ndarr
     return (residuals / np.maximum(residuals.mean(axis=0), np.finfo(float).tiny)).max(axis=1)
 
 
-def _mean_over_rounds(scorer: Scorer, table: Table) -> np.ndarray:
-    model, forest = scorer.model, scorer.model.forest
+def _mean_over_rounds(
+    model: Model, predictor: Predictor, pool: ThreadPool, table: Table
+) -> np.ndarray:
+    forest = model.forest
     if not model.n_rounds:
-        return scorer.scores(table)
-    if not scorer.predictor.sums_trees:
-        stages = scorer.predictor.staged_scores(table, scorer.pool)
+        return predictor.scores(with_derived(table, model, pool), pool)
+    if not predictor.sums_trees:
+        stages = predictor.staged_scores(table, pool)
         return functools.reduce(np.add, stages) / model.n_rounds
     # A tree counts in its own round and in all that follow.
     presence = 1 - np.arange(forest.n_trees) // forest.trees_per_round / forest.n_rounds
     values = forest.values * presence.repeat(np.diff(forest.tree_starts))[:, None]
     predictor = Predictor(replace(forest, values=values), model.category_counts)
-    return predictor.scores(scorer.features(table), scorer.pool)
+    return predictor.scores(with_derived(table, model, pool), pool)

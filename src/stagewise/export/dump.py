@@ -79,6 +79,38 @@ def _conditions(model: Model) -> tuple[np.ndarray, np.ndarray]:
     return thresholds, categories
 
 
+def tree_to_text(model: Model, answers: np.ndarray) -> str:
+    """A model of one tree as nested `if` and `else`, with an entry of `answers` on each leaf."""
+    nodes, lines, pending = node_table(model), [], [(0, "")]
+    while pending:
+        node, head = pending.pop()
+        if nodes["left"][node] < 0:
+            lines.append(f"{head} {_literal(answers[node])}".removeprefix(" "))
+            continue
+        name, threshold = nodes["feature"][node], nodes["threshold"][node]
+        if (categories := nodes["categories"][node]) is not None:
+            test = f"{name} in {{{', '.join(map(_literal, categories))}}}"
+        elif isinstance(threshold, float) and threshold == math.inf:
+            test = f"{name} is not missing"
+        else:
+            test = f"{name} <= {_literal(threshold)}"
+        test += " or missing" * bool(nodes["missing_left"][node])
+        indent = "    " * nodes["depth"][node]
+        lines += [head] if head else []
+        pending.append((nodes["right"][node], f"{indent}else:"))
+        pending.append((nodes["left"][node], f"{indent}if {test}:"))
+    return "\n".join(lines)
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, "auto"))
+    plain = _plain(value)
+    if isinstance(plain, float):
+        return f"{plain:.8g}"
+    return repr(plain) if isinstance(value, str) else str(plain)
+
+
 def to_json(model: Model) -> str:
     forest = model.forest
     document = {

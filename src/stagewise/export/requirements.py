@@ -43,3 +43,21 @@ def require_plain_columns(model: Model, target: str) -> None:
             f"{target} takes a matrix of numbers, and cannot {' or '.join(reasons)}. Pass "
             "encoded=True and give it the model's encode(X) in place of X, or use to_onnx()."
         )
+
+
+def require_trees(model: Model, method: str) -> Model:
+    if model.external:
+        raise ValueError(
+            f"{method} reads the built-in trees, but this model's learners are "
+            f"{type(model.external[0].learner).__name__} objects. Leave out estimator= to use it."
+        )
+    return model
+
+
+def require_sum_of_trees(model: Model, method: str) -> Model:
+    if model.is_median:
+        raise ValueError(
+            f"{method} needs a model that is a sum of trees, but AdaBoost.R2 predicts the "
+            "weighted median of its learners, which is not a sum."
+        )
+    return require_trees(model, method)

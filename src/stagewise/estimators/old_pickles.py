@@ -1,0 +1,41 @@
+"""The old names in pickles of format 1, for models with a learner given as `estimator=`.
+
+Pickle imports an estimator's class before it reads the state, so the names are there in time.
+"""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+from stagewise.algorithms import adaboost, external, gentle, logitboost, real, weak_learners
+
+
+class _ForeignTerm:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state["to_matrix"] = state.pop("present")
+        vars(self).update(state)
+        object.__setattr__(self, "__class__", external.ExternalTerm)
+
+
+_NAMES: dict[str, dict[str, Any]] = {
+    "foreign": {
+        "ForeignTerm": _ForeignTerm,
+        "Presentation": external.InputFormat,
+        "_Constant": external._Constant,
+        "_read_classes": external._read_classes,
+        "_read_numbers": external._read_numbers,
+        "_read_sides": external._read_probabilities,
+    },
+    "adaboost": {"_signed_vote": adaboost._signed_vote, "_class_vote": adaboost._class_vote},
+    "real": {"_shrunk": real._leaf_values, "half_log_odds": real.half_log_odds},
+    "gentle": {"weighted_mean": gentle.weighted_mean},
+    "learners": {"as_they_are": weak_learners.shrink},
+    "logitboost": {"_step": logitboost._clipped_step},
+}
+
+
+def register_modules() -> None:
+    for name, contents in _NAMES.items():
+        module = ModuleType(f"stagewise.boosting.{name}")
+        vars(module).update(contents)
+        sys.modules[module.__name__] = module
