@@ -188,10 +188,12 @@ def test_one_target(n_rows):
 
 
 @each_classifier
-@pytest.mark.parametrize("shares", [[0.7, 0.3], [0.99, 0.01], [0.6, 0.3, 0.1]])
-def test_constant_columns_give_the_class_shares(kind, shares):
-    y = np.repeat(np.arange(len(shares)), (100 * np.array(shares)).astype(int))
-    assert_allclose(kind().fit(np.ones((100, 2)), y).predict_proba([[1, 1]])[0], shares, atol=1e-4)
+@pytest.mark.parametrize("fractions", [[0.7, 0.3], [0.99, 0.01], [0.6, 0.3, 0.1]])
+def test_constant_columns_give_the_class_fractions(kind, fractions):
+    y = np.repeat(np.arange(len(fractions)), (100 * np.array(fractions)).astype(int))
+    assert_allclose(
+        kind().fit(np.ones((100, 2)), y).predict_proba([[1, 1]])[0], fractions, atol=1e-4
+    )
 
 
 @each_classifier

@@ -64,7 +64,7 @@ STUMPS = [
 
 
 @pytest.mark.parametrize(("kind", "tree", "y"), STUMPS)
-def test_a_foreign_stump_gives_the_model_that_ours_does(kind, tree, y):
+def test_an_external_stump_gives_the_model_that_ours_does(kind, tree, y):
     make = partial(kind, n_estimators=8, early_stopping=True, random_state=0)
     weights = weights_around_one(len(X)) * (np.arange(len(X)) > 10)
     external, ours = make(tree(max_depth=1)).fit(X, y, weights), make().fit(X, y, weights)
@@ -95,7 +95,7 @@ def test_continuing_from_a_pickle_equals_one_fit(kind, tree, y):
     assert model.feature_importances_.sum() == pytest.approx(1)
 
 
-def test_real_adaboost_adds_half_the_log_odds_of_a_foreign_learner():
+def test_real_adaboost_adds_half_the_log_odds_of_an_external_learner():
     model = AdaBoostClassifier(GaussianNB(), algorithm="real", n_estimators=1).fit(X, TWO)
     p = GaussianNB().fit(X, TWO).predict_proba(X) + 0.5 / len(X)
     assert_allclose(model.decision_function(X), np.log(p[:, 1] / p[:, 0]) / 2, atol=1e-9)

@@ -98,9 +98,9 @@ def test_draws_are_multinomial(n):
     resample = dataset_of(weights).resample
     draws = np.array([resample(weights / weights.max(), key) for key in range(n_rounds)])
     assert (draws.sum(axis=1) == n).all()
-    shares = weights / weights.sum()
-    assert 0.001 < chisquare(draws.sum(axis=0), n * n_rounds * shares).pvalue < 0.999
-    half = shares[: n // 2].sum()
+    fractions = weights / weights.sum()
+    assert 0.001 < chisquare(draws.sum(axis=0), n * n_rounds * fractions).pvalue < 0.999
+    half = fractions[: n // 2].sum()
     assert draws[:, : n // 2].sum(axis=1).var() == pytest.approx(n * half * (1 - half), rel=0.3)
 
 

@@ -273,7 +273,7 @@ def test_a_learner_worse_than_chance_is_kept_inverted():
     assert_allclose(model.margins(X, y), 1 - 2 * y)
 
 
-def test_a_first_tree_with_no_say_leaves_even_odds():
+def test_a_first_tree_with_no_weight_leaves_even_odds():
     with pytest.warns(UserWarning, match="no better than random") as caught:
         model = AdaBoostClassifier().fit(np.ones((6, 1)), list("abcabc"))
     assert caught[0].filename == __file__

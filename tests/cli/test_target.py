@@ -1,9 +1,9 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from stagewise.cli.splits import held_out_rows
 
 from stagewise.cli.algorithms import Task
-from stagewise.cli.splits import held_out_rows
 from stagewise.cli.target import guess_task
 from stagewise.io.chunked import ChunkedColumn
 from stagewise.io.parsing import Parsed

@@ -51,22 +51,22 @@ def assert_same_model(model, other):
 @every_case
 def test_early_stopping_keeps_the_best_round(case):
     model, y = make(case, **STOPPING, random_state=0)
-    watched = model.fit(X, y).history_["validation_loss"]
-    assert model.n_estimators_ == watched.argmin() + 1 == len(watched) - 7
+    losses = model.fit(X, y).history_["validation_loss"]
+    assert model.n_estimators_ == losses.argmin() + 1 == len(losses) - 7
 
 
-def test_validation_rows_are_watched_and_never_learned():
+def test_validation_rows_are_scored_and_never_learned():
     weights = weights_around_one(len(Y_NEW))
     validation = {"X_val": X_NEW, "y_val": Y_NEW, "sample_weight_val": weights}
     stopped = GradientBoostingRegressor(**STOPPING).fit(X, Y, **validation)
-    watched = stopped.history_["validation_loss"]
+    losses = stopped.history_["validation_loss"]
     stages = list(
-        GradientBoostingRegressor(n_estimators=len(watched), learning_rate=0.1)
+        GradientBoostingRegressor(n_estimators=len(losses), learning_rate=0.1)
         .fit(X, Y)
         .staged_predict(X_NEW)
     )
-    assert_allclose(watched, np.average((stages - Y_NEW) ** 2 / 2, axis=1, weights=weights))
-    assert_allclose(stopped.predict(X_NEW), stages[watched.argmin()], atol=1e-12)
+    assert_allclose(losses, np.average((stages - Y_NEW) ** 2 / 2, axis=1, weights=weights))
+    assert_allclose(stopped.predict(X_NEW), stages[losses.argmin()], atol=1e-12)
 
 
 def test_without_early_stopping_the_rounds_run_to_the_end():
@@ -98,7 +98,7 @@ def test_each_stage_is_the_model_of_that_many_rounds(case):
             assert_allclose(stages[5], getattr(model, method)(*arguments), atol=1e-12)
 
 
-def test_importances_are_shares_of_the_variance_explained():
+def test_importances_are_fractions_of_the_variance_explained():
     corners = np.tile(np.indices((2, 2, 2)).reshape(3, -1).T, (30, 1))
     model = GradientBoostingRegressor(n_estimators=20, learning_rate=0.1).fit(
         corners, corners @ [1, 0, 3]

@@ -41,7 +41,7 @@ LABELS, GROUPS = np.where(Y > 1, "yes", "no"), RNG.integers(0, 90, len(X))
     ],
 )
 def test_stopping_follows_the_scorer(kind, y, scoring):
-    watched, weights = (X[600:], y[600:]), RNG.uniform(1, 2, 300)
+    validation, weights = (X[600:], y[600:]), RNG.uniform(1, 2, 300)
     model = kind(
         n_estimators=200,
         learning_rate=0.1,
@@ -49,15 +49,15 @@ def test_stopping_follows_the_scorer(kind, y, scoring):
         n_iter_no_change=4,
         scoring=scoring,
     )
-    model.fit(X[:600], y[:600], X_val=watched[0], y_val=watched[1], sample_weight_val=weights)
+    model.fit(X[:600], y[:600], X_val=validation[0], y_val=validation[1], sample_weight_val=weights)
     figures = model.history_["validation_score"]
     assert model.n_estimators_ == figures.argmax() + 1 == len(figures) - 4
     assert figures.max() == pytest.approx(
-        get_scorer(scoring)(model, *watched, sample_weight=weights)
+        get_scorer(scoring)(model, *validation, sample_weight=weights)
     )
 
 
-def test_a_committee_stops_on_the_scorer_too():
+def test_a_fold_ensemble_stops_on_the_scorer_too():
     model = GradientBoostingClassifier(scoring="accuracy", random_state=0).fit(X, LABELS)
     assert model.chosen_parameters_["n_models"] > 1
     assert model.n_estimators_ == model.history_["validation_score"].argmax() + 1

@@ -32,8 +32,8 @@ def test_log_links_agree_with_scikit_learn(loss):
 @pytest.mark.parametrize("loss", POWERS)
 def test_the_history_is_half_the_deviance(loss):
     y = AMOUNTS if loss == "gamma" else COUNTS
-    watched = {"X_val": X[:99], "y_val": y[:99], "offset_val": OFFSET[:99]}
-    model = regressor(loss).fit(X, y, WEIGHTS, offset=OFFSET, **watched)
+    validation = {"X_val": X[:99], "y_val": y[:99], "offset_val": OFFSET[:99]}
+    model = regressor(loss).fit(X, y, WEIGHTS, offset=OFFSET, **validation)
     predicted, power = model.predict(X, offset=OFFSET), POWERS[loss]
     trained = mean_tweedie_deviance(y, predicted, sample_weight=WEIGHTS, power=power)
     assert 2 * model.history_["train_loss"][-1] == pytest.approx(trained)

@@ -56,8 +56,8 @@ def test_the_score_and_the_history_are_ndcg():
         n_estimators=40, learning_rate=0.1, ndcg_at=5, min_samples_leaf=5, early_stopping=True
     )
     jitter = np.random.default_rng(0).normal(0, 1e-6, len(NEW_Y))
-    watched = {"X_val": NEW_X, "y_val": NEW_Y, "qid_val": NEW_QID, "offset_val": jitter}
-    model.fit(X, Y, qid=QID, offset=0 * Y, **watched)
+    validation = {"X_val": NEW_X, "y_val": NEW_Y, "qid_val": NEW_QID, "offset_val": jitter}
+    model.fit(X, Y, qid=QID, offset=0 * Y, **validation)
     scores = model.predict(NEW_X, offset=jitter)
     queries = [rows for rows in np.arange(100)[:, None] == NEW_QID if NEW_Y[rows].any()]
     expected = np.mean([ndcg_score([2.0 ** NEW_Y[r] - 1], [scores[r]], k=5) for r in queries])

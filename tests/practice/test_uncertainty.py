@@ -25,7 +25,7 @@ def covered(ends, y):
     return (ends[..., 0] <= y) & (y <= ends[..., 1])
 
 
-def test_quantiles_hold_their_shares(copies_of):
+def test_quantiles_hold_their_fractions(copies_of):
     model = GradientBoostingRegressor("quantile", quantile=LEVELS, random_state=0).fit(*TRAINING)
     predicted = model.predict(NEW_X)
     assert_allclose((NEW_Y[:, None] < predicted).mean(axis=0), LEVELS, atol=0.035)

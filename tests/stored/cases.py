@@ -53,7 +53,7 @@ def cases():
     regressor, classifier = sw.GradientBoostingRegressor, sw.GradientBoostingClassifier
     return {
         "squared_error": (regressor(**small), AMOUNT, {}),
-        "committee": (regressor(n_models=2, derived_features=every_kind, **small), AMOUNT, {}),
+        "fold_ensemble": (regressor(n_models=2, derived_features=every_kind, **small), AMOUNT, {}),
         "poisson_offset": (regressor("poisson", **small), AMOUNT.round(), {"offset": OFFSET}),
         "quantiles": (regressor("quantile", quantile=[0.1, 0.9], **small), AMOUNT, {}),
         "two_targets": (regressor(**small), np.column_stack([AMOUNT, GRADE]), {}),

@@ -34,7 +34,7 @@ def test_a_stored_model_predicts_what_it_did(path):
 
 
 def test_format_1_reads_times_in_utc():
-    model, rows = load(HERE / "format_1" / "committee.model"), TABLE[CHECKED]
+    model, rows = load(HERE / "format_1" / "fold_ensemble.model"), TABLE[CHECKED]
     assert len(model.model_.derived.calendar)
     zoned = rows.assign(day=rows["day"].dt.tz_localize("UTC").dt.tz_convert("Pacific/Honolulu"))
     for same in (model, pickle.loads(pickle.dumps(model))):

@@ -501,6 +501,6 @@ class Booster(CallbackSupportMixin, BaseEstimator):
         # Parameters that are newer than the pickle keep the defaults that the class has.
         state = persistence.unpacked(state)
         model, binding = state.pop("fit", (None, None))
-        vars(self).update(state)
+        self.__dict__.update(state)
         if model is not None:
             self._adopt(model, self.metadata_, binding)

@@ -37,7 +37,7 @@ class GradientBoostingRanker(GradientBooster):
     _: KW_ONLY
     ndcg_at: int = 10
 
-    def fit(
+    def fit(  # type: ignore[override]  # `qid` takes the place of `groups` and `time`
         self,
         X: Any,
         y: Any,

@@ -25,9 +25,8 @@ def suspect_rows(
     y: np.ndarray,
     offsets: np.ndarray | None,
 ) -> np.ndarray:
-    scores = _mean_over_rounds(model, predictor, pool, table) + (
-        0.0 if offsets is None else offsets
-    )
+    scores = _mean_over_rounds(model, predictor, pool, table)
+    scores = scores if offsets is None else scores + offsets
     if model.classes is None:
         suspicion = _scaled_residuals(scores, y.reshape(len(y), -1), model.link)
     else:

@@ -85,7 +85,7 @@ def tree_to_text(model: Model, answers: np.ndarray) -> str:
     while pending:
         node, head = pending.pop()
         if nodes["left"][node] < 0:
-            lines.append(f"{head} {_literal(answers[node])}".removeprefix(" "))
+            lines.append(f"{head or 'always:'} {_literal(answers[node])}")
             continue
         name, threshold = nodes["feature"][node], nodes["threshold"][node]
         if (categories := nodes["categories"][node]) is not None:
