@@ -83,3 +83,8 @@ def write_missing():
             path.write_bytes(pickle.dumps(model))
             expected = predictions(name, model).tolist()
             path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
+    if not (path := folder / "weak_trees.pickle").exists():
+        trees = [clone(model).fit(TABLE, y)[1] for model, y, _ in map(cases().get, ["samme", "r2"])]
+        path.write_bytes(pickle.dumps(trees))
+        expected = [tree.predict(TABLE[CHECKED]).tolist() for tree in trees]
+        path.with_suffix(".json").write_text(json.dumps(expected) + "\n")

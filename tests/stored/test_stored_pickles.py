@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from stored.cases import HERE
+from stored.cases import CHECKED, HERE, TABLE
 from stored.pickles import X, cases, predictions
 
 FOLDER = HERE / "format_1" / "pickles"
@@ -41,3 +41,10 @@ def test_a_stored_pickle_opens_before_anything_is_imported():
     )
     command = [sys.executable, "-c", code, HERE.parent, FOLDER / "external_real.pickle"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "3\n"
+
+
+def test_stored_entries_of_estimators_predict_and_print():
+    trees = pickle.loads((FOLDER / "weak_trees.pickle").read_bytes())
+    expected = json.loads((FOLDER / "weak_trees.json").read_text())
+    assert [tree.predict(TABLE[CHECKED]).tolist() for tree in trees] == expected
+    assert all(str(tree).startswith("if ") for tree in trees)

@@ -1,6 +1,5 @@
 """`AdaBoostClassifier`."""
 
-from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -78,23 +77,8 @@ class AdaBoostClassifier(BoostedClassifier, WeakLearnerBooster):
         leads = scores[is_true] - np.where(is_true, -np.inf, scores).max(axis=1)
         return np.clip(leads / (np.abs(model.estimator_weights).sum() or 1.0), -1.0, 1.0)
 
-    @on_one_model
-    def staged_sample_weights(
-        self, X: Any, y: Any, sample_weight: Any = None
-    ) -> Iterator[np.ndarray]:
-        """Yield the weights that each round was fitted with, which add up to 1.
-
-        They are worked out again from the model, so the rows need not be the training rows. Where
-        a round fits a learner for each class, there is a column for each.
-        """
-        model, rows = (
-            self.model_,
-            self._read_labelled(X, weak.one_type(y), sample_weight, class_weight=self.class_weight),
-        )
-        stages = self._predictor.staged_scores(rows.table, self._pool)
-        return weak.replay_weights(
-            model, stages, rows, len(y), lambda scores: -class_margins(model.link, scores, rows.y)
-        )
+    def _log_weights(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return -class_margins(self.model_.link, scores, y)
 
     def _algorithm(self, data: Dataset, learner: WeakLearner) -> Any:
         if self.estimator is not None and self.criterion != "gini":

@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -24,7 +24,12 @@ from stagewise.estimators import lazy, persistence
 from stagewise.estimators.arguments import Rows, read_arguments
 from stagewise.estimators.callbacks import CallbackObserver
 from stagewise.estimators.cluster import fit_on_dask, has_dask, unsupported_on_dask
-from stagewise.estimators.parameters import Allowed, check_parameters, check_unchanged
+from stagewise.estimators.parameters import (
+    Allowed,
+    check_parameters,
+    check_unchanged,
+    with_constructor,
+)
 from stagewise.estimators.peer_names import OUR_NAMES, advice_on
 from stagewise.estimators.scorers import drop_lone_axis
 from stagewise.estimators.state import Fitted, on_one_model, pinned
@@ -49,10 +54,20 @@ from stagewise.training.rounds import Observer, Schedule
 _ndarray = np.ndarray  # one lookup fewer in `predict`
 
 
+@with_constructor
 class Booster(CallbackSupportMixin, BaseEstimator):
     _rules: ClassVar[dict[str, Allowed]]
     _centres_scores = False  # whether `decision_function` makes several scores add up to 0
-    metadata_: dict[str, Any]
+
+    _: KW_ONLY
+    warm_start: bool = False
+    checkpoint: Any = None
+    checkpoint_seconds: float = 60.0
+    n_jobs: int | None = None
+    device: str = "cpu"
+    random_state: Any = None
+    verbose: int | None = None
+
     _fitted: Fitted | None = None  # the class's value stands until a fit sets the instance's
 
     def __new__(cls, *arguments: Any, **parameters: Any) -> Self:

@@ -154,13 +154,6 @@ class GradientBooster(Booster):
     early_stopping: bool | str = "auto"
     validation_fraction: float | str = "auto"
     n_iter_no_change: int | str = "auto"
-    warm_start: bool = False
-    checkpoint: Any = None
-    checkpoint_seconds: float = 60.0
-    n_jobs: int | None = None
-    device: str = "cpu"
-    random_state: Any = None
-    verbose: int | None = None
 
     def fit(
         self,

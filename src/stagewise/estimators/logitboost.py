@@ -1,6 +1,5 @@
 """`LogitBoostClassifier`."""
 
-from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -10,10 +9,8 @@ from stagewise.algorithms.logitboost import LogitBoost
 from stagewise.algorithms.weak_learners import WeakLearner
 from stagewise.backends.protocol import Dataset
 from stagewise.estimators import parameters as allowed
-from stagewise.estimators import weak
 from stagewise.estimators.persistence import loadable
 from stagewise.estimators.predicting import BoostedClassifier
-from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak import RULES, WeakLearnerBooster
 
 
@@ -43,25 +40,9 @@ class LogitBoostClassifier(BoostedClassifier, WeakLearnerBooster):
     max_response: float = 1e4
     class_weight: Any = None
 
-    @on_one_model
-    def staged_sample_weights(
-        self, X: Any, y: Any, sample_weight: Any = None
-    ) -> Iterator[np.ndarray]:
-        """Yield the weights that each round was fitted with, which add up to 1.
-
-        They are worked out again from the model, so the rows need not be the training rows. Where
-        a round fits a learner for each class, there is a column for each.
-        """
-        model, rows = (
-            self.model_,
-            self._read_labelled(X, weak.one_type(y), sample_weight, class_weight=self.class_weight),
-        )
-        stages = self._predictor.staged_scores(rows.table, self._pool)
-        return weak.replay_weights(model, stages, rows, len(y), self._log_weights)
-
     def _algorithm(self, data: Dataset, learner: WeakLearner) -> LogitBoost:
         return LogitBoost(data, learner, float(self.learning_rate), float(self.max_response))
 
-    def _log_weights(self, scores: np.ndarray) -> np.ndarray:
+    def _log_weights(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         p = self._predictor.apply_link(scores)[:, -scores.shape[1] :]
         return np.log(np.maximum(p * (1 - p), 1e-300)).T

@@ -1,4 +1,4 @@
-"""The old names in pickles of format 1, for models with a learner given as `estimator=`.
+"""The old names in pickles of format 1: of learners given as `estimator=`, and `estimators_`.
 
 Pickle imports an estimator's class before it reads the state, so the names are there in time.
 """
@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from stagewise.algorithms import adaboost, external, gentle, logitboost, real, weak_learners
+from stagewise.model.trees import Tree
 
 
 class _ForeignTerm:
@@ -18,7 +19,7 @@ class _ForeignTerm:
 
 
 _NAMES: dict[str, dict[str, Any]] = {
-    "foreign": {
+    "boosting.foreign": {
         "ForeignTerm": _ForeignTerm,
         "Presentation": external.InputFormat,
         "_Constant": external._Constant,
@@ -26,16 +27,20 @@ _NAMES: dict[str, dict[str, Any]] = {
         "_read_numbers": external._read_numbers,
         "_read_sides": external._read_probabilities,
     },
-    "adaboost": {"_signed_vote": adaboost._signed_vote, "_class_vote": adaboost._class_vote},
-    "real": {"_shrunk": real._leaf_values, "half_log_odds": real.half_log_odds},
-    "gentle": {"weighted_mean": gentle.weighted_mean},
-    "learners": {"as_they_are": weak_learners.shrink},
-    "logitboost": {"_step": logitboost._clipped_step},
+    "boosting.adaboost": {
+        "_signed_vote": adaboost._signed_vote,
+        "_class_vote": adaboost._class_vote,
+    },
+    "boosting.real": {"_shrunk": real._leaf_values, "half_log_odds": real.half_log_odds},
+    "boosting.gentle": {"weighted_mean": gentle.weighted_mean},
+    "boosting.learners": {"as_they_are": weak_learners.shrink},
+    "boosting.logitboost": {"_step": logitboost._clipped_step},
+    "growing.freezing": {"Tree": Tree},
 }
 
 
 def register_modules() -> None:
     for name, contents in _NAMES.items():
-        module = ModuleType(f"stagewise.boosting.{name}")
+        module = ModuleType(f"stagewise.{name}")
         vars(module).update(contents)
         sys.modules[module.__name__] = module

@@ -1,6 +1,6 @@
 """What the estimators that boost any weak learner share: choosing it, and showing its fits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from typing import Any, Self
 
@@ -12,7 +12,6 @@ from sklearn.utils import Tags
 
 from stagewise.algorithms.weak_learners import WeakLearner
 from stagewise.backends.protocol import Dataset
-from stagewise.data.training import TrainingSet
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.arguments import Rows
 from stagewise.estimators.base import Booster
@@ -68,13 +67,6 @@ class WeakLearnerBooster(Booster):
     early_stopping: bool | str = "auto"
     validation_fraction: float = 0.1
     n_iter_no_change: int | str = "auto"
-    warm_start: bool = False
-    checkpoint: Any = None
-    checkpoint_seconds: float = 60.0
-    n_jobs: int | None = None
-    device: str = "cpu"
-    random_state: Any = None
-    verbose: int | None = None
 
     def _algorithm(self, data: Dataset, learner: WeakLearner) -> Any:
         raise NotImplementedError
@@ -90,24 +82,16 @@ class WeakLearnerBooster(Booster):
         """A warning, if the fit was cut short."""
         return None
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-    ) -> Self:
-        row_shape = X.shape[1:] if self._has_deep_rows(X) else (-1,)
-        form = row_shape, isinstance(X, scipy.sparse.spmatrix)
-        return self._fit(
-            Rows(self._flat(X), one_type(y), sample_weight, input_form=form),
-            Rows(self._flat(X_val), one_type(y_val), sample_weight_val),
+    def _fit(self, given: Rows, given_val: Rows) -> Self:
+        X = given.X
+        form = (
+            X.shape[1:] if self._has_deep_rows(X) else (-1,),
+            isinstance(X, scipy.sparse.spmatrix),
         )
-
-    fit.__doc__ = Booster.fit.__doc__
+        return super()._fit(
+            given._replace(X=self._flat(X), y=one_type(given.y), input_form=form),
+            given_val._replace(X=self._flat(given_val.X), y=one_type(given_val.y)),
+        )
 
     def _train(self, context: FitContext) -> Model:
         size, classes = self._tree_size(), context.start.classes
@@ -155,6 +139,28 @@ class WeakLearnerBooster(Booster):
 
     def _has_voting_trees(self) -> bool:
         return False
+
+    @on_one_model
+    def staged_sample_weights(
+        self, X: Any, y: Any, sample_weight: Any = None
+    ) -> Iterator[np.ndarray]:
+        """Yield the weights that each round was fitted with, which add up to 1.
+
+        They are worked out again from the model, so the rows need not be the training rows. Where
+        a round fits a learner for each class, there is a column for each.
+        """
+        model, class_weight = self.model_, self.class_weight
+        rows = self._read_labelled(X, one_type(y), sample_weight, class_weight=class_weight)
+        log_priors = 0.0 if rows.weights is None else np.log(rows.weights)
+        scores = np.tile(model.forest.baseline, (len(rows.y), 1))
+        for next_scores in self._predictor.staged_scores(rows.table, self._pool):
+            weights = softmax(log_priors + self._log_weights(scores, rows.y), axis=1)
+            yield for_every_row(weights[0] if len(weights) == 1 else weights.T, rows.kept, len(y))
+            scores = next_scores
+
+    def _log_weights(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """For each learner of a classifier's round, the logarithms of its row weights."""
+        raise NotImplementedError
 
     @property
     def estimators_(self) -> list[Any]:
@@ -227,22 +233,6 @@ def estimator_errors(estimator: Booster) -> np.ndarray:
     """Each round's weighted error."""
     model = estimator.model_
     return model.history.get(ESTIMATOR_ERROR, np.empty(0))[: model.n_rounds]
-
-
-def replay_weights(
-    model: Model,
-    stages: Iterator[np.ndarray],
-    rows: TrainingSet,
-    n_rows: int,
-    log_weights: Callable[[np.ndarray], np.ndarray],
-) -> Iterator[np.ndarray]:
-    """`log_weights` takes the scores before a round, and gives a row for each of its learners."""
-    log_priors = 0.0 if rows.weights is None else np.log(rows.weights)
-    scores = np.tile(model.forest.baseline, (len(rows.y), 1))
-    for next_scores in stages:
-        weights = softmax(log_priors + log_weights(scores), axis=1)
-        yield for_every_row(weights[0] if len(weights) == 1 else weights.T, rows.kept, n_rows)
-        scores = next_scores
 
 
 def for_every_row(values: np.ndarray, rows: np.ndarray | None, n_rows: int) -> np.ndarray:
