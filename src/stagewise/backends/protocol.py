@@ -21,6 +21,7 @@ import numpy as np
 
 from stagewise.backends.row_ranks import RankedRows
 from stagewise.backends.target_encoding import TargetEncoder
+from stagewise.backends.text_encoding import TextEncoder
 from stagewise.data.training import TrainingSet
 from stagewise.formulas.losses import Formula
 from stagewise.inference.predictor import Predictor
@@ -242,3 +243,7 @@ class Backend(Protocol):
     def target_encoder(
         self, training: TrainingSet, pairs: list[tuple[int, int]], statistics: Array
     ) -> TargetEncoder: ...
+
+    def text_encoder(
+        self, training: TrainingSet, column: int, statistics: Array
+    ) -> TextEncoder: ...

@@ -21,6 +21,7 @@ from stagewise.data.cells import (
     wrong_kind,
 )
 from stagewise.data.codes import code_type, look_up
+from stagewise.data.dates import read_date, read_dates
 from stagewise.data.vectors import Coded, Numbers, Vector
 from stagewise.model.integer_scale import IntegerScale
 from stagewise.model.limits import MAX_CATEGORIES, check_limit
@@ -56,7 +57,7 @@ def encode_cell(value: Any, column: Column) -> float:
     if column.kind in CODED_KINDS:
         code = category_code(value, column)
         return math.nan if code == MISSING and column.kind == "ordinal" else code
-    given = read_value(value)
+    given = read_value(read_date(value, column.date_format) if column.date_format else value)
     typed = read_text(given.content) if given.kind == "category" else given
     if given.kind is None or typed.kind is None or column.is_empty:
         return math.nan
@@ -69,6 +70,8 @@ def encode_cell(value: Any, column: Column) -> float:
 
 
 def encode_column(vector: Vector, column: Column) -> np.ndarray:
+    if isinstance(vector, Coded) and column.date_format:
+        vector = read_dates(vector, column.date_format)
     if isinstance(vector, Coded) or column.kind in CODED_KINDS:
         return _encode_coded(vector.coded(), column)
     if column.is_empty or (vector.kind != column.kind and vector.is_empty()):

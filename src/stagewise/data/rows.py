@@ -9,8 +9,10 @@ import numpy as np
 from stagewise.data.cells import NUMBER_TYPES, ZonedTime
 from stagewise.data.encoding import encode_cell
 from stagewise.data.libraries import read_vector
+from stagewise.data.texts import cell_text
 from stagewise.data.vectors import Numbers
 from stagewise.model.schema import Schema
+from stagewise.model.table import DenseTable, Texts
 
 
 def read_row(X: Any, schema: Schema) -> np.ndarray | None:
@@ -23,6 +25,13 @@ def read_row(X: Any, schema: Schema) -> np.ndarray | None:
         return None if cells is None else _encode(cells, schema)
     except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
         return None
+
+
+def row_table(X: Any, row: np.ndarray, schema: Schema) -> DenseTable:
+    """The table of a row that `read_row` gave, with its text."""
+    cells, code = _cells(X, schema) if schema.text_columns else None, np.zeros(1, np.int32)
+    texts = {at: Texts.of(code, [cell_text(cells[at])]) for at in schema.text_columns if cells}
+    return DenseTable(row[:, None], 1, texts)
 
 
 def _cells(X: Any, schema: Schema) -> list[Any] | None:

@@ -9,7 +9,7 @@ import numpy as np
 from stagewise.data.categories import MISSING
 from stagewise.data.cells import is_missing
 from stagewise.data.encoding import encode_column
-from stagewise.data.rows import read_row
+from stagewise.data.rows import read_row, row_table
 from stagewise.data.sources import (
     Source,
     check_unique,
@@ -19,11 +19,12 @@ from stagewise.data.sources import (
     open_unchecked,
     read_sparse,
 )
+from stagewise.data.texts import read_texts
 from stagewise.data.vectors import Coded, as_cells, error_context
 from stagewise.model.schema import CODED_KINDS, Schema
 from stagewise.model.table import DenseTable, SparseTable, Table
 
-__all__ = ["check_columns", "encode_source", "match_columns", "read_row", "read_table"]
+__all__ = ["check_columns", "encode_source", "match_columns", "read_row", "read_table", "row_table"]
 
 _FEW_NEW_ROWS, _FEW_SINGLETONS = 3, 0.2
 
@@ -58,15 +59,17 @@ def encode_source(source: Source, schema: Schema, owner: str, used: Collection[i
     if source.is_numeric_matrix and schema.is_plain:
         cells = as_cells(source.columns)
         return DenseTable(cells if kept is None else cells.T[kept].T, n_rows)
-    columns = []
+    columns, texts = [], {}
     for at, (position, column) in enumerate(zip(positions, schema.columns, strict=True)):
         with error_context(source.subject(position)):
             vector = source.vector(position)
             vector = vector.coded() if column.kind in CODED_KINDS else vector
             columns.append(encode_column(vector, column))
-        if column.singleton_share < _FEW_SINGLETONS and at in used:
+        if column.is_text:  # whose new strings do not count as missing
+            texts[at] = read_texts(vector.coded())
+        elif column.singleton_share < _FEW_SINGLETONS and at in used:
             _warn_if_mostly_new(vector.coded(), columns[-1], source.subject(position))
-    return DenseTable(columns, n_rows)
+    return DenseTable(columns, n_rows, texts)
 
 
 def _warn_if_mostly_new(coded: Coded, encoded: np.ndarray, subject: str) -> None:

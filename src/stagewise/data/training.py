@@ -81,6 +81,7 @@ def read_training_set(
     *,
     classify: bool,
     categorical_features: Any = "from_dtype",
+    text_features: Any = None,
     monotonic_cst: Any = None,
     class_weight: Any = None,
     multi_output: bool = False,
@@ -103,7 +104,9 @@ def read_training_set(
         classes, target = classes[occurs], look_up(target, occurs.cumsum(dtype=np.int32) - 1)
     if classes is not None:
         check_class_count(len(classes), comm.sum(len(target)))
-    options = read_column_options(categorical_features, monotonic_cst, source.blank_schema())
+    options = read_column_options(
+        categorical_features, monotonic_cst, source.blank_schema(), text_features
+    )
     schema, table = learn_table(source, options)
     return TrainingSet(schema, table, target, weights, classes, source.kept, _given_shard(source))
 

@@ -53,7 +53,7 @@ def extend_schema(
             new_codes[at] = order.argsort()
             grown = replace(grown, categories=tuple(grown.categories[c] for c in order.tolist()))
         described[at] = grown
-    schema, _ = learn_columns(source, empty, replace(schema, described=described), options)
+    schema, *_ = learn_columns(source, empty, replace(schema, described=described), options)
     return recoded(model, schema, new_codes)
 
 

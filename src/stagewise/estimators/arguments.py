@@ -64,6 +64,7 @@ def _read_training(
         start, training = read_further_set(*given[:3], previous, **options)
         return replace(start, calibration=None), given.row_metadata.added_to(training)
     seed = draw_seed(estimator.random_state)
+    options["text_features"] = getattr(estimator, "text_features", None)
     training = read_training_set(*given[:3], classify=is_classifier(estimator), **options)
     start = Model(training.schema, training.classes, seed, has_offset=has_offset)
     return start, given.row_metadata.added_to(training)

@@ -17,7 +17,7 @@ from stagewise.backends.choice import open_backend
 from stagewise.backends.protocol import Backend
 from stagewise.data.lazy import is_dask
 from stagewise.data.row_metadata import check_offset_width
-from stagewise.data.tables import read_row, read_table
+from stagewise.data.tables import read_row, read_table, row_table
 from stagewise.data.targets import read_matrix
 from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.estimators import lazy, persistence
@@ -44,7 +44,7 @@ from stagewise.inference.derived import derive, extended
 from stagewise.inference.predictor import Predictor
 from stagewise.model.fitted import Model
 from stagewise.model.schema import Schema
-from stagewise.model.table import DenseTable, Table
+from stagewise.model.table import Table
 from stagewise.runtime.shard import Shard
 from stagewise.runtime.threads import ThreadPool, thread_pool
 from stagewise.runtime.user_warnings import warn_user
@@ -288,7 +288,7 @@ class Booster(CallbackSupportMixin, BaseEstimator):
         row = None if has_offset else read_row(X, model.schema)
         if row is not None:
             if fitted.has_derived:
-                row = np.append(row, self._derive(DenseTable(row[:, None], 1), model))
+                row = np.append(row, self._derive(row_table(X, row, model.schema), model))
             return fitted.predictor.row_responses(row[None])
         if is_dask(X):
             return pinned(self)._lazily(Booster._respond, X, lazy.responses, offset)

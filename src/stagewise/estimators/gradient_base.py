@@ -12,7 +12,9 @@ from stagewise.estimators.scorers import make_scorer
 from stagewise.estimators.state import on_one_model
 from stagewise.features.constraints import PATH_LIMITS, read_constraints
 from stagewise.features.derivation import DERIVED_KINDS
+from stagewise.features.text import named_text
 from stagewise.model.fitted import Model
+from stagewise.model.schema import Schema
 from stagewise.training.configuration import Configuration
 from stagewise.training.constraint_checks import check_constraints_hold
 from stagewise.training.context import FitContext
@@ -35,6 +37,7 @@ _CONFIGURATION_RULES = {
     "leaf_fit": allowed.one_of("exact", "newton", "auto"),
     "n_models": allowed.whole(1, 1000),
     "derived_features": allowed.some_of(*DERIVED_KINDS),
+    "text_features": allowed.COLLECTION | allowed.NONE,
     "n_estimators": allowed.whole(1),
     "early_stopping": allowed.FLAG,
     "vector_leaves": allowed.FLAG,
@@ -100,6 +103,8 @@ SHARED_PARAMETERS = """n_estimators : whole number or "auto"
         How many models are averaged, each of which leaves out one fold of the rows.
     derived_features : list, None or "auto" [None]
         Any of "calendar", "category_statistics", "components" and "pairs".
+    text_features : names, positions, None or "auto" [None]
+        Columns of strings whose words and character n-grams are read. See docs/text.md.
     max_bins : whole number
         How many ranges a numeric column is divided into.
     categorical_features : names, positions, a mask, None or "from_dtype"
@@ -149,6 +154,7 @@ class GradientBooster(Booster):
     rows_per_threshold: float | str | None = "auto"
     n_models: int | str = "auto"
     derived_features: Any = "auto"
+    text_features: Any = "auto"
     max_bins: int = 255
     categorical_features: Any = "from_dtype"
     early_stopping: bool | str = "auto"
@@ -200,7 +206,7 @@ class GradientBooster(Booster):
         scorer = make_scorer(getattr(self, "scoring", None), start.classes)
         problem = Problem(training, validation, loss, start.seed, backend, constraints, scorer)
         model = fit_gradient_boosting(
-            problem, start, self._given(), context.schedule_for, self.verbose
+            problem, start, self._given(start.schema), context.schedule_for, self.verbose
         )
         if model.chosen["undo_oversampling"] and self.undo_oversampling == "auto":
             message = (
@@ -220,12 +226,14 @@ class GradientBooster(Booster):
             return ["ndcg_at"]
         return ["loss", *(name for loss, name in _LOSS_SETTINGS.items() if self.loss == loss)]
 
-    def _given(self) -> dict[str, Any]:
+    def _given(self, schema: Schema) -> dict[str, Any]:
         """The parts of the configuration that the user has settled."""
         given = {name: getattr(self, name, "auto") for name in _CONFIGURATION_RULES}
         given = {name: value for name, value in given.items() if not allowed.AUTO.accepts(value)}
         if "derived_features" in given:
             given["derived_features"] = tuple(given["derived_features"] or ())
+        if "text_features" in given:
+            given["text_features"] = named_text(given["text_features"], schema)
         if given.get("vector_leaves") and self.leaf_fit == "exact":
             raise ValueError(
                 "vector_leaves=True takes Newton steps, so leaf_fit cannot be 'exact'."

@@ -10,6 +10,7 @@ from stagewise.data.cells import is_missing
 from stagewise.data.decoding import decode
 from stagewise.data.encoding import encode_cell
 from stagewise.data.sources import listing
+from stagewise.data.texts import cell_text
 from stagewise.data.vectors import error_context
 from stagewise.explain.columns import column_position, column_values, readable_column
 from stagewise.explain.tree_dependence import mean_scores
@@ -17,7 +18,7 @@ from stagewise.inference.derived import with_derived
 from stagewise.inference.predictor import Predictor
 from stagewise.model.fitted import Model
 from stagewise.model.schema import CODED_KINDS, Column
-from stagewise.model.table import DenseTable, SparseTable, Table
+from stagewise.model.table import DenseTable, SparseTable, Table, Texts
 from stagewise.runtime.threads import ThreadPool
 
 _GRID_SIZES = {1: 50, 2: 20}  # by the number of columns
@@ -50,10 +51,13 @@ def partial_dependence(
         return _default_axis(column_values(table, at), readable_column(X, schema, at), size)
 
     labels, axes = zip(*map(axis_of, positions, given), strict=True)
-    points = [axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")]
-    means = _means(
-        model, predictor, pool, _sample(table, max_rows), dict(zip(positions, points, strict=True))
-    )
+    places = np.indices([len(axis) for axis in axes]).reshape(len(axes), -1)
+    points, texts = {}, {}
+    for at, axis, cells, codes in zip(positions, axes, labels, places, strict=True):
+        points[at] = axis[codes]
+        if schema.column(at).is_text:
+            texts[at] = Texts.of(codes, list(map(cell_text, cells)))
+    means = _means(model, predictor, pool, _sample(table, max_rows), points, texts)
     means = means.reshape(*map(len, axes), -1)
     return labels if is_several else labels[0], means[..., 0] if means.shape[-1] == 1 else means
 
@@ -83,7 +87,8 @@ def _given_axis(values: Any, column: Column) -> tuple[np.ndarray, np.ndarray]:
         axis = np.array([encode_cell(cell, column) for cell in cells], np.float64)
     if column.kind not in CODED_KINDS:
         return np.asarray(values), axis
-    if unseen := [cells[at] for at in np.flatnonzero(~(axis >= 0)) if not is_missing(cells[at])]:
+    unseen = [cells[at] for at in np.flatnonzero(~(axis >= 0)) if not is_missing(cells[at])]
+    if unseen and not column.is_text:
         raise ValueError(f"The model knows no {listing(unseen)} in the column {column.name!r}.")
     return np.array(values, object), axis
 
@@ -94,17 +99,20 @@ def _sample(table: Table, max_rows: int | None) -> Table:
     if max_rows is None or table.n_rows <= max_rows:
         return table
     rows = np.random.default_rng(0).choice(table.n_rows, max_rows, replace=False)
-    return _take(table, np.sort(rows), {})
+    return _take(table, np.sort(rows), {}, {})
 
 
-def _take(table: Table, rows: np.ndarray, replacements: dict[int, np.ndarray]) -> Table:
+def _take(
+    table: Table, rows: np.ndarray, replacements: dict[int, np.ndarray], texts: dict[int, Texts]
+) -> Table:
     """Some rows of the table, with the columns at some positions replaced."""
     if isinstance(table, DenseTable):
         columns = [
             replacements[at] if at in replacements else values[rows]
             for at, values in enumerate(table.columns)
         ]
-        return DenseTable(columns, len(rows))
+        kept = {at: each.take(rows) for at, each in table.texts.items()}
+        return DenseTable(columns, len(rows), kept | texts)
     matrix = table.matrix[rows].tocsc()
     for at, values in replacements.items():
         parts = [matrix[:, :at], scipy.sparse.csc_array(values[:, None]), matrix[:, at + 1 :]]
@@ -118,6 +126,7 @@ def _means(
     pool: ThreadPool,
     table: Table,
     points: dict[int, np.ndarray],
+    texts: dict[int, Texts],
 ) -> np.ndarray:
     """Points by outputs."""
     n_points = len(next(iter(points.values())))
@@ -128,17 +137,17 @@ def _means(
     }
     mixed = [feature for feature, is_whole in touched.items() if not is_whole]
     if predictor.sums_trees and not np.isin(mixed, model.forest.nodes["feature"]).any():
-        grid = with_derived(_take(table, np.zeros(n_points, np.intp), points), model, pool)
+        grid = with_derived(_take(table, np.zeros(n_points, np.intp), points, texts), model, pool)
         replaced = [*points, *touched]
         return mean_scores(model.forest, with_derived(table, model, pool), grid, replaced, pool)
     # Brute force, since such a feature or model depends on the row and the grid point jointly.
     step, means = max(1, _CELLS_AT_ONCE // (table.n_rows * model.schema.n_features)), []
     for start in range(0, n_points, step):
         count = min(step, n_points - start)
-        batch = {
-            at: axis[start : start + count].repeat(table.n_rows) for at, axis in points.items()
-        }
-        rows = _take(table, np.tile(np.arange(table.n_rows), count), batch)
+        chosen = np.arange(start, start + count).repeat(table.n_rows)
+        batch = {at: axis[chosen] for at, axis in points.items()}
+        strings = {at: each.take(chosen) for at, each in texts.items()}
+        rows = _take(table, np.tile(np.arange(table.n_rows), count), batch, strings)
         scores = predictor.scores(with_derived(rows, model, pool), pool)
         means.append(scores.reshape(count, table.n_rows, -1).mean(axis=1))
     return np.concatenate(means)

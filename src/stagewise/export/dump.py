@@ -24,6 +24,9 @@ def feature_names(model: Model) -> list[str]:
     for group in derived.grouped.tolist():
         listed = ", ".join(names[at] for at in group if at != NO_COLUMN)
         made += [f"statistic({listed})" + f"[{at}]" * (width > 1) for at in range(width)]
+    for text in derived.texts:
+        width = text.n_scores
+        made += [f"text({names[text.column]})" + f"[{at}]" * (width > 1) for at in range(width)]
     return names + made
 
 

@@ -31,8 +31,17 @@ def require_expressible(model: Model, target: str, links: Collection[Link]) -> N
             raise ValueError(f"The export to {target} cannot express this model's {part.name}.")
 
 
+def require_no_text(model: Model, target: str, remedy: str) -> None:
+    if names := [model.schema.column(text.column).name for text in model.derived.texts]:
+        raise ValueError(
+            f"{target} cannot compute the n-grams of the text in {listing(names)}. {remedy}, or "
+            "fit with text_features=None."
+        )
+
+
 def require_plain_columns(model: Model, target: str) -> None:
     """For formats that hold only trees, and would misread columns that need preparing."""
+    require_no_text(model, target, "Pass encoded=True and give it the model's encode(X)")
     reasons = []
     if names := [column.name for column in model.schema.encoded.values()]:
         reasons.append(f"encode categories, times or large integers ({listing(names)})")

@@ -1,5 +1,6 @@
 """Choosing a model's derived features, and adding them to the tables that it is fitted on."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from stagewise.features.category_statistics import (
     pairs_to_encode,
 )
 from stagewise.features.constraints import Constraints
+from stagewise.features.text import Label, TextColumns, labels_of
 from stagewise.model.derived import Derived
 from stagewise.model.fitted import Model
 from stagewise.runtime.forking import cached_property
@@ -42,7 +44,7 @@ class FeatureMaker:
     residuals: Callable[[], Array]  # the `statistics` of a TargetEncoder
     importances: Callable[[], np.ndarray]  # of the columns, to a quick model
 
-    def choose(self, kinds: Collection[str]) -> Derived:
+    def choose(self, kinds: Collection[str], text_features: Collection[Label] = ()) -> Derived:
         training, backend, derived = self.training, self.backend, Derived()
         if CALENDAR in kinds:
             derived = with_calendar(derived, training, self.constraints, backend)
@@ -56,7 +58,9 @@ class FeatureMaker:
             derived = projections.with_pairs(derived, training, self._by_importance, backend)
         if STATISTICS in kinds and self._encoder:
             derived = self._encoder.added_to(derived)
-        return derived
+        columns = training.schema.text_columns
+        labelled = zip(columns, labels_of(columns, training.schema), strict=True)
+        return self.text.added_to(derived, [at for at, label in labelled if label in text_features])
 
     def prepare(
         self,
@@ -68,28 +72,46 @@ class FeatureMaker:
         """`held_out` flags the rows that each booster leaves out."""
         derived, backend = model.derived, self.backend
         validation = validation and self._with(validation, derived)
-        if derived.n_looked_up and not np.array_equal(self._lookup_values, derived.values):
+        if not self._was_learned_here(derived):
             # A warm start's rows may include some whose targets are in the stored statistics, so
             # its trees split on the categories themselves.
             n_features = len(model.category_counts)
-            excluded = range(n_features - derived.n_looked_up, n_features)
+            excluded = range(n_features - derived.n_supervised, n_features)
             return Prepared(
                 [self._with(self.training, derived)] * len(held_out), validation, excluded
             )
 
-        training = self._with(self.training, derived.without_lookups())
+        training = self._with(self.training, derived.unsupervised())
         trainings = [training] * len(held_out)
-        if derived.n_looked_up and self._encoder:
-            for number, rows in enumerate(held_out):
-                is_training = np.ones(len(training.y), bool) if rows is None else ~rows
-                columns = self._encoder.encode(is_training, model.seed + number)
-                table = backend.with_columns(training.table, columns)
+        if derived.n_supervised:
+            flags = [np.ones(len(training.y), bool) if rows is None else ~rows for rows in held_out]
+            scores = [self.text.encoder(t.column).encode(flags, model.seed) for t in derived.texts]
+            for number, is_training in enumerate(flags):
+                parts = [each[number] for each in scores]
+                if derived.n_looked_up and self._encoder:
+                    parts.insert(0, self._encoder.encode(is_training, model.seed + number))
+                table = functools.reduce(backend.with_columns, parts, training.table)
                 trainings[number] = replace(training, table=table)
         # On a warm start's new rows, a column that had no statistics may have become useful.
         hides = STATISTICS in kinds and (derived.n_looked_up or not model.n_inherited)
-        counts = model.schema.category_counts
-        hidden = columns_to_hide(self._n_informative_rows(), counts).tolist() if hides else []
-        return Prepared(trainings, validation, hidden)
+        if not (hides or derived.texts):
+            return Prepared(trainings, validation, [])
+        hidden = columns_to_hide(self._n_informative_rows(), model.schema.category_counts).tolist()
+        texts = model.schema.text_columns
+        return Prepared(trainings, validation, [at for at in hidden if hides or at in texts])
+
+    @cached_property
+    def text(self) -> TextColumns:
+        return TextColumns(self.training, self.backend, functools.cache(self.residuals))
+
+    def _was_learned_here(self, derived: Derived) -> bool:
+        """Whether these rows give the same lookups and weights."""
+        if derived.n_looked_up and not np.array_equal(self._lookup_values, derived.values):
+            return False
+        return all(
+            np.array_equal(self.text.encoder(text.column).model.weights, text.weights)
+            for text in derived.texts
+        )
 
     def _with(self, rows: TrainingSet, derived: Derived) -> TrainingSet:
         return replace(rows, table=self.backend.with_derived(rows.table, derived, rows.schema))

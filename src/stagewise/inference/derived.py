@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from stagewise.inference.columns import column_directory, read_column
+from stagewise.inference.ngrams import text_scores
 from stagewise.model.calendar import calendar_part
 from stagewise.model.derived import CENTRE, HIGH, LOW, NO_COLUMN, SPREAD, Derived
 from stagewise.model.fitted import Model
@@ -33,10 +34,14 @@ def derive(table: Table, derived: Derived, schema: Schema, pool: ThreadPool) -> 
     directory = column_directory(table)
     if len(projections):
         _project(directory[derived.projected], table.n_rows, derived, 0, projections, pool)
+    supervised = features[len(features) - derived.n_supervised :]
     if derived.n_looked_up:
         lookups = derived.grouped, derived.key_counts.cumsum(), derived.keys, derived.values
-        outputs = features[-derived.n_looked_up :], np.empty((pool.size, 2, _BLOCK))
+        outputs = supervised[: derived.n_looked_up], np.empty((pool.size, 2, _BLOCK))
         _look_up_block(pool, -(-table.n_rows // _BLOCK), directory, *lookups, *outputs)
+    if derived.texts:
+        scores = [text_scores(table.texts[text.column], text) for text in derived.texts]
+        np.concatenate(scores, out=supervised[derived.n_looked_up :])
     return features
 
 

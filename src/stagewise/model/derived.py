@@ -1,7 +1,7 @@
 """Features that a model computes from the user's columns. Trees number them after those."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Self
 
@@ -10,10 +10,11 @@ import numpy as np
 from stagewise.model.calendar import CALENDAR_PARTS
 from stagewise.model.file import Arrays, damaged
 from stagewise.model.schema import Schema
+from stagewise.model.text import TextModel
 
 NO_COLUMN = -1
 LOW, HIGH, CENTRE, SPREAD = range(4)
-_PREFIX = "derived."
+_PREFIX, _TEXT_PREFIX = "derived.", "text."
 
 
 def _empty(dtype: type, *shape: int) -> Callable[[], np.ndarray]:
@@ -22,7 +23,7 @@ def _empty(dtype: type, *shape: int) -> Callable[[], np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class Derived:
-    """Three kinds, in this order: calendar parts, projections, and lookups by category."""
+    """In this order: calendar parts, projections, lookups by category, and scores of text."""
 
     # A calendar part is a column and a position in CALENDAR_PARTS.
     calendar: np.ndarray = field(default_factory=_empty(np.int64, 0, 2))
@@ -36,17 +37,24 @@ class Derived:
     key_counts: np.ndarray = field(default_factory=_empty(np.int64, 0))
     keys: np.ndarray = field(default_factory=_empty(np.int64, 0))
     values: np.ndarray = field(default_factory=_empty(np.float32, 0, 0))
+    texts: tuple[TextModel, ...] = ()  # one for each of the schema's `text_columns`
 
     @property
     def n_looked_up(self) -> int:
         return len(self.grouped) * int(self.values.shape[1])
 
     @property
-    def n_features(self) -> int:
-        return len(self.calendar) + len(self.directions) + self.n_looked_up
+    def n_supervised(self) -> int:
+        """The last features, which were learned from the targets: lookups and scores of text."""
+        return self.n_looked_up + sum(text.n_scores for text in self.texts)
 
-    def without_lookups(self) -> Self:
-        return type(self)(self.calendar, self.projected, self.standards, self.directions)
+    @property
+    def n_features(self) -> int:
+        return len(self.calendar) + len(self.directions) + self.n_supervised
+
+    def unsupervised(self) -> Self:
+        blank, names = Derived(), ("grouped", "key_counts", "keys", "values", "texts")
+        return replace(self, **{name: getattr(blank, name) for name in names})
 
     def sources(self) -> list[dict[int, float]]:
         """For each feature, the user's columns that it comes from, and the fraction of each."""
@@ -57,22 +65,27 @@ class Derived:
         for first, second in self.grouped.tolist():
             group = {first: 1.0} if second == NO_COLUMN else {first: 0.5, second: 0.5}
             fractions += [group] * self.values.shape[1]
+        for text in self.texts:
+            fractions += [{text.column: 1.0}] * text.n_scores
         return fractions
 
     def to_arrays(self) -> Arrays:
-        names = [part.name for part in fields(self)] if self.n_features else []
-        return {_PREFIX + name: getattr(self, name) for name in names}
+        arrays = {_PREFIX + name: getattr(self, name) for name in _ARRAYS if self.n_features}
+        for text in self.texts:
+            arrays |= text.to_arrays(_TEXT_PREFIX)
+        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
         parts, blank = {}, cls()
-        for part in fields(cls):
-            like = getattr(blank, part.name)
-            array = arrays.get(_PREFIX + part.name, like)
+        for name in _ARRAYS:
+            like = getattr(blank, name)
+            array = arrays.get(_PREFIX + name, like)
             if (array.dtype, array.ndim) != (like.dtype, like.ndim):
-                raise damaged(f"the array {_PREFIX + part.name!r} is of the wrong type")
-            parts[part.name] = np.require(array, requirements=["C", "A", "W"])
-        derived = cls(**parts)
+                raise damaged(f"the array {_PREFIX + name!r} is of the wrong type")
+            parts[name] = np.require(array, requirements=["C", "A", "W"])
+        texts = (TextModel.from_arrays(arrays, _TEXT_PREFIX, at) for at in schema.text_columns)
+        derived = cls(**parts, texts=tuple(texts))
         if not (derived._has_sound_shapes() and derived._suits(schema)):
             raise damaged("its derived features do not fit its columns")
         return derived
@@ -103,3 +116,6 @@ class Derived:
             and bool((np.abs(self.directions) <= 1).all())
             and bool((self.directions**2).any(axis=1).all())
         )
+
+
+_ARRAYS = [part.name for part in fields(Derived) if part.name != "texts"]

@@ -17,6 +17,16 @@ Kind = Literal["number", "category", "boolean", "datetime", "duration", "ordinal
 Category = str | int | float
 AMBIGUOUS = -2  # in place of a code, when several categories have one meaning
 
+ISO = "iso"
+# As `strptime` takes them. Two-digit years are absent, because their century would be a guess.
+DATE_FORMATS = (
+    ISO,
+    "%Y-%m",
+    *(mark.join(parts) for mark in "/-." for parts in (("%Y", "%m", "%d"), ("%d", "%m", "%Y"))),
+    *(mark.join(("%m", "%d", "%Y")) for mark in "/-."),
+    *("%d %b %Y", "%d-%b-%Y", "%d%b%Y", "%b %d, %Y", "%b %d %Y", "%d %B %Y", "%B %d, %Y"),
+)
+
 _BOOLEANS = {"false": 0, "true": 1}
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?|inf|infinity)", re.ASCII)
 _TIME = re.compile(

@@ -11,14 +11,14 @@ import numpy as np
 
 from stagewise.model.integer_scale import IntegerScale
 from stagewise.model.limits import MAX_CATEGORIES, MAX_FEATURES
-from stagewise.model.literals import Category, Kind, meanings_of
+from stagewise.model.literals import DATE_FORMATS, Category, Kind, meanings_of
 from stagewise.model.zone import DAY, UTC, Zone
 from stagewise.runtime.forking import cached_property
 
 CODED_KINDS = ("category", "ordinal")  # an ordinal's code is its rank, which trees see as a number
 TIME_KINDS = ("datetime", "duration")
 MICROSECOND = 1000
-_FLAGS = ("is_empty", "has_digests")
+_FLAGS = ("is_empty", "has_digests", "is_text")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Column:
     is_empty: bool = False  # no training row had a value, so any value counts as missing
     has_digests: bool = False  # it held free text, and `categories` has the `digest` of each cell
     singleton_share: float = 1.0  # the fraction of values seen once; about as many will be new
+    is_text: bool = False  # its strings are read beside its codes, for their n-grams
+    date_format: str = ""  # in which its training dates were written, if they were strings
 
     @cached_property
     def codes(self) -> dict[Category, int]:
@@ -79,6 +81,10 @@ class Schema:
     @cached_property
     def is_plain(self) -> bool:
         return not self.encoded
+
+    @cached_property
+    def text_columns(self) -> tuple[int, ...]:
+        return tuple(at for at, column in sorted(self.described.items()) if column.is_text)
 
     @cached_property
     def category_counts(self) -> np.ndarray:
@@ -136,7 +142,7 @@ def find_columns(keys: Iterable[Any], names: Sequence[str] | None, count: int) -
 
 def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     """Format 1 read every time in UTC."""
-    added = {"has_digests": False, "singleton_share": 1.0}
+    added = {"has_digests": False, "singleton_share": 1.0, "is_text": False, "date_format": ""}
     utc = _zone_state(UTC)
     columns = [
         added
@@ -161,6 +167,8 @@ def _column_state(position: int, column: Column) -> dict[str, Any]:
         "is_empty": column.is_empty,
         "has_digests": column.has_digests,
         "singleton_share": column.singleton_share,
+        "is_text": column.is_text,
+        "date_format": column.date_format,
     }
 
 
@@ -182,8 +190,11 @@ def _column_from_state(name: str, state: dict[str, Any]) -> Column:
     flags, fraction = {flag: state[flag] for flag in _FLAGS}, state["singleton_share"]
     _require(_is_list([*flags.values()], bool), "column fields")
     _require(type(fraction) is float and 0 <= fraction <= 1, "column fields")
-    categories = tuple(categories)
-    return Column(name, kind, categories, tick, scale, zone, singleton_share=fraction, **flags)
+    _require(kind == "category" or not flags["is_text"], "column fields")
+    written = state["date_format"]
+    _require(written == "" or (kind == "datetime" and written in DATE_FORMATS), "date format")
+    rest = flags | {"singleton_share": fraction, "date_format": written}
+    return Column(name, kind, tuple(categories), tick, scale, zone, **rest)
 
 
 def _zone_state(zone: Zone) -> dict[str, Any]:

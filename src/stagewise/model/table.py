@@ -1,12 +1,39 @@
 """A table as the trees see it: numbers only, in the schema's column order."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import scipy.sparse
 
 CELL_TYPES = tuple(map(np.dtype, ["f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]))
+
+
+@dataclass(frozen=True, slots=True)
+class Texts:
+    """The strings of one column. They are arrays, so that a spilled batch loads them lazily."""
+
+    codes: np.ndarray  # each row's position among the cells; a missing one is the empty cell
+    utf8: np.ndarray  # the cells, end to end
+    starts: np.ndarray  # counted in characters
+
+    @classmethod
+    def of(cls, codes: np.ndarray, cells: Sequence[str]) -> Self:
+        utf8 = np.frombuffer("".join(cells).encode(errors="surrogatepass"), np.uint8)
+        return cls(codes, utf8, np.cumsum([0, *map(len, cells)]))
+
+    def cells(self) -> list[str]:
+        whole = str(self.utf8.data, "utf-8", "surrogatepass")
+        return [whole[start:stop] for start, stop in pairwise(self.starts.tolist())]
+
+    def lengths(self) -> np.ndarray:
+        """Of each row's cell."""
+        return np.diff(self.starts)[self.codes]
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, codes=self.codes[rows])
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +47,7 @@ class DenseTable:
 
     columns: Sequence[np.ndarray] | np.ndarray
     n_rows: int
+    texts: Mapping[int, Texts] = field(default_factory=dict)  # of the schema's `text_columns`
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,4 +67,5 @@ Table = DenseTable | SparseTable
 def take_rows(table: Table, rows: np.ndarray) -> Table:
     if isinstance(table, SparseTable):
         return SparseTable(table.matrix[rows])
-    return DenseTable([column[rows] for column in table.columns], len(rows))
+    texts = {at: each.take(rows) for at, each in table.texts.items()}
+    return DenseTable([column[rows] for column in table.columns], len(rows), texts)

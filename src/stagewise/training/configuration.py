@@ -26,6 +26,7 @@ class Configuration:
     vector_leaves: bool = False
     n_models: int = 1
     derived_features: tuple[str, ...] = ()
+    text_features: tuple[str | int, ...] = ()
     clip_targets: bool = False
     undo_oversampling: bool = False
     validation_fraction: float = 0.1

@@ -16,7 +16,7 @@ from stagewise.training.warm_start import inherited_part
 
 _PLAIN_ROUNDS, _MOST_ROUNDS, _MOST_LEAF_VALUES = 100, 5_000, 2**27
 _TOLERANCE = 3e-4
-_BUILT_INTO_THE_TREES = {"derived_features", "n_models"}
+_BUILT_INTO_THE_TREES = {"derived_features", "text_features", "n_models"}
 
 
 @dataclass(frozen=True)
@@ -176,6 +176,8 @@ def _earlier_choices(previous: Model, given: dict[str, Any]) -> dict[str, Any]:
     earlier = {
         name: value for name, value in previous.chosen.items() if hasattr(Configuration, name)
     }
+    if previous.n_rounds:  # format 1 has no such entry
+        earlier.setdefault("text_features", ())
     for name in _BUILT_INTO_THE_TREES & earlier.keys() & given.keys():
         if given[name] != earlier[name]:
             raise ValueError(f"warm_start cannot change {name}, which was {earlier[name]!r}.")

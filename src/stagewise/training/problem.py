@@ -13,6 +13,7 @@ from stagewise.data.training import TrainingSet
 from stagewise.features.category_statistics import output_mixtures
 from stagewise.features.constraints import Constraints
 from stagewise.features.derivation import FeatureMaker
+from stagewise.features.text import schema_for
 from stagewise.model.fitted import Model
 from stagewise.runtime.forking import cached_property
 from stagewise.training.configuration import Configuration
@@ -70,9 +71,10 @@ class Problem:
 
     def blank_model(self, config: Configuration) -> Model:
         """A model with the configuration's derived features, and no trees."""
-        rows, derived = self.training, self.features.choose(config.derived_features)
+        derived = self.features.choose(config.derived_features, config.text_features)
+        rows, schema = self.training, schema_for(derived, self.training.schema)
         has_offset = rows.offsets is not None
-        return Model(rows.schema, rows.classes, self.seed, derived=derived, has_offset=has_offset)
+        return Model(schema, rows.classes, self.seed, derived=derived, has_offset=has_offset)
 
     def algorithm(
         self, config: Configuration, start: Model, held_out: HeldOut, is_scored: bool = False

@@ -13,6 +13,7 @@ from stagewise.backends.cpu.dataset import CpuDataset
 from stagewise.backends.protocol import LeafDerivatives, Leaves, Ndcg
 from stagewise.backends.row_ranks import RankedRows, all_rows, rank_rows
 from stagewise.backends.target_encoding import TargetEncoder
+from stagewise.backends.text_encoding import TextEncoder
 from stagewise.data.training import TrainingSet
 from stagewise.formulas.losses import Formula
 from stagewise.inference.derived import derive, extended
@@ -127,3 +128,8 @@ class CpuBackend:
     ) -> TargetEncoder:
         groups = training.groups, training.groups_are_times
         return TargetEncoder(training.table, pairs, statistics, *groups)
+
+    def text_encoder(
+        self, training: TrainingSet, column: int, statistics: np.ndarray
+    ) -> TextEncoder:
+        return TextEncoder(training, column, statistics, self.pool)

@@ -10,7 +10,7 @@ from stagewise.export.onnx.derived import derived_features
 from stagewise.export.onnx.graph import Graph, Tensor
 from stagewise.export.onnx.inputs import ColumnGetter, declare_columns
 from stagewise.export.onnx.trees import scores_in_order, summed_scores, weighted_median
-from stagewise.export.requirements import require_expressible
+from stagewise.export.requirements import require_expressible, require_no_text
 from stagewise.model.fitted import Model
 from stagewise.model.link import Link
 
@@ -36,6 +36,7 @@ _LINKS: dict[Link, Callable[[Tensor], Tensor]] = {
 
 def to_onnx(model: Model) -> ModelProto:
     require_expressible(model, "ONNX", _LINKS)
+    require_no_text(model, "ONNX", "Serve the saved model with Stagewise")
     graph, n_outputs = Graph(), len(model.forest.baseline)
     features = _features(graph, model)
     if model.is_median and model.n_rounds:

@@ -1,0 +1,61 @@
+"""Choosing the columns that are read as text, and their linear models."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from stagewise.backends.protocol import Array, Backend, TextEncoder
+from stagewise.data.categories import digested
+from stagewise.data.parameters import named_columns
+from stagewise.data.training import TrainingSet
+from stagewise.model.derived import Derived
+from stagewise.model.schema import Schema
+
+Label = str | int  # a column's name, or its position if it has none
+
+
+@dataclass(frozen=True)
+class TextColumns:
+    training: TrainingSet
+    backend: Backend
+    residuals: Callable[[], Array]
+    _encoders: dict[int, TextEncoder] = field(default_factory=dict)
+
+    def encoder(self, column: int) -> TextEncoder:
+        if column not in self._encoders:
+            statistics = self.residuals()
+            self._encoders[column] = self.backend.text_encoder(self.training, column, statistics)
+        return self._encoders[column]
+
+    def predictive(self, excluded: Collection[int] = ()) -> tuple[Label, ...]:
+        """What `text_features="auto"` comes to."""
+        schema = self.training.schema
+        allowed = [at for at in schema.text_columns if at not in excluded]
+        return labels_of((at for at in allowed if self.encoder(at).is_predictive()), schema)
+
+    def added_to(self, derived: Derived, columns: Iterable[int]) -> Derived:
+        return replace(derived, texts=tuple(self.encoder(at).model for at in columns))
+
+
+def named_text(text_features: Any, schema: Schema) -> tuple[Label, ...]:
+    """A column that was empty has no text to read."""
+    named = named_columns(text_features, schema, "text_features")
+    return labels_of((at for at in named if not schema.column(at).is_empty), schema)
+
+
+def labels_of(positions: Iterable[int], schema: Schema) -> tuple[Label, ...]:
+    return tuple(at if schema.names is None else schema.names[at] for at in sorted(positions))
+
+
+def schema_for(derived: Derived, schema: Schema) -> Schema:
+    """Only the columns that have a linear model stay text, and those keep only digests."""
+    described, used = dict(schema.described), {text.column for text in derived.texts}
+    for at in schema.text_columns:
+        column = described[at]
+        if at not in used:
+            described[at] = replace(column, is_text=False)
+        elif not column.has_digests:
+            described[at] = replace(
+                column, categories=digested(column.categories), has_digests=True
+            )
+    return replace(schema, described=described) if schema.text_columns else schema
