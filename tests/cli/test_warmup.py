@@ -49,6 +49,11 @@ for target in y > 0, grades:
     model = stagewise.GradientBoostingClassifier().fit(frame, target)
     model.predict(frame[:1])
     model.predict_contributions(frame[:9])
+noted = frame.assign(note=[f"grade {grade} of item {at}" for at, grade in enumerate(grades)])
+for target in y > 0, grades:
+    model = stagewise.GradientBoostingClassifier().fit(noted, target, groups=queries)
+    assert model.chosen_parameters_["text_features"] == ("note",)
+    model.predict(noted[:1])
 files.BATCH_ROWS, store.HELD_BYTES = 200, 0
 for name, floats in ("narrow.parquet", np.float32), ("wide.parquet", np.float64):
     features = frame.astype(dict.fromkeys("abcd", floats))

@@ -33,7 +33,8 @@ def solve_ridge(
     n_tasks, n_columns = len(given[0]), matrix.shape[1]
     coefficients = np.zeros((n_tasks, n_columns, LANES), np.float32)
     scratch = np.empty((pool.size, 4, n_columns, LANES), np.float32)
-    rows = matrix.indptr.astype(np.int64), matrix.indices.view(np.uint32), matrix.data
+    columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)  # never negative
+    rows = matrix.indptr.astype(np.int64), columns, matrix.data
     _solve(pool, n_tasks, *rows, *given, n_steps, coefficients, scratch)
     return coefficients
 

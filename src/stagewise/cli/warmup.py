@@ -98,7 +98,7 @@ def _warm_large_tables(random: np.random.Generator) -> None:
 
 
 def _warm_automatic_fits(numbers: np.ndarray, signal: np.ndarray, targets: Targets) -> None:
-    """They have kernels of their own: vector leaves, and derived features."""
+    """They have kernels of their own: vector leaves, derived features and text."""
     X = pa.table({"a": numbers[:, 0], "b": numbers[:, 1], "c": (20 * signal).round().astype(str)})
     for task, y in _suitable(EstimatorSpec(AlgorithmName.GRADIENT, {}), targets):
         _exercise(_gradient(task, **QUICK_AUTOMATIC), X, y)
@@ -109,6 +109,7 @@ def _warm_automatic_fits(numbers: np.ndarray, signal: np.ndarray, targets: Targe
     for splitter in "groups", "time":
         model = _gradient(Task.REGRESSION, **QUICK_AUTOMATIC)
         model.fit(X, signal, **{splitter: QUERIES})
+    _exercise(_gradient(Task.REGRESSION, text_features=["c"], **QUICK), X, signal)
 
 
 def _warm_batches(numbers: np.ndarray, y: np.ndarray) -> None:

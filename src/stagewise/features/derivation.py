@@ -17,7 +17,7 @@ from stagewise.features.category_statistics import (
     pairs_to_encode,
 )
 from stagewise.features.constraints import Constraints
-from stagewise.features.text import Label, TextColumns, labels_of
+from stagewise.features.text import Label, TextColumns
 from stagewise.model.derived import Derived
 from stagewise.model.fitted import Model
 from stagewise.runtime.forking import cached_property
@@ -58,9 +58,7 @@ class FeatureMaker:
             derived = projections.with_pairs(derived, training, self._by_importance, backend)
         if STATISTICS in kinds and self._encoder:
             derived = self._encoder.added_to(derived)
-        columns = training.schema.text_columns
-        labelled = zip(columns, labels_of(columns, training.schema), strict=True)
-        return self.text.added_to(derived, [at for at, label in labelled if label in text_features])
+        return self.text.added_to(derived, text_features)
 
     def prepare(
         self,

@@ -27,13 +27,16 @@ class TextColumns:
             self._encoders[column] = self.backend.text_encoder(self.training, column, statistics)
         return self._encoders[column]
 
-    def predictive(self, excluded: Collection[int] = ()) -> tuple[Label, ...]:
+    def predictive(self) -> tuple[Label, ...]:
         """What `text_features="auto"` comes to."""
         schema = self.training.schema
-        allowed = [at for at in schema.text_columns if at not in excluded]
-        return labels_of((at for at in allowed if self.encoder(at).is_predictive()), schema)
+        return labels_of(
+            (at for at in schema.text_columns if self.encoder(at).is_predictive()), schema
+        )
 
-    def added_to(self, derived: Derived, columns: Iterable[int]) -> Derived:
+    def added_to(self, derived: Derived, labels: Collection[Label]) -> Derived:
+        schema = self.training.schema
+        columns = [at for at in schema.text_columns if labels_of([at], schema)[0] in labels]
         return replace(derived, texts=tuple(self.encoder(at).model for at in columns))
 
 

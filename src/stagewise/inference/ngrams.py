@@ -48,7 +48,7 @@ def tf_idf(ngrams: Ngrams, vocabulary: Vocabulary) -> scipy.sparse.csr_array:
     columns, values = np.empty_like(ngrams.buckets), np.empty(len(ngrams.buckets), np.float32)
     starts = np.zeros(len(ngrams.starts), np.int32)
     known = vocabulary.positions, vocabulary.idf, vocabulary.unknown_idf
-    _weigh_cells(*ngrams, *known, columns, values, starts)
+    _weigh_cells(ngrams.buckets, ngrams.starts, *known, columns, values, starts)
     shape, size = (len(starts) - 1, len(vocabulary.idf)), starts[-1]
     return scipy.sparse.csr_array((values[:size], columns[:size], starts), shape)
 

@@ -142,7 +142,7 @@ def find_columns(keys: Iterable[Any], names: Sequence[str] | None, count: int) -
 
 def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     """Format 1 read every time in UTC."""
-    added = {"has_digests": False, "singleton_share": 1.0, "is_text": False, "date_format": ""}
+    added = {"has_digests": False, "singleton_share": 1.0}
     utc = _zone_state(UTC)
     columns = [
         added
@@ -173,6 +173,7 @@ def _column_state(position: int, column: Column) -> dict[str, Any]:
 
 
 def _column_from_state(name: str, state: dict[str, Any]) -> Column:
+    state = {"is_text": False, "date_format": "", **state}
     _require(_has_keys(state, *_column_state(0, Column(name))), "column fields")
     kind, categories, tick = state["kind"], state["categories"], state["tick"]
     _require(kind in get_args(Kind), "column kind")
