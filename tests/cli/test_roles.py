@@ -159,6 +159,25 @@ def test_each_fit_sees_only_the_past(fit, frame, trials, scheme, fractions):
         assert frame.day[fitted].max() < frame.day.drop(fitted).min()
 
 
+def test_groups_and_time_go_together(fit, frame, trials):
+    frame["shop"] = [f"s{row // 10}" for row in frame.row]
+    frame["day"] = -frame.row
+    fit("--target cost --group shop --time day")
+    ((fitted, _),) = trials
+    assert sorted(fitted) == list(range(60, N_ROWS))
+
+
+def test_a_table_in_time_order_is_scored_on_its_latest_rows(run, frame, trials):
+    frame["day"] = np.sort(frame.day)
+    frame[[*FEATURES, "day", "cost"]].to_csv("t.csv", index=False)
+    printed = run("fit", "t.csv", "--model", "m", "--target", "cost")
+    assert "Rows are in order of 'day'" in printed
+    assert "The fit validated on whole periods of: day." in printed
+    assert "Trees do not split on: row, day." in printed
+    ((fitted, _),) = trials
+    assert frame.day[fitted].max() < frame.day.drop(fitted).min()
+
+
 def test_the_constant_does_not_see_the_held_out_rows(fit, frame):
     frame["cost"] = np.where(frame.row < 240, 0.5, 3.5)
     frame["day"] = frame.row
@@ -245,7 +264,7 @@ def test_a_table_of_one_class_has_no_negative_zero(run, fit, frame):
         ("cost --exposure years", "needs one of the losses"),
         ("cost --loss poisson --exposure w", "is not an exposure above 0"),
         ("cost --offset w --exposure years", "only one"),
-        ("cost --group shop --time day", "only one"),
+        ("claims --query shop --time day", "only one"),
         ("cost --time shop", "numbers or dates"),
         ("cost --offset w --algorithm r2", "needs --algorithm gradient"),
         ("label --group shop --algorithm real --set early_stopping=true", "early stopping by"),

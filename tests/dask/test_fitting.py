@@ -303,3 +303,14 @@ def test_more_partitions_than_a_worker_may_open_files(client):
     finally:
         client.run(allow, min(limits.values()))
     assert found == state_of(model.fit(X, y))
+
+
+def test_groups_and_times_may_be_collections(client):
+    keys = pd.DataFrame({"shop": [f"s{row % 37}" for row in range(len(Y))]})
+    keys["day"] = pd.to_datetime(np.arange(len(Y)) % 101, unit="D", utc=True)
+    lazy = dd.from_pandas(keys, npartitions=3)
+    for names in {"groups": "shop"}, {"time": "day"}, {"groups": "shop", "time": "day"}:
+        collections = {argument: lazy[name] for argument, name in names.items()}
+        in_memory = {argument: keys[name] for argument, name in names.items()}
+        model = quick(n_models=3, early_stopping=True)
+        assert_same_fit(model, {"X": cut(MATRIX)} | collections, MATRIX, AMOUNTS, **in_memory)

@@ -20,8 +20,8 @@ X = cut(MATRIX)
 @pytest.mark.parametrize(
     ("model", "arguments", "message"),
     [
-        (GradientBoostingRegressor(), {"groups": Y}, "groups= does not work"),
-        (GradientBoostingRegressor(), {"time": Y}, "time= does not work"),
+        (GradientBoostingRegressor(time_limit=5), {}, "time_limit= does not work"),
+        (GradientBoostingRegressor(blend=[{"n_estimators": 2, "weight": 1}]), {}, "blend= does"),
         (GradientBoostingRanker(), {"qid": Y}, "GradientBoostingRanker does not work"),
         (AdaBoostRegressor(LinearRegression()), {}, "estimator= does not work"),
         (GradientBoostingRegressor(scoring="r2"), {}, "scoring= other than"),

@@ -81,8 +81,22 @@ def test_groups_stay_whole_and_time_runs_forward():
     assert latest.mean() == pytest.approx(0.2, abs=0.02)
     with pytest.raises(ValueError, match="time must hold numbers or dates"):
         rows_with(time=GROUPS.astype(str))
-    with pytest.raises(ValueError, match="only one"):
-        rows_with(time=GROUPS, groups=GROUPS)
+
+
+def test_with_groups_and_time_the_latest_groups_are_held_out_whole():
+    time = -GROUPS + RNG.integers(0, 20, len(X))
+    held_out = splitter_of(rows_with(time=time, groups=GROUPS)).hold_out(0.2, 0)
+    assert not set(GROUPS[held_out]) & set(GROUPS[~held_out])
+    first_times = pd.Series(time).groupby(GROUPS).transform("min")
+    assert first_times[held_out].min() >= first_times[~held_out].max()
+
+
+def test_folds_of_time_are_whole_periods_and_spare_the_newest():
+    folds = pd.Series(splitter_of(rows_with(time=GROUPS)).folds(5, 0)).groupby(GROUPS)
+    assert (folds.nunique() == 1).all()
+    in_order = folds.first().to_numpy()
+    periods = in_order[np.r_[True, np.diff(in_order) != 0]]
+    assert periods.tolist() == [-1, *[0, 1, 2, 3, 4] * 4, -1]
 
 
 @pytest.mark.parametrize("argument", ["groups", "time"])

@@ -57,6 +57,7 @@ def test_calendar_parts_are_those_of_pandas(nanoseconds):
     frame, times = FRAME.assign(when=when), when.dt
     expected = {"month": times.month, "day": times.day, "weekday": times.day_of_week}
     expected["hour"] = times.hour + times.minute / 60
+    expected["day_of_year"] = times.day_of_year + ((times.month > 2) & ~times.is_leap_year)
     found = features_of(fit(frame, kinds=["calendar"]), frame)
     assert_allclose(found, [expected[part] for part in CALENDAR_PARTS], rtol=1e-6)
 

@@ -231,6 +231,9 @@ class Backend(Protocol):
     def sample_columns(self, table: FitTable, columns: list[int], rows: np.ndarray) -> list[Array]:
         """The cells in the rows of these rising numbers."""
 
+    def sample_values(self, values: Array, rows: np.ndarray) -> np.ndarray:
+        """The same for an array with an entry for each row."""
+
     def with_derived(self, table: FitTable, derived: Derived, schema: Schema) -> FitTable: ...
 
     def with_columns(self, table: FitTable, columns: Array) -> FitTable: ...

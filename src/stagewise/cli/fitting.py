@@ -24,6 +24,13 @@ from stagewise.io.table import RawTable, read_file
 from stagewise.io.targets import class_targets, numeric_targets
 from stagewise.io.writing import check_destination
 
+_CHOICES = {
+    "group_column": "The fit validated on whole groups of",
+    "time_column": "The fit validated on whole periods of",
+    "excluded_features": "Trees do not split on",
+    "trend_column": "The model follows a trend in",
+}
+
 
 @dataclass(frozen=True)
 class ColumnFlags:
@@ -74,6 +81,7 @@ def fit_table(
     echo(f"Task: {task}, " + (f"from {reason}." if required else f"as {reason}; --task overrides."))
     report_validation(estimator, rows, validation)
     model = fitted_on(estimator, rows)
+    _describe_choices(getattr(model, "chosen_parameters_", {}))
     found = {role: field.column.name for role, field in fields.row_metadata.items()}
     model.metadata_ |= Roles(list(rows.target_names), found).to_metadata()
     model.metadata_["conventions"] = {
@@ -146,6 +154,13 @@ def _describe_table(table: RawTable, fields: _Fields) -> None:
     width = min(max((len(name) for name, _ in lines), default=0), 40)
     for name, description in lines:
         echo(f"  {name:<{width}}  {description}")
+
+
+def _describe_choices(chosen: dict[str, Any]) -> None:
+    for parameter, words in _CHOICES.items():
+        value = chosen.get(parameter)
+        if columns := value if isinstance(value, tuple) else [] if value is None else [value]:
+            echo(f"{words}: {', '.join(map(str, columns))}.")
 
 
 def _is_empty(parsed: Parsed) -> bool:

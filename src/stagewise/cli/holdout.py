@@ -1,6 +1,6 @@
 """Scores on rows that a fit has not seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +11,19 @@ from sklearn.utils.validation import has_fit_parameter
 from stagewise.backends.choice import open_backend
 from stagewise.cli.labelled import NO_CLASS, LabelledTable
 from stagewise.cli.printing import echo, echo_table
+from stagewise.data.row_metadata import groups_in_time_order
 from stagewise.data.training import read_training_set
 from stagewise.report.scores import Scores
 from stagewise.runtime.shard import Shard
-from stagewise.training.duplicates import Copies, find_copies, may_have_copies
+from stagewise.training.duplicates import Copies, find_copies
 from stagewise.training.splits import Splitter
+from stagewise.training.structure import KEY_PARAMETERS, choose_key_columns, with_structure
 
 MIN_HELD_ROWS = 2
+_FINDINGS = {
+    "group_column": "Rows come in groups of one {!r}; validation keeps each group whole.",
+    "time_column": "Rows are in order of {!r}; validation uses the latest.",
+}
 
 
 @dataclass(frozen=True)
@@ -49,8 +55,7 @@ def report_validation(estimator: Any, rows: LabelledTable, validation: Validatio
     rows = rows.counted()
     if not (validation.n_folds or validation.fraction):
         return
-    copies = _find_copies(estimator, rows)
-    splitter = _splitter(estimator, rows, copies)
+    splitter, copies = _splitter(estimator, rows)
     if validation.n_folds:
         splits = _fold_splits(splitter, validation.n_folds, validation.seed)
         _report_folds([_scores(estimator, rows, split, copies) for split in splits])
@@ -67,14 +72,33 @@ def report_validation(estimator: Any, rows: LabelledTable, validation: Validatio
             echo("Too few rows or groups to hold any out for a score.")
 
 
-def _splitter(estimator: Any, rows: LabelledTable, copies: Copies) -> Splitter:
+def _splitter(estimator: Any, rows: LabelledTable) -> tuple[Splitter, Copies]:
     n_rows, given = len(rows.y), rows.row_metadata
+    keys = [given[name] for name in ("groups", "qid", "time") if name in given]
+    if not keys:
+        return _find_related_rows(estimator, rows)
     labels = rows.y.astype(np.int32) if is_classifier(estimator) else np.zeros(n_rows, np.int32)
-    groups = next(
-        (given[name] for name in ("groups", "qid", "time") if name in given), copies.groups
-    )
+    groups = keys[0] if len(keys) == 1 else groups_in_time_order(keys[0], keys[1])
     backend = open_backend(estimator.n_jobs, Shard.whole(n_rows))
-    return Splitter(backend, n_rows, labels, int(labels.max()) + 1, groups, "time" in given)
+    n_classes = int(labels.max()) + 1
+    return Splitter(backend, n_rows, labels, n_classes, groups, "time" in given), Copies()
+
+
+def _find_related_rows(estimator: Any, rows: LabelledTable) -> tuple[Splitter, Copies]:
+    training = read_training_set(
+        rows.X.for_fit(), rows.targets(), classify=is_classifier(estimator), multi_output=True
+    )
+    backend = open_backend(estimator.n_jobs, training.shard)
+    given = {name: getattr(estimator, name, "auto") for name in KEY_PARAMETERS}
+    given = {name: value for name, value in given.items() if value != "auto"}
+    columns = choose_key_columns(training, backend, given, may_detect=True)
+    copies = find_copies(training, backend)
+    for parameter, at in columns.items():
+        echo(_FINDINGS[parameter].format(training.schema.column(at).name))
+    if copies.groups is not None and "group_column" not in columns:
+        echo("Some rows are copies or near-copies of others; validation keeps them together.")
+    training = with_structure(replace(training, groups=copies.groups), backend, **columns)
+    return Splitter.of(training, backend), copies
 
 
 def _fold_splits(splitter: Splitter, n_folds: int, seed: int) -> list[Split]:
@@ -91,18 +115,6 @@ def _fold_splits(splitter: Splitter, n_folds: int, seed: int) -> list[Split]:
     if not splits or (splitter.groups_are_times and not all(s.scored.any() for s in splits)):
         raise ValueError(f"there are too few groups, queries or times for --cv {n_folds}")
     return splits
-
-
-def _find_copies(estimator: Any, rows: LabelledTable) -> Copies:
-    if rows.row_metadata.keys() & {"groups", "time", "qid"} or not may_have_copies(len(rows.y)):
-        return Copies()
-    training = read_training_set(
-        rows.X.for_fit(), rows.targets(), classify=is_classifier(estimator), multi_output=True
-    )
-    copies = find_copies(training, open_backend(estimator.n_jobs, training.shard))
-    if copies.groups is not None:
-        echo("Some rows are copies or near-copies of others; validation keeps them together.")
-    return copies
 
 
 def _scores(estimator: Any, rows: LabelledTable, split: Split, copies: Copies) -> Scores:

@@ -14,7 +14,6 @@ KINDS = {
     "time": None,
 }
 OFFSETS = ("offset", "exposure")
-SPLITTERS = ("group", "query", "time")
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Roles:
     @classmethod
     def of(cls, targets: list[str] | None, **flags: str | None) -> "Roles":
         given = {role: name for role, name in flags.items() if name is not None}
-        for exclusive in OFFSETS, SPLITTERS:
+        for exclusive in OFFSETS, ("group", "query"), ("query", "time"):
             if len(both := [role for role in exclusive if role in given]) > 1:
                 raise ValueError(f"--{both[0]} does not go with --{both[1]}; pass only one")
         return cls(targets or [], given)

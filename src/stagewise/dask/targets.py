@@ -1,4 +1,4 @@
-"""Targets, weights and offsets as collections, and each of their partitions as a checked array."""
+"""The arguments other than X as collections, and each of their partitions as a checked array."""
 
 from typing import Any
 
@@ -7,7 +7,13 @@ import numpy as np
 
 from stagewise.dask.partitions import by_rows
 from stagewise.data.lazy import is_dask
-from stagewise.data.targets import open_target, read_labels, read_matrix, read_weights
+from stagewise.data.targets import (
+    open_target,
+    read_key_values,
+    read_labels,
+    read_matrix,
+    read_weights,
+)
 from stagewise.data.vectors import error_context
 
 _ROWS_PER_CHUNK = 2**20
@@ -42,6 +48,8 @@ def _checked(values: Any, argument: str, has_labels: bool) -> np.ndarray:
     n_rows, shape = values.shape[0], values.shape
     if not n_rows:
         return np.empty(shape)
+    if argument in ("groups", "time"):
+        return read_key_values(values, n_rows, argument)
     if has_labels and argument.startswith("y"):
         if shape[1:] == (1,):
             values = values[values.columns[0]] if hasattr(values, "columns") else np.ravel(values)

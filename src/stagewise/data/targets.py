@@ -17,7 +17,7 @@ from stagewise.data.sources import listing, open_source
 from stagewise.data.vectors import Coded, Numbers, Vector, error_context
 from stagewise.model.limits import MAX_CLASSES
 from stagewise.model.schema import TIME_KINDS
-from stagewise.runtime.communicator import Communicator
+from stagewise.runtime.communicator import LOCAL, Communicator
 from stagewise.runtime.sums import class_totals
 
 # Past this many classes, labels that mostly occur once are amounts or ids.
@@ -101,17 +101,30 @@ def read_matrix(values: Any, n_rows: int, argument: str) -> np.ndarray:
     return np.column_stack([read_numbers(vector, argument) for vector in vectors])
 
 
-def read_ranks(values: Any, n_rows: int, argument: str, needs_order: bool) -> np.ndarray:
-    """A number for each row that is equal, and ordered, as the rows' values are."""
+def read_keys(
+    values: Any, n_rows: int, argument: str, comm: Communicator, needs_order: bool = False
+) -> np.ndarray:
+    """A number for each row that is equal, and ordered, as the rows' values are on all workers."""
+    vector = _open_column(values, n_rows, argument)
+    if comm.any(isinstance(vector, Coded) and n_rows > 0):
+        distinct, ranks = merge_labels(*read_labels(vector, argument), comm)
+        if needs_order and isinstance(distinct[0], str | bytes):
+            raise ValueError(f"{argument} must hold numbers or dates, but holds text.")
+        return ranks
+    if not isinstance(vector, Numbers):  # a worker with no rows
+        return np.empty(0, np.int64)
+    if (gaps := vector.gaps()) is not None:
+        raise _missing_value(argument, int(gaps.argmax()))
+    return vector.values
+
+
+def read_key_values(values: Any, n_rows: int, argument: str) -> np.ndarray:
+    """Groups or times as a plain array, which can be joined to those of other partitions."""
     vector = _open_column(values, n_rows, argument)
     if isinstance(vector, Numbers):
-        if (gaps := vector.gaps()) is not None:
-            raise _missing_value(argument, int(gaps.argmax()))
-        return vector.values
+        return vector.restore(read_keys(values, n_rows, argument, LOCAL))
     distinct, ranks = read_labels(vector, argument)
-    if needs_order and isinstance(distinct[0], str | bytes):
-        raise ValueError(f"{argument} must hold numbers or dates, but holds text.")
-    return ranks
+    return distinct[ranks]
 
 
 def _open_column(values: Any, n_rows: int, argument: str) -> Vector:

@@ -1,7 +1,9 @@
 """What all the estimators share."""
 
 import inspect
+import math
 import os
+import time
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, replace
 from functools import partial
@@ -60,6 +62,7 @@ class Booster(CallbackSupportMixin, BaseEstimator):
     _centres_scores = False  # whether `decision_function` makes several scores add up to 0
 
     _: KW_ONLY
+    time_limit: float | None = None
     warm_start: bool = False
     checkpoint: Any = None
     checkpoint_seconds: float = 60.0
@@ -113,6 +116,7 @@ class Booster(CallbackSupportMixin, BaseEstimator):
     @with_callbacks
     def _fit(self, given: Rows, given_val: Rows) -> Self:
         check_parameters(self, self._rules)
+        deadline = time.monotonic() + (self.time_limit or math.inf)
         fitted = self._fitted if self.warm_start else None
         previous, metadata = (fitted.model, self.metadata_) if fitted else (None, {})
         if fitted:
@@ -133,9 +137,9 @@ class Booster(CallbackSupportMixin, BaseEstimator):
             self, task, self._snapshot, X=given.X, y=given.y, metadata=routed
         )
         callbacks.before_fit()
-        schedule_for = partial(self._schedule, callbacks.of_rounds())
+        schedule_for = partial(self._schedule, callbacks.of_rounds(), deadline=deadline)
         context = FitContext(
-            *rows, self._backend(rows[1]), schedule_for, warn_user, given.input_form
+            *rows, self._backend(rows[1]), schedule_for, warn_user, given.input_form, deadline
         )
         self._adopt(self._train(context), metadata)
         callbacks.after_fit()
@@ -164,7 +168,12 @@ class Booster(CallbackSupportMixin, BaseEstimator):
         raise NotImplementedError
 
     def _schedule(
-        self, observer: Observer, start: Model, n_rounds: int, patience: int | None
+        self,
+        observer: Observer,
+        start: Model,
+        n_rounds: int,
+        patience: int | None,
+        deadline: float = math.inf,
     ) -> Schedule:
         if n_rounds < start.n_rounds:
             raise ValueError(
@@ -172,9 +181,8 @@ class Booster(CallbackSupportMixin, BaseEstimator):
                 f"{start.n_rounds} rounds that the model already has."
             )
         checkpoint = None if self.checkpoint is None else self._save_checkpoint
-        return Schedule(
-            n_rounds, patience, self.verbose, checkpoint, self.checkpoint_seconds, observer=observer
-        )
+        schedule = Schedule(n_rounds, patience, self.verbose, checkpoint, self.checkpoint_seconds)
+        return replace(schedule, observer=observer, deadline=deadline)
 
     def _save_checkpoint(self, model: Model) -> None:
         self._snapshot(model).save(self.checkpoint)

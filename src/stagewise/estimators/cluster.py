@@ -19,7 +19,7 @@ from stagewise.model.fitted import Model
 if TYPE_CHECKING:
     from stagewise.dask.progress import ProgressRecorder
 
-_NAMES, _SUFFIXES = ("X", "y", "sample_weight", "offset"), ("", "_val")
+_NAMES, _SUFFIXES = ("X", "y", "sample_weight", "offset", "groups", "time"), ("", "_val")
 
 
 def has_dask(*sets: Rows) -> bool:
@@ -35,7 +35,7 @@ def fit_on_dask(
     save: Callable[[Model], None] | None,
 ) -> Model:
     """`train` runs on each worker, and `save` takes the checkpoints."""
-    _refuse_unsupported(estimator, given)
+    _refuse_unsupported(estimator)
     arguments = _by_name(given, given_val)
     _check_arguments(arguments, type(estimator).__name__)
     if find_spec("distributed") is None:
@@ -80,14 +80,14 @@ def _by_name(*sets: Rows) -> dict[str, Any]:
     return {
         name + suffix: values
         for rows, suffix in zip(sets, _SUFFIXES, strict=True)
-        for name, values in zip(_NAMES, (*rows[:3], rows.row_metadata.offset), strict=True)
+        for name, values in zip(_NAMES, (*rows[:3], *rows.row_metadata[:3]), strict=True)
         if values is not None
     }
 
 
 def _rows(arguments: dict[str, Any], suffix: str) -> Rows:
-    X, y, sample_weight, offset = (arguments.get(name + suffix) for name in _NAMES)
-    return Rows(X, y, sample_weight, RowMetadata(offset))
+    X, y, sample_weight, offset, groups, time = (arguments.get(name + suffix) for name in _NAMES)
+    return Rows(X, y, sample_weight, RowMetadata(offset, groups, time))
 
 
 def _check_arguments(arguments: dict[str, Any], owner: str) -> None:
@@ -104,13 +104,13 @@ def _check_arguments(arguments: dict[str, Any], owner: str) -> None:
             raise ValueError(f"{owner} requires y{suffix} to be passed, but the target y is None.")
 
 
-def _refuse_unsupported(estimator: Any, given: Rows) -> None:
+def _refuse_unsupported(estimator: Any) -> None:
     is_scored = getattr(estimator, "scoring", None) not in (None, "loss")
     is_ranker = not (is_classifier(estimator) or is_regressor(estimator))
     for is_asked, subject, advice in (
         (is_ranker, type(estimator).__name__, "Fit it in memory"),
-        (given.row_metadata.groups is not None, "groups=", "Pass whole groups as X_val"),
-        (given.row_metadata.time is not None, "time=", "Pass the latest rows as X_val"),
+        (estimator.time_limit is not None, "time_limit=", "Set n_estimators"),
+        (bool(getattr(estimator, "blend", None)), "blend=", "Fit it in memory"),
         (is_scored, "scoring= other than 'loss'", "Let early stopping use the loss"),
         (has_callbacks(estimator), "set_callbacks", "Use verbose= and checkpoint="),
     ):

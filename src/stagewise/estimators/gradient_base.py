@@ -19,9 +19,37 @@ from stagewise.training.configuration import Configuration
 from stagewise.training.constraint_checks import check_constraints_hold
 from stagewise.training.context import FitContext
 from stagewise.training.gradient import fit_gradient_boosting
+from stagewise.training.portfolio import PARAMETERS
 from stagewise.training.problem import Problem
 from stagewise.training.rounds import REFIT_ROUNDS
 
+_COLUMNS = allowed.Allowed(
+    "a list of columns",
+    lambda v: allowed.COLLECTION.accepts(v) and all(map(allowed.COLUMN.accepts, v)),
+)
+_MEMBER_RULES = {
+    name: allowed.COMMON[name]
+    for name in ("n_estimators", "learning_rate", "max_leaf_nodes", "min_samples_leaf")
+} | {
+    "l2_regularization": allowed.NOT_NEGATIVE,
+    "max_features": allowed.FRACTION,
+    "rows_per_threshold": allowed.POSITIVE | allowed.NONE,
+    "weight": allowed.POSITIVE,
+}
+
+
+def _is_member(member: Any) -> bool:
+    return (
+        isinstance(member, dict)
+        and {"n_estimators", "weight"} <= member.keys() <= _MEMBER_RULES.keys()
+        and all(_MEMBER_RULES[name].accepts(value) for name, value in member.items())
+    )
+
+
+_BLEND = allowed.Allowed(
+    f"a list of dicts with n_estimators, weight and any of {', '.join(PARAMETERS)}",
+    lambda v: isinstance(v, list | tuple) and all(map(_is_member, v)),
+)
 _CONFIGURATION_RULES = {
     name: allowed.COMMON[name]
     for name in Configuration.__dataclass_fields__
@@ -43,6 +71,11 @@ _CONFIGURATION_RULES = {
     "vector_leaves": allowed.FLAG,
     "clip_targets": allowed.FLAG,
     "undo_oversampling": allowed.FLAG,
+    "group_column": allowed.COLUMN | allowed.NONE,
+    "time_column": allowed.COLUMN | allowed.NONE,
+    "trend_column": allowed.COLUMN | allowed.NONE,
+    "excluded_features": _COLUMNS | allowed.NONE,
+    "blend": _BLEND | allowed.NONE,
 }
 _LOSS_SETTINGS = {"huber": "alpha", "quantile": "quantile", "tweedie": "tweedie_power"}
 _LIST_OF_GROUPS = allowed.Allowed(
@@ -105,6 +138,19 @@ SHARED_PARAMETERS = """n_estimators : whole number or "auto"
         Any of "calendar", "category_statistics", "components" and "pairs".
     text_features : names, positions, None or "auto" [None]
         Columns of strings whose words and character n-grams are read. See docs/text.md.
+    group_column : a column, None or "auto" [None]
+        Stands for `groups=`. "auto" takes an id whose rows lie together.
+    time_column : a column, None or "auto" [None]
+        Stands for `time=`. "auto" takes a date that the rows are in the order of.
+    excluded_features : list of columns, None or "auto" [None]
+        Trees do not split on these, though a date keeps its calendar parts. "auto" excludes the
+        id or the time, unless validation shows that it helps.
+    trend_column : a column, None or "auto" [None]
+        The first round is a straight line in this column, which goes on past its last value.
+    time_limit : seconds, optional
+        An automatic fit spends them on a blend of several configurations. Any other stops there.
+    blend : list of dicts, optional
+        The members of such a blend, as `chosen_parameters_` gives them.
     max_bins : whole number
         How many ranges a numeric column is divided into.
     categorical_features : names, positions, a mask, None or "from_dtype"
@@ -155,6 +201,11 @@ class GradientBooster(Booster):
     n_models: int | str = "auto"
     derived_features: Any = "auto"
     text_features: Any = "auto"
+    group_column: Any = "auto"
+    time_column: Any = "auto"
+    excluded_features: Any = "auto"
+    trend_column: Any = "auto"
+    blend: Any = None
     max_bins: int = 255
     categorical_features: Any = "from_dtype"
     early_stopping: bool | str = "auto"
@@ -188,7 +239,7 @@ class GradientBooster(Booster):
         groups : one label for each row, optional
             Rows of one group are never divided between training and validation.
         time : one number or date for each row, optional
-            Validation then uses the latest rows.
+            Validation then holds out whole periods. With `groups`, it orders the groups.
         """
     )
 
@@ -204,7 +255,16 @@ class GradientBooster(Booster):
         )
         check_constraints_hold(start, constraints)
         scorer = make_scorer(getattr(self, "scoring", None), start.classes)
-        problem = Problem(training, validation, loss, start.seed, backend, constraints, scorer)
+        problem = Problem(
+            training,
+            validation,
+            loss,
+            start.seed,
+            backend,
+            constraints,
+            scorer,
+            deadline=context.deadline,
+        )
         model = fit_gradient_boosting(
             problem, start, self._given(start.schema), context.schedule_for, self.verbose
         )
@@ -230,10 +290,10 @@ class GradientBooster(Booster):
         """The parts of the configuration that the user has settled."""
         given = {name: getattr(self, name, "auto") for name in _CONFIGURATION_RULES}
         given = {name: value for name, value in given.items() if not allowed.AUTO.accepts(value)}
-        if "derived_features" in given:
-            given["derived_features"] = tuple(given["derived_features"] or ())
         if "text_features" in given:
             given["text_features"] = named_text(given["text_features"], schema)
+        for name in given.keys() & {"derived_features", "excluded_features", "blend"}:
+            given[name] = () if given[name] is None else tuple(given[name])
         if given.get("vector_leaves") and self.leaf_fit == "exact":
             raise ValueError(
                 "vector_leaves=True takes Newton steps, so leaf_fit cannot be 'exact'."

@@ -76,6 +76,7 @@ PROPER_FRACTION = between(0, 1)
 COLLECTION = Allowed(
     "a list", lambda v: isinstance(v, list | tuple | set | frozenset | range) or np.ndim(v) > 0
 )
+COLUMN = Allowed("a column's name or position", lambda v: isinstance(v, str) or _is(v, Integral))
 PATH = Allowed("a path", lambda v: isinstance(v, str | os.PathLike))
 CUSTOM_LOSS = Allowed(
     "an object with the methods value(y, score) and gradient(y, score)",
@@ -95,6 +96,7 @@ COMMON = {
     "early_stopping": FLAG | AUTO,
     "validation_fraction": PROPER_FRACTION,
     "n_iter_no_change": whole(1),
+    "time_limit": POSITIVE | NONE,
     "warm_start": FLAG,
     "checkpoint": PATH | NONE,
     "checkpoint_seconds": NOT_NEGATIVE,

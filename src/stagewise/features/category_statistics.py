@@ -36,7 +36,9 @@ def pairs_to_encode(
     category_counts: np.ndarray, n_statistics: int, constraints: Constraints
 ) -> list[tuple[int, int]]:
     """Each column alone, then as many pairs as there is room for, the smallest first."""
-    columns = columns_to_encode(category_counts).tolist()
+    columns = [
+        at for at in columns_to_encode(category_counts).tolist() if constraints.may_combine([at])
+    ]
     n_pairs = max(_MOST_FEATURES // (n_statistics + 1) - len(columns), 0)
     by_size = sorted(columns, key=lambda column: category_counts[column])
     pairs = filter(constraints.may_combine, itertools.combinations(by_size, 2))

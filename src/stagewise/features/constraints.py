@@ -20,13 +20,19 @@ class Constraints:
     monotonic: tuple[int, ...] = ()
     interactions: tuple[frozenset[int], ...] = ()
     max_features_per_path: int | None = None
+    excluded: frozenset[int] = frozenset()  # from all derived features but calendar parts
+
+    def direction(self, column: int) -> int:
+        return self.monotonic[column] if self.monotonic else 0
 
     def is_monotone(self, column: int) -> bool:
-        return bool(self.monotonic and self.monotonic[column])
+        return self.direction(column) != 0
 
     def may_combine(self, columns: Collection[int]) -> bool:
         """Whether one derived feature may draw on all of these."""
-        if any(map(self.is_monotone, columns)) or (self.max_features_per_path and len(columns) > 1):
+        if any(self.is_monotone(column) or column in self.excluded for column in columns):
+            return False
+        if self.max_features_per_path and len(columns) > 1:
             return False
         return not self.interactions or any(g.issuperset(columns) for g in self.interactions)
 
@@ -34,7 +40,9 @@ class Constraints:
         """The most of these that may all be combined, in their order."""
         if self.max_features_per_path:
             return columns[:0]
-        free = np.delete(columns, np.isin(columns, np.flatnonzero(self.monotonic)))
+        free = np.delete(
+            columns, np.isin(columns, [*np.flatnonzero(self.monotonic), *self.excluded])
+        )
         return max((free[np.isin(free, list(g))] for g in self.interactions), key=len, default=free)
 
     def imposed_on(self, tree: TreeSettings, n_columns: int, derived: Derived) -> TreeSettings:
@@ -64,7 +72,9 @@ def read_constraints(
         )
     if interaction_cst is None or isinstance(interaction_cst, str):
         return Constraints(monotonic, (), PATH_LIMITS.get(interaction_cst or ""))
-    groups = [frozenset(_positions(group, schema, "interaction_cst")) for group in interaction_cst]
+    groups = [
+        frozenset(column_positions(group, schema, "interaction_cst")) for group in interaction_cst
+    ]
     unlisted = frozenset(range(schema.n_features)).difference(*groups)
     return Constraints(monotonic, tuple(filter(None, [*groups, unlisted])))
 
@@ -80,7 +90,7 @@ def _directions(given: Any, schema: Schema) -> tuple[int, ...]:
         given = dict(enumerate(given))
     directions = [0] * schema.n_features
     for at, direction in zip(
-        _positions(given, schema, "monotonic_cst"), given.values(), strict=True
+        column_positions(given, schema, "monotonic_cst"), given.values(), strict=True
     ):
         name = schema.column(at).name
         if np.ndim(direction) or direction not in (-1, 0, 1):
@@ -96,7 +106,7 @@ def _directions(given: Any, schema: Schema) -> tuple[int, ...]:
     return tuple(directions) if any(directions) else ()
 
 
-def _positions(columns: Iterable[Any], schema: Schema, parameter: str) -> list[int]:
+def column_positions(columns: Iterable[Any], schema: Schema, parameter: str) -> list[int]:
     columns = list(columns)
     positions = find_columns(columns, schema.names, schema.n_features)
     if None in positions:

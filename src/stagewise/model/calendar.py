@@ -4,7 +4,10 @@ import numpy as np
 
 from stagewise.model.schema import Column
 
-CALENDAR_PARTS = ("month", "day", "weekday", "hour")
+CALENDAR_PARTS = ("month", "day", "weekday", "hour", "day_of_year")
+# Days are numbered as in a leap year, so that a date has the same number in every year.
+MONTH_LENGTHS = np.array([31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
+DAYS_BEFORE = MONTH_LENGTHS.cumsum() - MONTH_LENGTHS
 _LATEST_SECOND = 1e15
 
 
@@ -18,6 +21,8 @@ def calendar_part(ticks: np.ndarray, column: Column, part: int) -> np.ndarray:
         values = (days + 3) % 7  # 1970 began on a Thursday
     else:
         months = days.astype(np.int64).view("M8[D]").astype("M8[M]")
-        month, day = months.view(np.int64) % 12, days - months.astype("M8[D]").view(np.int64)
-        values = 1 + (month if CALENDAR_PARTS[part] == "month" else day)
+        month = months.view(np.int64) % 12
+        day = 1 + days - months.astype("M8[D]").view(np.int64)
+        parts = {"month": 1 + month, "day": day, "day_of_year": DAYS_BEFORE[month] + day}
+        values = parts[CALENDAR_PARTS[part]]
     return np.where(is_known, values, np.nan)

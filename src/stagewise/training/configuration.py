@@ -1,9 +1,12 @@
 """The hyperparameters of one gradient boosting fit."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from stagewise.algorithms.leaf_steps import GradientSettings
 from stagewise.tree.growing import TreeSettings
+
+ColumnKey = str | int  # a name or a position
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,11 @@ class Configuration:
     text_features: tuple[str | int, ...] = ()
     clip_targets: bool = False
     undo_oversampling: bool = False
+    group_column: ColumnKey | None = None
+    time_column: ColumnKey | None = None
+    excluded_features: tuple[ColumnKey, ...] = ()
+    trend_column: ColumnKey | None = None
+    blend: tuple[dict[str, Any], ...] = ()
     validation_fraction: float = 0.1
     n_iter_no_change: int = 20
 

@@ -1,5 +1,6 @@
 """What an estimator hands to the function that trains it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,3 +19,4 @@ class FitContext:
     schedule_for: ScheduleFor
     warn: Callable[[Warning], None]  # a worker collects its warnings for the client
     input_form: tuple[tuple[int, ...], bool]  # see `InputFormat`
+    deadline: float = math.inf  # by `time.monotonic`

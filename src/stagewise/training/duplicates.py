@@ -37,8 +37,11 @@ class Copies(NamedTuple):
 
 
 def find_copies(training: TrainingSet, backend: Backend) -> Copies:
-    """Nothing is looked for where the user has given groups or times."""
-    if training.groups is not None or not may_have_copies(training.n_rows):
+    """Nothing is looked for where the user has given groups or times.
+
+    Nor in a very large table, where a model has too few leaves to memorise.
+    """
+    if training.groups is not None or not _FEWEST_ROWS <= training.n_rows <= _MOST_ROWS:
         return Copies()
     targets, rows = _Targets.of(training, backend), backend.ranked_rows(training)
     originals = _originals(rows, targets)
@@ -54,11 +57,6 @@ def find_copies(training: TrainingSet, backend: Backend) -> Copies:
         backend.scatter(groups if near_groups is None else near_groups[groups]),
         None if oversampling is None else backend.scatter(oversampling),
     )
-
-
-def may_have_copies(n_rows: int) -> bool:
-    """Whether a table is searched. In a larger one, a model has too few leaves to memorise."""
-    return _FEWEST_ROWS <= n_rows <= _MOST_ROWS
 
 
 def with_copies_grouped(training: TrainingSet, backend: Backend) -> TrainingSet:

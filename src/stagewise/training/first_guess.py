@@ -61,7 +61,6 @@ def _affords_folds(problem: Problem, n_classes: int) -> bool:
         and n_cells <= _MOST_CELLS_FOR_FOLDS
         and n_classes <= _MOST_CLASSES_FOR_FOLDS
         and problem.splitter.n_separable >= _N_FOLDS
-        and not training.groups_are_times
     )
 
 

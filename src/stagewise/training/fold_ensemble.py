@@ -41,5 +41,9 @@ class FoldEnsemble:
     def next_stage(self, key: int) -> Stage:
         stages = [booster.next_stage(derive_key(key, n)) for n, booster in enumerate(self.boosters)]
         trees = [tree for stage in stages for tree in stage.learners]
-        names = [name for name in stages[0].record if all(name in s.record for s in stages)]
-        return Stage(trees, {n: sum(s.record[n] for s in stages) / len(stages) for n in names})
+        return Stage(trees, mean_record([stage.record for stage in stages]))
+
+
+def mean_record(records: Sequence[dict[str, float]]) -> dict[str, float]:
+    names = [name for name in records[0] if all(name in record for record in records)]
+    return {name: sum(record[name] for record in records) / len(records) for name in names}

@@ -1,20 +1,23 @@
 """One gradient boosting fit: prepare the rows, choose a configuration, and find the rounds."""
 
-from dataclasses import asdict, dataclass, replace
+import math
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from stagewise.features.derivation import STATISTICS
 from stagewise.model.fitted import Model
 from stagewise.training import search
+from stagewise.training.blending import BlendSearch, fit_blend
 from stagewise.training.configuration import Configuration
 from stagewise.training.duplicates import Copies, find_copies
 from stagewise.training.first_guess import can_validate, first_guess, plain_settings
 from stagewise.training.outliers import clip_targets, clip_validation_targets
 from stagewise.training.problem import Problem
-from stagewise.training.rounds import REFIT_ROUNDS, ScheduleFor, fit_model
-from stagewise.training.warm_start import inherited_part
+from stagewise.training.related_rows import choose_use_of_time, with_related_rows
+from stagewise.training.rounds import REFIT_ROUNDS, ScheduleFor
+from stagewise.training.runs import MOST_ROUNDS, PLAIN_ROUNDS, Runs
+from stagewise.training.structure import KEY_PARAMETERS
 
-_PLAIN_ROUNDS, _MOST_ROUNDS, _MOST_LEAF_VALUES = 100, 5_000, 2**27
 _TOLERANCE = 3e-4
 _BUILT_INTO_THE_TREES = {"derived_features", "text_features", "n_models"}
 
@@ -44,6 +47,10 @@ class Request:
     def implied(self) -> dict[str, Any]:
         return {"max_leaf_nodes": None} if self.parameters.get("max_depth") else {}
 
+    @property
+    def tunable(self) -> set[str]:
+        return {part.name for part in fields(Configuration)} - {*self.parameters, *self.implied}
+
 
 def fit_gradient_boosting(
     problem: Problem,
@@ -58,35 +65,40 @@ def fit_gradient_boosting(
     if (request.is_automatic or stops_early) and problem.loss.loss in ("squared_error", "huber"):
         _check_squares_fit(*problem.backend.bounds(problem.training.y))
 
-    problem, config = _prepare(problem, request, _earlier_choices(previous, request.parameters))
-    validates = request.is_automatic and can_validate(problem)
+    problem, config = _prepare(problem, request, previous)
+    validates = request.is_automatic and can_validate(problem) and not config.blend
     searched_rounds = previous.chosen.get(REFIT_ROUNDS)
     if validates and not previous.n_rounds:
         config, searched_rounds = _search(problem, config, request, None if verbose else verbose)
 
-    runs = _Runs(problem, config, schedule_for, _TOLERANCE if request.is_automatic else 0.0)
+    runs = Runs(problem, config, schedule_for, _TOLERANCE if request.is_automatic else 0.0)
     start = previous if previous.n_rounds else runs.blank_like(previous)
+    if config.blend:
+        return fit_blend(runs, start)
     if validates and stops_early and runs.has_validation_rows():
+        if problem.deadline < math.inf and not (n_rounds or start.n_rounds):
+            return BlendSearch(runs, start).run(request.tunable)
         return runs.find_rounds(start, n_rounds)
     if n_rounds is None and searched_rounds and not stops_early:
         return runs.run(start, searched_rounds, False, refit_rounds=searched_rounds)
-    n_rounds = n_rounds or max(start.n_inherited + _PLAIN_ROUNDS, start.n_rounds)
+    n_rounds = n_rounds or max(start.n_inherited + PLAIN_ROUNDS, start.n_rounds)
     return runs.run(start, n_rounds, stops_early and not request.is_automatic)
 
 
-def _prepare(
-    problem: Problem, request: Request, earlier: dict[str, Any]
-) -> tuple[Problem, Configuration]:
-    """Deal with copies of rows and far-out targets, and make the first configuration."""
+def _prepare(problem: Problem, request: Request, previous: Model) -> tuple[Problem, Configuration]:
+    """Deal with related rows and far-out targets, and make the first configuration."""
+    earlier = _earlier_choices(previous, request.parameters)
+    if problem.training.groups is not None:
+        earlier |= dict.fromkeys(KEY_PARAMETERS)
     fixed = request.implied | earlier | request.parameters
     copies = Copies()
     holds_rows_out = request.stops_early and problem.validation is None
     if request.is_automatic or holds_rows_out or _depends_on_copies(Configuration(**fixed)):
         copies = find_copies(problem.training, problem.backend)
-    if copies.groups is not None:
-        problem = replace(problem, training=replace(problem.training, groups=copies.groups))
+    is_new = request.is_automatic and not previous.n_rounds
+    problem, found = with_related_rows(problem, copies.groups, fixed, is_new)
 
-    training, guess = problem.training, plain_settings(problem)
+    training, guess = problem.training, plain_settings(problem) | found
     if request.is_automatic:
         guess |= first_guess(problem, request.parameters)
         guess["undo_oversampling"] = copies.oversampling is not None and training.weights is None
@@ -118,63 +130,27 @@ def _search(
     problem: Problem, config: Configuration, request: Request, verbose: int | None
 ) -> tuple[Configuration, int]:
     """The best configuration, and about how many rounds it needs."""
-    tunable = asdict(config).keys() - request.parameters.keys() - request.implied.keys()
-    trials = search.Search(problem, config, tunable, verbose)
+    tunable, schedule = request.tunable, search.trial_schedule(problem, verbose)
+    if problem.identifiers and problem.training.groups_are_times:
+        config = choose_use_of_time(problem, config, tunable, schedule)
+    trials = search.Search(problem, config, tunable, schedule)
     trials.run()
     config, budget = trials.best, trials.step_budget
     if "learning_rate" in tunable:
         rate = search.learning_rate_for(budget, request.n_rounds, request.stops_early)
+        if problem.deadline < math.inf and not request.n_rounds:
+            rate = max(rate, trials.rate_to_end_in_time())
         config = replace(config, learning_rate=rate)
     if "n_iter_no_change" in tunable:
         config = replace(config, n_iter_no_change=search.patience_for(config.learning_rate))
-    return config, min(max(round(budget / config.learning_rate), 1), _MOST_ROUNDS)
-
-
-@dataclass(frozen=True)
-class _Runs:
-    """Runs of rounds with the chosen configuration."""
-
-    problem: Problem
-    config: Configuration
-    schedule_for: ScheduleFor
-    tolerance: float
-
-    def blank_like(self, model: Model) -> Model:
-        return replace(self.problem.blank_model(self.config), rows_checksum=model.rows_checksum)
-
-    def has_validation_rows(self) -> bool:
-        held_out = self.problem.held_out(self.config, stops_early=True)
-        return all(map(self.problem.count_validation_rows, held_out))
-
-    def run(self, start: Model, n_rounds: int, stops_early: bool, **chosen: Any) -> Model:
-        problem, config = self.problem, self.config
-        held_out = problem.held_out(config, stops_early)
-        stops_early = stops_early and all(map(problem.count_validation_rows, held_out))
-        patience = config.n_iter_no_change if stops_early else None
-        schedule = self.schedule_for(start, n_rounds, patience)
-        # To repeat the model from its chosen parameters, the same rows must be left out, or none.
-        has_own_holdout = problem.validation is None and not problem.has_folds(config)
-        chosen["early_stopping"] = stops_early and has_own_holdout
-        start = replace(start, chosen=asdict(config) | chosen)
-        algorithm = problem.algorithm(config, start, held_out, is_scored=True)
-        return fit_model(algorithm, start, replace(schedule, tolerance=self.tolerance))
-
-    def find_rounds(self, start: Model, most: int | None) -> Model:
-        """Stop early; then, if that left some rows out of the whole model, fit again with all."""
-        if refit_rounds := start.chosen.get(REFIT_ROUNDS):  # a warm start that had got that far
-            return self.run(start, refit_rounds, False, refit_rounds=refit_rounds)
-        most = most or max(start.n_inherited + _most_rounds(self.config, start), start.n_rounds)
-        model = self.run(start, most, True)
-        if self.problem.validation is not None or self.problem.has_folds(self.config):
-            return model
-        start = inherited_part(model) if model.n_inherited else self.blank_like(model)
-        refit = self.run(start, model.n_rounds, False, refit_rounds=model.n_rounds)
-        return replace(refit, history=model.history)
+    return config, min(max(round(budget / config.learning_rate), 1), MOST_ROUNDS)
 
 
 def _earlier_choices(previous: Model, given: dict[str, Any]) -> dict[str, Any]:
     earlier = {
-        name: value for name, value in previous.chosen.items() if hasattr(Configuration, name)
+        name: value
+        for name, value in previous.chosen.items()
+        if hasattr(Configuration, name) and name != "blend"
     }
     if previous.n_rounds:  # format 1 has no such entry
         earlier.setdefault("text_features", ())
@@ -192,10 +168,3 @@ def _check_squares_fit(lowest: float, highest: float) -> None:
             f"y spans about {2 * half_range:.0e}, so its squared errors do not fit in float64. "
             "Rescale y, or set n_estimators and learning_rate, without early stopping."
         )
-
-
-def _most_rounds(config: Configuration, start: Model) -> int:
-    """Fewer when many classes would make the model too large to hold."""
-    n_outputs = 1 if start.classes is None else len(start.classes)
-    values_per_round = 2 * (config.max_leaf_nodes or 128) * n_outputs * config.n_models
-    return min(max(_MOST_LEAF_VALUES // values_per_round, _PLAIN_ROUNDS), _MOST_ROUNDS)

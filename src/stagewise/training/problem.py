@@ -1,27 +1,32 @@
 """One gradient boosting problem, and the boosters that a configuration gives for it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from stagewise.algorithms.gradient import GradientBoosting
 from stagewise.algorithms.loop import Algorithm
 from stagewise.algorithms.losses import LossChoice
 from stagewise.algorithms.vector_leaves import gradient_booster
 from stagewise.backends.protocol import Array, Backend
 from stagewise.data.training import TrainingSet
 from stagewise.features.category_statistics import output_mixtures
-from stagewise.features.constraints import Constraints
-from stagewise.features.derivation import FeatureMaker
+from stagewise.features.constraints import Constraints, column_positions
+from stagewise.features.derivation import CALENDAR, FeatureMaker
 from stagewise.features.text import schema_for
 from stagewise.model.fitted import Model
+from stagewise.model.table import SparseTable
+from stagewise.model.trees import Tree
 from stagewise.runtime.forking import cached_property
-from stagewise.training.configuration import Configuration
+from stagewise.training.configuration import ColumnKey, Configuration
 from stagewise.training.fold_ensemble import FoldEnsemble
 from stagewise.training.outliers import clip_weights
 from stagewise.training.rounds import Schedule, fit_model
 from stagewise.training.scoring import Scorer, WithScore
 from stagewise.training.splits import Splitter
+from stagewise.training.trend import TrendFirst, fit_trend
 
 _PROBE = Configuration(
     0.2, min_samples_leaf=5, l2_regularization=1.0, max_features=0.5, vector_leaves=True
@@ -42,6 +47,8 @@ class Problem:
     backend: Backend
     constraints: Constraints
     scorer: Scorer | None
+    identifiers: tuple[int, ...] = ()  # see `find_identifiers`
+    deadline: float = math.inf  # by `time.monotonic`
 
     @cached_property
     def splitter(self) -> Splitter:
@@ -53,11 +60,10 @@ class Problem:
         return FeatureMaker(self.training, self.constraints, self.backend, *sources)
 
     def has_folds(self, config: Configuration) -> bool:
-        """Folds of time would learn from the future."""
-        return config.n_models > 1 and not self.training.groups_are_times
+        return config.n_models > 1 and self.validation is None
 
     def held_out(self, config: Configuration, stops_early: bool) -> HeldOut:
-        if self.validation is None and self.has_folds(config):
+        if self.has_folds(config):
             folds = self.splitter.folds(config.n_models, self.seed)
             return [folds == fold for fold in range(config.n_models)]
         if self.validation is None and stops_early:
@@ -79,7 +85,20 @@ class Problem:
     def algorithm(
         self, config: Configuration, start: Model, held_out: HeldOut, is_scored: bool = False
     ) -> Algorithm:
+        boosters = self.boosters(config, start, held_out)
+        algorithm: Algorithm = FoldEnsemble(boosters) if len(boosters) > 1 else boosters[0]
+        if config.trend_column is not None and not start.n_rounds:
+            trends = self._trends(config.trend_column, config, held_out)
+            algorithm = TrendFirst(algorithm, boosters, trends)
+        if is_scored and self.scorer:
+            return WithScore(algorithm, boosters, self.scorer)
+        return algorithm
+
+    def boosters(
+        self, config: Configuration, start: Model, held_out: HeldOut
+    ) -> list[GradientBoosting]:
         derived = start.derived
+        excluded = self.positions(config.excluded_features, "excluded_features")
         tree = self.constraints.imposed_on(config.settings.tree, start.schema.n_features, derived)
         settings = replace(config.settings, tree=tree, n_models=len(held_out))
         prepared = self.features.prepare(start, config.derived_features, self.validation, held_out)
@@ -91,14 +110,35 @@ class Problem:
                 rows,
                 max_bins=config.max_bins,
                 n_derived=derived.n_features,
-                excluded=prepared.excluded,
+                excluded=[*prepared.excluded, *excluded],
             )
             loss = self.loss.make(data)
             boosters.append(gradient_booster(data, loss, settings, config.vector_leaves))
-        algorithm: Algorithm = FoldEnsemble(boosters) if len(boosters) > 1 else boosters[0]
-        if is_scored and self.scorer:
-            return WithScore(algorithm, boosters, self.scorer)
-        return algorithm
+        return boosters
+
+    def positions(self, columns: Iterable[ColumnKey], parameter: str) -> list[int]:
+        return column_positions(columns, self.training.schema, parameter)
+
+    def key_of(self, position: int) -> ColumnKey:
+        names = self.training.schema.names
+        return position if names is None else names[position]
+
+    def _trends(self, key: ColumnKey, config: Configuration, held_out: HeldOut) -> list[Tree]:
+        (column,) = self.positions([key], "trend_column")
+        if self.training.schema.category_counts[column] or isinstance(
+            self.training.table, SparseTable
+        ):
+            raise ValueError("trend_column must be a column of dates or numbers in a dense table.")
+        probe = replace(
+            _PROBE,
+            learning_rate=0.3,
+            min_samples_leaf=config.min_samples_leaf,
+            derived_features=tuple({CALENDAR} & set(config.derived_features)),
+            excluded_features=(*self.identifiers, column),
+        )
+        start, direction = self.blank_model(probe), self.constraints.direction(column)
+        boosters = (self.boosters(probe, start, [rows])[0] for rows in held_out)
+        return [fit_trend(booster, start, column, direction) for booster in boosters]
 
     def _residuals(self) -> Array:
         """The pseudo-residuals at the best constant, which suit any loss, and the rows' weights."""

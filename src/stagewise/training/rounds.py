@@ -1,5 +1,6 @@
 """Running an algorithm's rounds, with early stopping, checkpoints and a progress bar."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -37,6 +38,7 @@ class Schedule:
     checkpoint_seconds: float = 60.0
     tolerance: float = 0.0
     observer: Observer = field(default_factory=Observer)
+    deadline: float = math.inf  # by `time.monotonic`; the round that passes it is the last
 
 
 # From the model to continue, the number of rounds and the patience.
@@ -85,7 +87,8 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
             if schedule.checkpoint and time.monotonic() - saved_at >= schedule.checkpoint_seconds:
                 schedule.checkpoint(model_so_far())
                 saved_at = time.monotonic()
-            return schedule.observer.after_round(model_so_far)
+            is_ended = schedule.observer.after_round(model_so_far)
+            return is_ended or time.monotonic() >= schedule.deadline
 
         hooks = schedule.observer.before_round, after_round
         boost(algorithm, stages, schedule.n_rounds, start.seed, stopping, *hooks)

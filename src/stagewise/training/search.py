@@ -1,6 +1,7 @@
 """Choosing a configuration by quick, coarse trial fits, one change at a time."""
 
 import math
+import time
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ _RATE, _PATIENCE, _MOST_ROUNDS, _TOLERANCE = 0.3, 8, 400, 2e-3
 _ENOUGH_VALIDATION_ROWS = 3_000
 _MARGIN, _AVERAGING_GAIN = 0.3, 1.0  # fractions of the loss, times the root of the validation rows
 _COARSE_BINS = 127
+_TIME_FOR_TRIALS, _TIME_TO_SPARE = 0.35, 1.5
 _ROUNDS_TO_AIM_FOR, _LOWEST_RATE, _HIGHEST_RATE, _HIGHEST_FITTED_RATE = 250, 0.05, 0.12, 0.5
 
 
@@ -27,17 +29,21 @@ class Search:
     """Holds the best configuration so far. Only the `tunable` parameters may change."""
 
     def __init__(
-        self, problem: Problem, config: Configuration, tunable: Collection[str], verbose: int | None
+        self, problem: Problem, config: Configuration, tunable: Collection[str], schedule: Schedule
     ) -> None:
-        self.problem, self.best, self.tunable = problem, config, tunable
-        self.schedule = Schedule(_MOST_ROUNDS, _PATIENCE, verbose, tolerance=_TOLERANCE)
+        self.problem, self.best, self.tunable, self.schedule = problem, config, tunable, schedule
         self.held_out, self.n_rows = _trial_folds(problem, config)
+        self.seconds_per_round = 0.0  # of one booster, with the best configuration
         self.loss, self.step_budget = 0.0, USUAL_STEP_BUDGET
         if self.n_rows:
-            self.loss, self.step_budget = self._trial(config)
+            self.loss, self.step_budget, self.seconds_per_round = self._trial(config)
 
     def run(self) -> None:
         n_rows, counts = self.problem.training.n_rows, self.problem.training.schema.category_counts
+        if self.best.excluded_features and not self.problem.training.groups_are_times:
+            # Chance depends on the number of groups, and not of rows.
+            rows_per_group = n_rows / self.problem.splitter.n_separable
+            self.attempt(_MARGIN * math.sqrt(rows_per_group), excluded_features=())
         if len(columns_to_encode(counts)):
             self.attempt(derived_features=(CALENDAR,))
         # Whatever makes the boosters differ gains from their average, which no single booster's
@@ -59,23 +65,43 @@ class Search:
 
     def attempt(self, margin: float = _MARGIN, **changes: Any) -> bool:
         """Adopt the changes if they lower the loss beyond chance, and return whether they did."""
-        if not (self.n_rows and changes.keys() <= set(self.tunable)):
+        has_time = time.monotonic() < self.schedule.deadline
+        if not (self.n_rows and has_time and changes.keys() <= set(self.tunable)):
             return False
         config = replace(self.best, **changes)
-        loss, step_budget = self._trial(config)
+        loss, step_budget, seconds = self._trial(config)
         is_better = loss < self.loss - abs(self.loss) * margin / math.sqrt(self.n_rows)
         if is_better:
             self.best, self.loss, self.step_budget = config, loss, step_budget
+            self.seconds_per_round = seconds
         return is_better
 
-    def _trial(self, config: Configuration) -> tuple[float, float]:
+    def rate_to_end_in_time(self) -> float:
+        """The lowest learning rate at which the fit could spend its step budget by the deadline."""
+        is_cut_short = time.monotonic() >= self.schedule.deadline
+        budget = max(self.step_budget, USUAL_STEP_BUDGET) if is_cut_short else self.step_budget
+        # A lone booster is fitted twice.
+        seconds = self.seconds_per_round * max(self.best.n_models, 2) * _TIME_TO_SPARE
+        n_rounds = (self.problem.deadline - time.monotonic()) / seconds if seconds else math.inf
+        return fitted_rate(budget, max(n_rounds, 1))
+
+    def _trial(self, config: Configuration) -> tuple[float, float, float]:
         config = replace(config, learning_rate=_RATE)
         if self.problem.training.n_rows < SMALL_TABLE:  # a tree's cost is then mostly its bins
             config = replace(config, max_bins=min(config.max_bins, _COARSE_BINS))
         start = self.problem.blank_model(config)
         algorithm = self.problem.algorithm(config, start, self.held_out)
+        started = time.monotonic()
         model = fit_model(algorithm, start, self.schedule)
-        return model.history["validation_loss"][model.n_rounds - 1], _RATE * model.n_rounds
+        losses = model.history["validation_loss"]
+        seconds = (time.monotonic() - started) / len(losses) / len(self.held_out)
+        return losses[model.n_rounds - 1], _RATE * model.n_rounds, seconds
+
+
+def trial_schedule(problem: Problem, verbose: int | None) -> Schedule:
+    """Under a time limit, most of the time is kept for the fit itself."""
+    deadline = time.monotonic() + _TIME_FOR_TRIALS * (problem.deadline - time.monotonic())
+    return Schedule(_MOST_ROUNDS, _PATIENCE, verbose, tolerance=_TOLERANCE, deadline=deadline)
 
 
 def _trial_folds(problem: Problem, config: Configuration) -> tuple[HeldOut, int]:
@@ -90,7 +116,7 @@ def _trial_folds(problem: Problem, config: Configuration) -> tuple[HeldOut, int]
     return folds, n_rows
 
 
-def fitted_rate(step_budget: float, n_rounds: int) -> float:
+def fitted_rate(step_budget: float, n_rounds: float) -> float:
     return float(f"{min(step_budget / n_rounds, _HIGHEST_FITTED_RATE):.2g}")
 
 

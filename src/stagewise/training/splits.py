@@ -11,6 +11,8 @@ from stagewise.data.training import TrainingSet
 from stagewise.runtime.forking import cached_property
 
 NO_FOLD = -1  # of rows that are always trained on
+PERIODS_IN_A_FOLD = 4
+_BRIEF_FRACTION = 0.6  # of a class's rows, in one fold of time
 _LATE_EXCESS = 3  # times the fraction of all rows that is held out
 _GIANT_FRACTION = 0.75  # of the rows; without such a group, too little is left to learn from
 
@@ -75,6 +77,8 @@ class Splitter:
             raise ValueError(
                 f"n_models={n_folds} needs as many groups to hold out, but there are {len(free)}."
             )
+        if self.groups_are_times:
+            return self._folds_of_periods(n_folds, self.groups)
         # Class by class and the largest first, so that the folds come out about equal.
         order, folds = np.random.default_rng(seed).permutation(free), np.full(len(sizes), NO_FOLD)
         folds[order[np.lexsort([-sizes[order], strata[order]])]] = np.arange(len(order)) % n_folds
@@ -84,6 +88,25 @@ class Splitter:
         """Each row's period, from 0, when time is cut after these fractions of the rows."""
         ends = self._groups.sizes.cumsum().searchsorted(fractions * self.n_rows - 1e-9)
         return ends.searchsorted(np.arange(len(self._groups.sizes)))[self.groups]
+
+    def _folds_of_periods(self, n_folds: int, times: Array) -> Array:
+        """Short periods are dealt to the folds in turn. Every model learns from the newest one."""
+        free, sizes, _ = self._groups
+        n_periods, ends = PERIODS_IN_A_FOLD * n_folds + 1, sizes[free].cumsum()
+        periods = np.unique((ends - 1) * n_periods // ends[-1], return_inverse=True)[1]
+        if periods[-1] < n_folds:
+            periods = np.arange(len(free))
+        by_time = np.full(len(sizes), NO_FOLD)
+        is_newest = (periods == periods[-1]) & (periods >= n_folds)
+        by_time[free] = np.where(is_newest, NO_FOLD, periods % n_folds)
+        folds = by_time[times]
+        # A model that has barely seen a class must not be validated on it, or it stops at once.
+        cells = self.labels.astype(np.int64) * (n_folds + 1) + folds + 1
+        counts = self.backend.sum_by(cells, None, self.n_classes * (n_folds + 1))
+        counts = counts.reshape(self.n_classes, n_folds + 1)
+        is_brief = counts[:, 1:].max(axis=1) > _BRIEF_FRACTION * counts.sum(axis=1)
+        is_brief[counts.sum(axis=1).argmax()] = False
+        return np.where(is_brief[self.labels], NO_FOLD, folds)
 
     @cached_property
     def _groups(self) -> _Groups:

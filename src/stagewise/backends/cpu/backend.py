@@ -105,6 +105,12 @@ class CpuBackend:
     ) -> list[np.ndarray]:
         return batched.sample_columns(table, columns, rows)
 
+    def sample_values(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        sample, numbers = np.zeros(len(rows), values.dtype), self.shard.numbers()
+        is_own = np.isin(numbers, rows)
+        sample[rows.searchsorted(numbers[is_own])] = values[is_own]
+        return self.shard.comm.all_reduce(sample, np.add)
+
     def with_derived(self, table: FitTable, derived: Derived, schema: Schema) -> FitTable:
         def extend(rows: slice, batch: Table) -> Table:
             return extended(batch, derive(batch, derived, schema, self.pool))

@@ -17,7 +17,7 @@ from stagewise.data.training import TrainingSet
 from stagewise.inference.predictor import Predictor
 from stagewise.model.batched import BatchedTable, joined, mapped, placed_batches
 from stagewise.model.forest import Forest
-from stagewise.model.table import DenseTable, Table, take_rows
+from stagewise.model.table import DenseTable, SparseTable, Table, take_rows
 from stagewise.runtime.forking import cached_property
 from stagewise.tree.growing import TreeSettings
 
@@ -158,8 +158,12 @@ class CpuDataset:
 
     def _without_excluded(self, rows: slice, table: Table) -> Table:
         """A constant column offers no split. Among categories, -1 is missing."""
-        if not (len(self._excluded) and isinstance(table, DenseTable)):
+        if not len(self._excluded):
             return table
+        if isinstance(table, SparseTable):
+            matrix = table.matrix.tocsr(copy=True)
+            matrix.data[np.isin(matrix.indices, self._excluded)] = 0
+            return SparseTable(matrix)
         columns = list(table.columns)
         for feature in self._excluded:
             columns[feature] = np.broadcast_to(np.int8(-1), table.n_rows)

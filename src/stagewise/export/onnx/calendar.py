@@ -3,11 +3,11 @@
 import numpy as np
 
 from stagewise.export.onnx.graph import Tensor
+from stagewise.model.calendar import DAYS_BEFORE, MONTH_LENGTHS
 from stagewise.model.schema import Column
 
 _DAYS_IN_400_YEARS = 146_097
 _DAYS_TO_MARCH_2000 = 11_017  # years that start in March end with their leap day
-_MONTH_LENGTHS = (31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 31, 29)
 
 
 def calendar_part(ticks: Tensor, column: Column, part: str) -> Tensor:
@@ -19,9 +19,11 @@ def calendar_part(ticks: Tensor, column: Column, part: str) -> Tensor:
     elif part == "weekday":
         values = ((seconds // 86_400 + 3) % 7).cast(np.float64)
     else:
-        months = np.roll(np.arange(1.0, 13.0), -2).repeat(_MONTH_LENGTHS)
-        days = np.concatenate([np.arange(1.0, length + 1) for length in _MONTH_LENGTHS])
-        values = _days_since_march(seconds // 86_400).take_from(months if part == "month" else days)
+        months = np.arange(12).repeat(MONTH_LENGTHS)
+        days = np.arange(1.0, len(months) + 1)
+        parts = {"month": months + 1.0, "day": days - DAYS_BEFORE[months], "day_of_year": days}
+        from_march = np.roll(parts[part], -DAYS_BEFORE[2])
+        values = _days_since_march(seconds // 86_400).take_from(from_march)
     return is_missing.where(np.nan, values)
 
 

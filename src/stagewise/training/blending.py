@@ -1,0 +1,164 @@
+"""A weighted average of models that differ in their configurations, as one forest.
+
+The weights come from greedy ensemble selection (Caruana et al. 2004) on the validation rows.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stagewise.algorithms.gradient import GradientBoosting
+from stagewise.backends.protocol import Array, Part
+from stagewise.model.fitted import Model
+from stagewise.model.trees import assemble, take_apart
+from stagewise.runtime.forking import cached_property
+from stagewise.training.configuration import Configuration
+from stagewise.training.fold_ensemble import FoldEnsemble
+from stagewise.training.portfolio import PARAMETERS, candidates
+from stagewise.training.progress import progress_bar
+from stagewise.training.rounds import Schedule
+from stagewise.training.runs import Runs
+
+_N_PICKS = 12
+_N_RECENT = 10  # members that may join those of the last blend; more would slow each selection
+
+
+class _Member(NamedTuple):
+    changes: dict[str, Any]  # to the first configuration
+    model: Model
+    scores: Array  # of all the boosters' validation rows
+
+
+def fit_blend(runs: Runs, start: Model) -> Model:
+    """Fit the members that the configuration lists, each with its own rounds and weight."""
+    if start.n_rounds:
+        raise ValueError("warm_start cannot add a blend to earlier rounds. Set blend=None.")
+    models = []
+    for member in runs.config.blend:
+        changes = {name: value for name, value in member.items() if name in PARAMETERS}
+        own = replace(runs, config=replace(runs.config, blend=(), **changes))
+        models.append(own.run(start, member["n_estimators"], False))
+    return _average(models, runs.config)
+
+
+class BlendSearch:
+    """Fits one configuration after another until the deadline, and keeps the best blend."""
+
+    def __init__(self, runs: Runs, start: Model) -> None:
+        self.runs, self.start = runs, start
+        self.members: list[_Member] = []
+
+    def run(self, tunable: Collection[str]) -> Model:
+        runs, started = self.runs, time.monotonic()
+        validated = runs.stop_early(self.start, None)
+        if not self._has_time(time.monotonic() - started):
+            return validated
+        self._add({}, runs, validated)
+        best, seconds, picks = self.members[0].model, time.monotonic() - started, Counter([0])
+        schedule = runs.schedule_for(self.start, 1, None)
+        with progress_bar(schedule.verbose, 1, None, "configurations") as show:
+            for changes in candidates(runs.config, runs.problem.seed):
+                if not self._has_time(seconds / 2):
+                    break
+                self._try({name: value for name, value in changes.items() if name in tunable})
+                earlier, (picks, loss) = picks, self._select(picks)
+                show({"validation_loss": loss})
+                if picks != earlier:
+                    best = self._blend(picks)
+                    if schedule.checkpoint:
+                        schedule.checkpoint(best)
+        return best
+
+    def _has_time(self, seconds: float) -> bool:
+        return time.monotonic() + seconds < self.runs.problem.deadline
+
+    def _try(self, changes: dict[str, Any]) -> None:
+        """A run that time cuts short still counts, with the rounds that it has."""
+        if any(changes == member.changes for member in self.members):
+            return
+        now, deadline = time.monotonic(), self.runs.problem.deadline
+        # Its refit, or its scores, need time too.
+        early_deadline = now + (deadline - now) * (0.4 if self.runs.needs_refit else 0.7)
+
+        def schedule_for(start: Model, n_rounds: int, patience: int | None) -> Schedule:
+            return Schedule(n_rounds, patience, deadline=early_deadline if patience else deadline)
+
+        config = replace(self.runs.config, **changes)
+        runs = replace(self.runs, config=config, schedule_for=schedule_for)
+        self._add(changes, runs, runs.stop_early(self.start, None))
+
+    def _add(self, changes: dict[str, Any], runs: Runs, validated: Model) -> None:
+        FoldEnsemble([booster for booster, _ in self._scorers]).start(validated)
+        scores = [booster.scores[:, part.rows].copy() for booster, part in self._scorers]
+        model = runs.refit(validated) if runs.needs_refit else validated
+        self.members.append(_Member(changes, model, np.hstack(scores)))
+
+    def _select(self, earlier: Counter[int]) -> tuple[Counter[int], float]:
+        """How often each member is picked, when each pick is the one that most lowers the loss."""
+        numbers = sorted({*earlier, *range(len(self.members))[-_N_RECENT:]})
+        picks, losses, total = [], [], np.zeros_like(self.members[0].scores)
+        for count in range(1, _N_PICKS + 1):
+            loss, pick = min(
+                (self._loss((total + self.members[n].scores) / count), n) for n in numbers
+            )
+            total += self.members[pick].scores
+            picks.append(pick)
+            losses.append(loss)
+        return Counter(picks[: np.argmin(losses) + 1]), min(losses)
+
+    def _loss(self, scores: Array) -> float:
+        losses = []
+        for booster, part in self._scorers:
+            n_rows = part.rows.stop - part.rows.start
+            booster.scores[:, part.rows], scores = scores[:, :n_rows], scores[:, n_rows:]
+            losses.append(booster.loss.total(part) / part.total_weight)
+        return sum(losses) / len(losses)
+
+    def _blend(self, picks: Counter[int]) -> Model:
+        members = [self.members[number] for number in picks]
+        blend = tuple(
+            member.changes
+            | {"n_estimators": member.model.n_rounds, "weight": count / picks.total()}
+            for member, count in zip(members, picks.values(), strict=True)
+        )
+        return _average(
+            [member.model for member in members], replace(self.runs.config, blend=blend)
+        )
+
+    @cached_property
+    def _scorers(self) -> list[tuple[GradientBoosting, Part]]:
+        """Boosters that fit nothing. They give the scores and losses of their validation rows."""
+        problem, config = self.runs.problem, self.runs.config
+        boosters = problem.boosters(config, self.start, problem.held_out(config, stops_early=True))
+        return [(booster, part) for booster in boosters if (part := booster.data.validation)]
+
+
+def _average(models: Sequence[Model], config: Configuration) -> Model:
+    """The members' rounds are interleaved, so that any start of the model is a blend too."""
+    weights = np.array([member["weight"] for member in config.blend], float)
+    weights /= weights.sum()
+    first, counts = models[0], [model.n_rounds for model in models]
+    per_round = first.forest.trees_per_round
+    trees = []
+    for model, weight in zip(models, weights, strict=True):
+        for tree in take_apart(model.forest):
+            tree.nodes["gain"] *= weight
+            trees.append(replace(tree, values=tree.values * weight))
+    progress = np.concatenate([np.arange(count) / count for count in counts])
+    order = np.argsort(progress, kind="stable")
+    trees = [trees[number * per_round + at] for number in order for at in range(per_round)]
+
+    owners = np.repeat(np.arange(len(models)), counts)[order]
+    latest = [np.maximum((owners == n).cumsum() - 1, 0) for n in range(len(models))]
+    history = {
+        name: weights @ [m.history[name][rounds] for m, rounds in zip(models, latest, strict=True)]
+        for name in first.history
+        if all(name in model.history for model in models)
+    }
+    forest = assemble(trees, first.forest.baseline, per_round)
+    chosen = asdict(config) | {"early_stopping": False}
+    return replace(first, forest=forest, history=history, chosen=chosen)
