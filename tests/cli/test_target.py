@@ -1,10 +1,11 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from stagewise.cli.splits import held_out_rows
+from oracles.backends import splitter_of
 
 from stagewise.cli.algorithms import Task
 from stagewise.cli.target import guess_task
+from stagewise.data.training import read_training_set
 from stagewise.io.chunked import ChunkedColumn
 from stagewise.io.parsing import Parsed
 from stagewise.io.store import ChunkStore
@@ -32,6 +33,7 @@ def test_the_task_follows_from_the_target(kind, values, task):
 
 def test_each_class_is_held_out_in_proportion_and_none_wholly():
     strata = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [100, 1, 20]))
-    held = held_out_rows(strata, 0.2, seed=0)
+    splitter = splitter_of(read_training_set(strata[:, None], strata, classify=True))
+    held = splitter.hold_out(0.2, seed=0)
     assert np.bincount(strata[held]).tolist() == [20, 0, 4]
-    assert (held != held_out_rows(strata, 0.2, seed=1)).any()
+    assert (held != splitter.hold_out(0.2, seed=1)).any()
