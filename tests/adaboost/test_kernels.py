@@ -86,7 +86,7 @@ def test_statistics_for_the_grower(n):
     grower = data.grower(TreeSettings(max_depth=2))
     tree, sums = grower.grow_on_targets(numbers, counts, 0)
     assert_allclose(grower.statistics.T, [counts * numbers, counts], rtol=1e-7)
-    assert_array_equal(grower.in_bag, counts > 0)
+    assert_array_equal(grower.rows.in_bag, counts > 0)
     parts = counts * numbers, counts
     assert_allclose(sums.T, [np.bincount(grower.leaf_of_row, p, len(tree.nodes)) for p in parts])
 

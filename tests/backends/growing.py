@@ -29,7 +29,7 @@ def grower_for(table, statistics, settings, weights=NO_WEIGHTS, in_bag=None, n_t
     )
     grower.statistics[:] = statistics
     if in_bag is not None:
-        grower.use_bag(in_bag)
+        grower.rows.in_bag = in_bag
     return grower
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import trees
 from oracles.samples import regression_sample, weights_around_one
 
-from stagewise.backends.cpu.leaves import BLOCK, add_leaf_values
+from stagewise.backends.cpu import leaf_values
 from stagewise.backends.cpu.splitting import planning
 from stagewise.runtime.threads import thread_pool
 from stagewise.tree.growing import Criterion, TreeSettings
@@ -221,13 +221,12 @@ def test_rows_are_grouped_by_leaf_and_scored():
     in_bag, numbers = np.arange(15_000) % 3 > 0, np.arange(20_000.0)
     statistics = statistics_for(NEWTON, signal[:15_000])
     grower = grower_for(binned(X), statistics, TreeSettings(max_leaf_nodes=9), in_bag=in_bag)
-    n_nodes, grouped = len(grower.grow(0)[0].nodes), np.empty((1, 15_000))
-    starts = grower.group_by_leaf([numbers], grouped)
+    n_nodes = len(grower.grow(0)[0].nodes)
+    grouped, starts = grower.rows_by_leaf(numbers, numbers)
     for node in range(n_nodes):
         expected = np.flatnonzero(in_bag & (grower.leaf_of_row[:15_000] == node))
         assert_array_equal(np.sort(grouped[0, starts[node] : starts[node + 1]]), expected)
-    n_blocks, values = -(-len(numbers) // BLOCK), np.arange(n_nodes) / 4
-    add_leaf_values(thread_pool(2), n_blocks, numbers, grower.leaf_of_row, values)
+    leaf_values.add(numbers, grower.leaf_of_row, np.arange(n_nodes) / 4, None, thread_pool(2))
     assert_array_equal(numbers, np.arange(20_000) + grower.leaf_of_row / 4)
 
 

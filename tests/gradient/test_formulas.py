@@ -17,7 +17,11 @@ LOSSES = {
     losses.huber: (1.5, textbook.Huber(1.5)),
     losses.log_loss: (0.0, textbook.Logistic()),
     losses.exponential: (0.0, textbook.Exponential()),
+    losses.poisson: (0.0, textbook.Poisson()),
+    losses.gamma: (0.0, textbook.Gamma()),
+    losses.tweedie: (1.3, textbook.Tweedie(1.3)),
 }
+MAY_BE_NEGATIVE = losses.poisson, losses.gamma  # they leave out a term in y alone
 every_loss = pytest.mark.parametrize("formula", LOSSES, ids=lambda formula: formula.__name__)
 Y, SCORES = np.tile([0.0, 1.0], 100), np.linspace(-12, 12, 200)
 
@@ -64,4 +68,5 @@ def test_derivatives_match_finite_differences(formula):
 def test_terms_stay_finite_at_extreme_scores(formula):
     value, residual, hessian = terms(formula, Y[:4], [1e6, 1e6, -1e6, -1e6])
     assert np.isfinite(np.float32([value, residual, hessian])).all()
-    assert (value >= 0).all() and (hessian >= 0).all()
+    assert (hessian >= 0).all()
+    assert (value >= 0).all() or formula in MAY_BE_NEGATIVE

@@ -101,6 +101,26 @@ class Poisson:
         return np.exp(score)
 
 
+class Gamma:
+    def value(self, y, score):
+        return y / np.exp(score) + score
+
+    def gradient(self, y, score):
+        return 1 - y / np.exp(score)
+
+
+class Tweedie:
+    def __init__(self, power):
+        self.power = power
+
+    def value(self, y, score):
+        mean, p = np.exp(score), self.power
+        return mean ** (2 - p) / (2 - p) - y * mean ** (1 - p) / (1 - p)
+
+    def gradient(self, y, score):
+        return (np.exp(score) - y) * np.exp(score) ** (1 - self.power)
+
+
 class WithoutHessian:
     def __init__(self, loss):
         self.value, self.gradient = loss.value, loss.gradient

@@ -11,7 +11,7 @@ from oracles import losses
 from oracles.sharding import run_workers
 from scipy.stats import chisquare
 
-from stagewise.backends.cpu.quantiles import group_quantiles, ranked
+from stagewise.backends.cpu.quantiles import group_quantiles, order_statistics
 from stagewise.backends.cpu.resampling import Resampler
 from stagewise.backends.sampling import random_order, shuffle_by_class
 from stagewise.data.checksums import checksum
@@ -105,7 +105,9 @@ def test_a_weighted_quantile_of_many_values_minimises_the_pinball_loss():
 @pytest.mark.parametrize("size", [1, 3])
 def test_ranked_values(size):
     values, ranks = np.random.default_rng(0).normal(size=9999).round(3), [0, 17, 5000, 9998]
-    for found in run_workers(size, lambda comm: ranked(values[comm.rank :: size], ranks, comm)):
+    for found in run_workers(
+        size, lambda comm: order_statistics(values[comm.rank :: size], ranks, comm)
+    ):
         assert found == np.sort(values)[ranks].tolist()
 
 

@@ -15,7 +15,7 @@ _DECISIVE_LOG_ODDS = 10.0
 
 class DiscreteAdaBoost(Voting):
     is_one_against_all = False
-    is_decided: bool
+    is_decided: bool  # a learner has outvoted all the others, so no round can follow
 
     def next_stage(self, key: int) -> Stage | None:
         if self.is_decided:
@@ -45,6 +45,7 @@ class DiscreteAdaBoost(Voting):
 
     def start(self, model: Model) -> None:
         super().start(model)
+        # Added one by one, as the rounds do, so that a warm start repeats an unbroken fit.
         self.total_alpha = float(np.abs([0.0, *model.estimator_weights]).cumsum()[-1])
         errors = model.history.get(ESTIMATOR_ERROR, np.empty(0))[: model.n_rounds]
         self.is_decided = bool(((errors == 0) | (errors >= 1)).any())

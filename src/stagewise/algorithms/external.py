@@ -1,9 +1,9 @@
 """A user's own weak learner: anything with `fit`, `predict` and `get_params`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -45,9 +45,6 @@ class ExternalTerm:
     to_matrix: InputFormat
     read: Reading
     rule: Rule | None = None
-
-    def with_rule(self, rule: Rule) -> Self:
-        return replace(self, rule=rule)
 
     def values(self, matrix: Any) -> tuple[np.ndarray, np.ndarray]:
         assert self.rule is not None
@@ -93,7 +90,7 @@ class ExternalLearner:
         counts = self._data.resample(weights / weights.max(), key)
         rows = self._drawn_rows(counts, key)
         if (y[rows] == y[rows[0]]).all():  # many learners refuse a draw that has only one class
-            learner = _Constant(y[rows[:1]])
+            return _Constant(y[rows[:1]])
         learner.fit(self._training[rows], y[rows])
         return learner
 
@@ -128,9 +125,6 @@ def seed_from(key: int) -> int:
 @dataclass(frozen=True, eq=False)
 class _Constant:
     answer: np.ndarray
-
-    def fit(self, X: Any, y: Any) -> Self:
-        return self
 
     def predict(self, X: Any) -> np.ndarray:
         return self.answer.repeat(X.shape[0])

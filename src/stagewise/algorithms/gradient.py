@@ -1,12 +1,13 @@
 """Gradient boosting (Friedman 2001, 2002): steepest descent in the space of functions."""
 
-from stagewise.algorithms.leaf_steps import GradientSettings, LeafSteps
+from stagewise.algorithms.leaf_steps import GradientSettings, leaf_steps
 from stagewise.algorithms.loop import ModelForm, Stage
 from stagewise.algorithms.losses import Loss
 from stagewise.backends.protocol import Dataset
 from stagewise.formulas.draws import derive_key
 from stagewise.model.fitted import Model
 from stagewise.model.trees import Tree
+from stagewise.tree.monotone import keep_monotone
 
 
 class GradientBoosting:
@@ -15,7 +16,6 @@ class GradientBoosting:
         # 1. Start from the constant that minimises the loss.
         self.form = ModelForm(loss.baseline(), loss.n_outputs, loss.link, loss.link_scale)
         self.grower = data.grower(settings.for_grower(data, loss))
-        self.leaf_steps = LeafSteps(loss, settings, self.grower)
 
     def fit_tree(self, output: int, key: int) -> Tree:
         # 2. Compute the pseudo-residuals: the negative gradient of the loss at each row's score.
@@ -23,12 +23,13 @@ class GradientBoosting:
         # 3. Fit a regression tree to them.
         tree, leaf_sums = self.grower.grow(derive_key(key, output))
         # 4. Give each leaf the step that minimises the loss over its rows.
-        steps = self.leaf_steps(tree, leaf_sums, output)
+        steps = leaf_steps(self.loss, self.settings, self.grower, leaf_sums, output)
+        if directions := self.settings.tree.monotonic:
+            keep_monotone(tree.nodes, steps, leaf_sums[:, 1], directions)
         # 5. Shrink the steps by the learning rate, and add them to the scores.
         tree.values, increments = self.settings.shrink(steps)
         self.data.add_leaf_values(self.scores[output], self.grower.leaf_of_row, increments)
-        if output:
-            tree.nodes["output"] = output
+        tree.nodes["output"] = output
         return tree
 
     def next_stage(self, key: int) -> Stage:

@@ -7,10 +7,9 @@ import numpy as np
 
 from stagewise.algorithms.losses import Loss
 from stagewise.backends.protocol import Dataset, Grower
-from stagewise.model.trees import Tree
+from stagewise.formulas.gains import absorbed
 from stagewise.runtime.compiling import brief_kernel
 from stagewise.tree.growing import Criterion, TreeSettings
-from stagewise.tree.monotone import keep_monotone
 
 
 @dataclass(frozen=True)
@@ -44,32 +43,21 @@ class GradientSettings:
         return values, values * self.n_models
 
 
-class LeafSteps:
-    """Finds each leaf's step: one Newton step, or the whole line search."""
-
-    def __init__(self, loss: Loss, settings: GradientSettings, grower: Grower) -> None:
-        self._loss, self._tree, self._grower = loss, settings.tree, grower
-        self._is_newton = _is_newton(settings.leaf_fit, loss) or loss.is_quadratic
-        self._grower_has_hessians = settings.has_newton_splits(loss) or loss.is_quadratic
-        self._directions = np.array(settings.tree.monotonic, np.int8)
-
-    def __call__(self, tree: Tree, sums: np.ndarray, output: int) -> np.ndarray:
-        """`sums` are the grower's, of pseudo-residuals and of hessians."""
-        loss, settings = self._loss.of_output(output), self._tree
-        # A lone leaf's sum is near zero, so in float32 it would be mostly rounding error.
-        if self._is_newton and self._grower_has_hessians and len(sums) > 1:
-            steps = newton_steps(sums, loss.unit, settings, loss.step_limit)
-        else:
-            leaves = self._grower.rows_by_leaf(*self._loss.targets_and_scores(output))
-            if self._is_newton:
-                sums[:, 0], sums[:, 1] = loss.newton_sums(leaves)
-                steps = newton_steps(sums, 1.0, settings, loss.step_limit)
-            else:
-                l2, l1 = float(settings.l2_regularization), float(settings.l1_regularization)
-                steps = loss.exact_steps(leaves, l2, l1)
-        if len(self._directions):
-            keep_monotone(tree.nodes, steps, sums[:, 1].copy(), self._directions)
-        return steps
+def leaf_steps(
+    loss: Loss, settings: GradientSettings, grower: Grower, sums: np.ndarray, output: int
+) -> np.ndarray:
+    """One Newton step for each leaf, or the whole line search. `sums` are from `grower.grow`."""
+    own, tree = loss.of_output(output), settings.tree
+    is_newton = _is_newton(settings.leaf_fit, loss) or loss.is_quadratic
+    sums_have_hessians = settings.has_newton_splits(loss) or loss.is_quadratic
+    # A lone leaf's sum is near zero, so in float32 it would be mostly rounding error.
+    if is_newton and sums_have_hessians and len(sums) > 1:
+        return newton_steps(sums, own.unit, tree, own.step_limit)
+    leaves = grower.rows_by_leaf(*loss.targets_and_scores(output))
+    if not is_newton:
+        return own.exact_steps(leaves, float(tree.l2_regularization), float(tree.l1_regularization))
+    sums[:, 0], sums[:, 1] = own.newton_sums(leaves)
+    return newton_steps(sums, 1.0, tree, own.step_limit)
 
 
 def _is_newton(choice: str, loss: Loss) -> bool:
@@ -78,6 +66,7 @@ def _is_newton(choice: str, loss: Loss) -> bool:
 
 
 def newton_steps(sums: np.ndarray, unit: float, tree: TreeSettings, limit: float) -> np.ndarray:
+    """Each leaf's pseudo-residuals over its hessians, with penalties, and within `limit`."""
     steps = np.empty(len(sums))
     l1, l2 = float(tree.l1_regularization), float(tree.l2_regularization)
     _newton_steps(sums, unit, l1, l2, limit, steps)
@@ -90,5 +79,5 @@ def _newton_steps(
 ) -> None:
     for node in range(len(steps)):
         residuals, hessians = sums[node, 0] / unit, sums[node, 1] + l2
-        residuals -= min(max(residuals, -l1), l1)
+        residuals -= absorbed(residuals, l1)
         steps[node] = min(max(residuals / hessians, -limit), limit) if hessians > 0 else 0.0

@@ -8,10 +8,10 @@ import numpy as np
 from stagewise.runtime.compiling import brief_kernel, subroutine
 
 _MOST_ITERATIONS = 200
-_LEVEL = 1e-4  # the loss has levelled off once its slope is this fraction of what it was at first
+_FLAT = 1e-4  # the loss counts as flat once its slope is this fraction of what it was at first
 _SEARCH = np.dtype(
     [(name, "f8") for name in ["step", "low", "high", "residual", "move", "old_move"]]
-    + [(name, "f8") for name in ["first_residual", "level_step"]]
+    + [(name, "f8") for name in ["first_residual", "flat_step"]]
 )
 
 
@@ -27,7 +27,7 @@ def line_search(
 
     `derivatives(steps)` gives the leaves' sums of pseudo-residuals and of hessians, which are NaN
     where they are not known. The first move is at most `first_move`, and no step exceeds `limit`.
-    With no limit, a loss that falls for ever gets the step at which it levelled off.
+    With no limit, a loss that falls for ever gets the step at which it became flat.
     """
     searches, trials = np.zeros(n_leaves, _SEARCH), np.zeros(n_leaves)
     searches["low"], searches["high"] = -np.inf, np.inf
@@ -55,23 +55,24 @@ def _advance(
     unfinished = 0
     for leaf in range(len(searches)):
         search = searches[leaf]
-        if trials[leaf] != trials[leaf]:
+        if np.isnan(trials[leaf]):
             continue
         residual = residuals[leaf] - l2 * search.step
-        if residual != residual:  # the loss overflowed, so the last move went too far
+        if np.isnan(residual):  # the loss overflowed, so the last move went too far
             residual = -search.move * np.inf if search.move else 0.0
         search.first_residual = search.first_residual or residual
-        is_level = abs(residual) <= _LEVEL * abs(search.first_residual)
-        search.level_step = search.level_step or search.step * is_level
+        is_flat = abs(residual) <= _FLAT * abs(search.first_residual)
+        if is_flat and not search.flat_step:
+            search.flat_step = search.step
         is_open = search.high - search.low == np.inf and residual * search.first_residual >= 0
-        if limit == np.inf and is_open and 0 < 3 * abs(search.level_step) < abs(search.step):
-            search.step, trials[leaf] = search.level_step, np.nan
+        if limit == np.inf and is_open and 0 < 3 * abs(search.flat_step) < abs(search.step):
+            search.step, trials[leaf] = search.flat_step, np.nan
             continue
         curvature = hessians[leaf] + l2
-        if curvature != curvature:  # use the secant
+        if np.isnan(curvature):  # use the secant
             curvature = (search.residual - residual) / search.move
             # A secant from a point far up an exponential wall is so steep that it hardly moves.
-            if not is_level and abs(residual) < 1e-6 * abs(curvature * search.move):
+            if not is_flat and abs(residual) < 1e-6 * abs(curvature * search.move):
                 curvature = np.nan
         step = min(max(_next_step(search, residual, curvature, first_move), -limit), limit)
         search.residual, search.old_move, search.move = residual, search.move, step - search.step

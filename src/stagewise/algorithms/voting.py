@@ -30,7 +30,7 @@ class Voting:
         """Set `labels` and `weights`, which have an entry for each learner of a round."""
         data, n_learners = self.data, self.form.trees_per_round
         y = data.y[data.training.rows]
-        self.labels = _against_all(y, n_learners) if n_learners > 1 else y[None]
+        self.labels = _labels_by_learner(y, n_learners)
         margins: Any = [None] * n_learners
         if model.n_rounds or data.validation:
             scores = data.scores(model.forest, model.external)
@@ -61,9 +61,11 @@ def class_margins(link: Link, scores: Array, y: Array) -> Array:
     """For each learner of a round, the margins `m` such that its row weights go as `exp(-m)`."""
     if link is Link.SOFTMAX:
         return np.take_along_axis(scores, y[:, None], axis=1).T
-    labels = _against_all(y, scores.shape[1]) if scores.shape[1] > 1 else y[None]
-    return (2 * labels - 1) * scores.T
+    return (2 * _labels_by_learner(y, scores.shape[1]) - 1) * scores.T
 
 
-def _against_all(y: Array, n_classes: int) -> Array:
-    return np.stack([y == label for label in range(n_classes)]).astype(np.int32)
+def _labels_by_learner(y: Array, n_learners: int) -> Array:
+    """A lone learner gets the classes. Several get one class each, against all the others."""
+    if n_learners == 1:
+        return y[None]
+    return np.stack([y == label for label in range(n_learners)]).astype(np.int32)

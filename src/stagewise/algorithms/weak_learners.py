@@ -1,7 +1,7 @@
 """What the AdaBoost family asks of a weak learner, and how the built-in trees provide it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,14 +22,14 @@ class Hypothesis:
     `leaves` covers the validation rows too, and holds until the next learner is fitted.
     """
 
-    learner: Any
+    learner: Any  # a `Tree` or an `ExternalTerm`
     leaves: Array
     answers: np.ndarray
 
     def term(self, rule: Rule) -> Any:
         """The learner as a part of the model."""
         if not isinstance(tree := self.learner, Tree):
-            return self.learner.with_rule(rule)
+            return replace(self.learner, rule=rule)
         values, tree.nodes["output"] = rule(self.answers)
         tree.values = np.where(tree.nodes["feature"] == LEAF, values, 0.0)
         return tree

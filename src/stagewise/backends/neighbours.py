@@ -9,6 +9,7 @@ import numpy as np
 
 from stagewise.runtime.compiling import inlined, kernel, subroutine
 from stagewise.runtime.scalars import float32
+from stagewise.runtime.structs import Struct, aligned_empty
 from stagewise.runtime.threads import ThreadPool, parallel
 
 SCALE = 1e37  # products start here, to use float32's whole range
@@ -16,7 +17,16 @@ _BLOCK = 256
 _N_PASSES, _KEY_BITS = 8, 40
 
 Ranks = tuple[np.ndarray, np.ndarray, np.ndarray]  # `codes`, `spans`, `is_category` of RankedRows
-Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # the same, and scratch space
+
+
+class _Search(Struct):
+    codes: np.ndarray
+    spans: np.ndarray
+    is_category: np.ndarray
+    ignores_best_category: bool = False
+    scratch: np.ndarray  # for each thread: a block's spans by column, then two rows of products
+    neighbours: np.ndarray  # a list for each row that is searched from, nearest first
+    masses: np.ndarray  # their dissimilarities
 
 
 def rank_codes(values: np.ndarray, known: np.ndarray, pool: ThreadPool) -> np.ndarray:
@@ -45,73 +55,62 @@ def nearest_to(
 
     A pair's best match of categories is ignored: sharing one id does not make two rows alike.
     """
-    neighbours, masses = _empty_lists(len(anchors), count)
-    order, n_tasks = np.arange(ranks[0].shape[1]), min(pool.size, len(anchors))
-    arrays = _with_scratch(ranks, pool)
-    _search_all(pool, n_tasks, arrays, order, anchors, n_tasks, neighbours, masses)
-    return neighbours, masses
+    search, n_tasks = _new_search(ranks, len(anchors), count, pool), min(pool.size, len(anchors))
+    search.ignores_best_category = True
+    _search_all(pool, n_tasks, search, np.arange(search.codes.shape[1]), anchors, n_tasks)
+    return search.neighbours, search.masses
 
 
 def likely_nearest(ranks: Ranks, count: int, pool: ThreadPool) -> tuple[np.ndarray, np.ndarray]:
     """The same for every row, approximately: only rows in the same random tree's leaf are met."""
-    codes, arrays, random = ranks[0], _with_scratch(ranks, pool), np.random.default_rng(0)
+    codes, random = ranks[0], np.random.default_rng(0)
     n_columns, n_rows = codes.shape
-    neighbours, masses = _empty_lists(n_rows, count)
+    search = _new_search(ranks, n_rows, count, pool)
     for _ in range(_N_PASSES if n_rows > _BLOCK else 1):
         keys = np.zeros(n_rows, np.int64)
         for column in random.integers(n_columns, size=_KEY_BITS):
             keys <<= 1
             keys |= codes[column] > codes[column, random.integers(n_rows)]
-        order = keys.argsort(kind="stable")
-        _search_block(pool, -(-n_rows // _BLOCK), arrays, order, neighbours, masses)
-    return neighbours, masses
+        _search_block(pool, -(-n_rows // _BLOCK), search, keys.argsort(kind="stable"))
+    return search.neighbours, search.masses
 
 
-def _empty_lists(n_rows: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.full((n_rows, count), -1, np.int32), np.full((n_rows, count), np.inf, np.float32)
-
-
-def _with_scratch(ranks: Ranks, pool: ThreadPool) -> Arrays:
-    """For each thread: a block's spans, column by column, then two rows of products."""
-    return *ranks, np.ones((pool.size, len(ranks[0]) + 1, 2, _BLOCK), np.float32)
+def _new_search(ranks: Ranks, n_lists: int, count: int, pool: ThreadPool) -> _Search:
+    codes, spans, is_category = map(np.ascontiguousarray, ranks)
+    scratch = aligned_empty((pool.size, len(codes) + 1, 2, _BLOCK), np.float32)
+    scratch[:] = 1
+    return _Search(
+        codes=codes,
+        spans=spans,
+        is_category=is_category,
+        scratch=scratch,
+        neighbours=np.full((n_lists, count), -1, np.int32),
+        masses=np.full((n_lists, count), np.inf, np.float32),
+    )
 
 
 @parallel
 def _search_all(
-    task: int,
-    thread: int,
-    arrays: Arrays,
-    order: np.ndarray,
-    anchors: np.ndarray,
-    n_parts: int,
-    neighbours: np.ndarray,
-    masses: np.ndarray,
+    task: int, thread: int, search: _Search, rows: np.ndarray, anchors: np.ndarray, n_parts: int
 ) -> None:
-    for start in range(0, len(order), _BLOCK):
-        block = order[start : start + _BLOCK]
-        _load(arrays, thread, block)
+    for start in range(0, len(rows), _BLOCK):
+        block = rows[start : start + _BLOCK]
+        _load(search, thread, block)
         for at in range(task * len(anchors) // n_parts, (task + 1) * len(anchors) // n_parts):
-            _compare(arrays, thread, block, anchors[at], True, neighbours[at], masses[at])
+            _compare(search, thread, block, anchors[at], at)
 
 
 @parallel
-def _search_block(
-    number: int,
-    thread: int,
-    arrays: Arrays,
-    order: np.ndarray,
-    neighbours: np.ndarray,
-    masses: np.ndarray,
-) -> None:
+def _search_block(number: int, thread: int, search: _Search, order: np.ndarray) -> None:
     block = order[number * _BLOCK : number * _BLOCK + _BLOCK]
-    _load(arrays, thread, block)
+    _load(search, thread, block)
     for row in block:
-        _compare(arrays, thread, block, row, False, neighbours[row], masses[row])
+        _compare(search, thread, block, row, row)
 
 
 @subroutine
-def _load(arrays: Arrays, thread: int, block: np.ndarray) -> None:
-    codes, spans, _, scratch = arrays
+def _load(search: _Search, thread: int, block: np.ndarray) -> None:
+    codes, spans, scratch = search.codes, search.spans, search.scratch
     for column in range(len(codes)):
         for at in range(len(block)):
             code = codes[column, block[at]]
@@ -120,24 +119,16 @@ def _load(arrays: Arrays, thread: int, block: np.ndarray) -> None:
 
 
 @subroutine
-def _compare(
-    arrays: Arrays,
-    thread: int,
-    block: np.ndarray,
-    row: int,
-    ignores_best_category: bool,
-    neighbours: np.ndarray,
-    masses: np.ndarray,
-) -> None:
+def _compare(search: _Search, thread: int, block: np.ndarray, row: int, own_list: int) -> None:
     """Update one row's sorted list of neighbours from a loaded block."""
-    codes, spans, is_category, scratch = arrays
+    codes, spans, scratch = search.codes, search.spans, search.scratch
     products, best, one = scratch[thread, len(codes), 0], scratch[thread, len(codes), 1], float32(1)
     for at in range(_BLOCK):
         products[at], best[at] = SCALE, one
     for column in range(len(codes)):
         low, high = spans[column, codes[column, row], 0], spans[column, codes[column, row], 1]
         lows, highs = scratch[thread, column, 0], scratch[thread, column, 1]
-        if is_category[column]:
+        if search.is_category[column]:
             for at in range(_BLOCK):
                 mass = high - low if (lows[at] == low) & (highs[at] == high) else one
                 products[at] *= mass if mass > best[at] else best[at]
@@ -146,6 +137,8 @@ def _compare(
             for at in range(_BLOCK):
                 top = high if high > highs[at] else highs[at]
                 products[at] *= top - (low if low < lows[at] else lows[at])
+    neighbours, masses = search.neighbours[own_list], search.masses[own_list]
+    ignores_best_category = search.ignores_best_category
     for at in range(len(block)):
         product = products[at] if ignores_best_category else products[at] * best[at]
         if product < masses[len(masses) - 1] and block[at] != row:

@@ -37,7 +37,5 @@ def penalised_imbalance(
     """`imbalance / (p·q)` for sums that L1 has shrunk, which no longer add up to their parent's."""
     left, right = left_sum - absorbed(left_sum, l1), right_sum - absorbed(right_sum, l1)
     excess = absorbed(left_sum + right_sum, l1) - absorbed(left_sum, l1) - absorbed(right_sum, l1)
-    between = imbalance(left, right, left_fraction, right_fraction) / (
-        left_fraction * right_fraction
-    )
-    return between + excess * (2 * (left + right) - excess)
+    between = imbalance(left, right, left_fraction, right_fraction)
+    return between / (left_fraction * right_fraction) + excess * (2 * (left + right) - excess)

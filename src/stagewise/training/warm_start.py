@@ -18,12 +18,8 @@ def moved_to_rows(model: Model, checksum: int, of_targets: int) -> Model:
     is_resumed = model.rows_checksum == of_targets and not has_stopped
     if not model.n_rounds or model.rows_checksum == checksum or is_resumed:
         return replace(model, rows_checksum=checksum)
-    history = {
-        name: np.full(len(values), np.nan)
-        if name in ("validation_loss", VALIDATION_SCORE)
-        else values
-        for name, values in model.history.items()
-    }
+    stale = model.history.keys() & {"validation_loss", VALIDATION_SCORE}
+    history = model.history | {name: np.full(len(model.history[name]), np.nan) for name in stale}
     chosen = {name: value for name, value in model.chosen.items() if name != REFIT_ROUNDS}
     return replace(
         model, history=history, chosen=chosen, rows_checksum=checksum, n_inherited=model.n_rounds

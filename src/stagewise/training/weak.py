@@ -46,10 +46,13 @@ def fit_weak_learners(
     max_bins = _default_bins(training, n_tree_classes) if max_bins == "auto" else int(max_bins)
     data = context.backend.dataset(training, validation, held_out, max_bins=max_bins)
 
+    learner: WeakLearner
     if tree is None:
         to_matrix = InputFormat(start.category_counts, *context.input_form)
         learner = ExternalLearner(data, parameters["estimator"], start.classes, to_matrix)
-    algorithm = make_algorithm(data, learner if tree is None else TreeLearner(data, tree))
+    else:
+        learner = TreeLearner(data, tree)
+    algorithm = make_algorithm(data, learner)
     chosen = {"max_bins": int(max_bins), HELD_OUT: fraction if data.validation else 0.0}
     start = replace(start, chosen=chosen)
     patience = _PATIENCE if patience == "auto" else patience

@@ -1,5 +1,7 @@
 """Monotone constraints on a tree's leaves, whatever loss or line search gave them their steps."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from stagewise.model.forest import LEAF
@@ -7,7 +9,7 @@ from stagewise.runtime.compiling import brief_kernel, subroutine
 
 
 def keep_monotone(
-    nodes: np.ndarray, steps: np.ndarray, weights: np.ndarray, directions: np.ndarray
+    nodes: np.ndarray, steps: np.ndarray, weights: np.ndarray, directions: Sequence[int]
 ) -> None:
     """Move the steps, by the least weighted squares, until they obey `directions`.
 
@@ -15,7 +17,7 @@ def keep_monotone(
     other. Clipping both sides at one level does that, and keeps the order within each side.
     """
     scratch = np.empty((3, len(nodes)), np.int64)
-    _clip_bottom_up(nodes, steps, np.ascontiguousarray(weights, np.float64), directions, scratch)
+    _clip_bottom_up(nodes, steps, np.array(weights, float), np.array(directions, np.int8), scratch)
 
 
 @brief_kernel

@@ -22,15 +22,14 @@ class Tweedie(Loss):
         self.parameter = float(power)
         # The formula leaves out what depends on y alone, so that is added up once.
         terms = self.term_of_target(data.y) * self.weights_of(slice(None))
-        self._constants = [
-            self.backend.sum(part) for part in np.split(terms, [data.training.rows.stop])
-        ]
+        parts = self.parts.values()
+        self._constants = {part.is_training: self.backend.sum(terms[part.rows]) for part in parts}
 
     def term_of_target(self, y: np.ndarray) -> np.ndarray:
         return y ** (2 - self.parameter) / ((1 - self.parameter) * (2 - self.parameter))
 
     def total(self, part: Part) -> float:
-        return super().total(part) + self._constants[not part.is_training]
+        return super().total(part) + self._constants[part.is_training]
 
     def baseline(self) -> np.ndarray:
         y, offsets, weights = self.one_leaf(0.0).columns

@@ -18,9 +18,8 @@ class SquaredError(Loss):
 
     def baseline(self) -> np.ndarray:
         y = _beyond_offsets(self.data)[self.data.training.rows]
-        return np.clip(
-            [self.training_mean(y)], *self.backend.bounds(y)
-        )  # exact for a constant target
+        # Clipping makes the mean of a constant target exact.
+        return np.clip([self.training_mean(y)], *self.backend.bounds(y))
 
 
 class Quantile(Loss):

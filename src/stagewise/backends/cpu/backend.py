@@ -52,7 +52,7 @@ class CpuBackend:
         return self.shard.comm.bounds(values)
 
     def order_statistics(self, values: np.ndarray, ranks: Sequence[int]) -> list[float]:
-        return quantiles.ranked(values, ranks, self.shard.comm)
+        return quantiles.order_statistics(values, ranks, self.shard.comm)
 
     def sum_by(self, codes: np.ndarray, values: np.ndarray | None, n_codes: int) -> np.ndarray:
         return sums.class_totals(codes, values, n_codes, self.shard.comm)

@@ -8,10 +8,11 @@ import numpy as np
 
 from stagewise.backends.cpu import leaf_values
 from stagewise.backends.cpu.binning import bin_tables, find_bins
+from stagewise.backends.cpu.grower import CpuGrower
 from stagewise.backends.cpu.objective import CpuObjective
+from stagewise.backends.cpu.pointwise import count_blocks
 from stagewise.backends.cpu.resampling import Resampler
 from stagewise.backends.cpu.row_weights import CpuRowWeights
-from stagewise.backends.cpu.tree_fitting import TreeFitter
 from stagewise.backends.protocol import Part
 from stagewise.data.training import TrainingSet
 from stagewise.inference.predictor import Predictor
@@ -74,11 +75,11 @@ class CpuDataset:
             own.offsets = self.offsets[:, output : output + 1]
         return own
 
-    def grower(self, settings: TreeSettings) -> TreeFitter:
+    def grower(self, settings: TreeSettings) -> CpuGrower:
         tables = [mapped(table, self._without_excluded) for table in self._tables]
         bins = find_bins(tables[0], self._category_counts, self._max_bins, self._pool)
         binned = bin_tables(tables, bins, self._pool, self._order)
-        return TreeFitter(binned, self._shard, self._kernel_weights, settings, self._pool)
+        return CpuGrower(binned, self._shard, self._kernel_weights, settings, self._pool)
 
     def objective(self, scores: np.ndarray, statistics: np.ndarray | None) -> CpuObjective:
         rows = self.y, scores, self._kernel_weights, self._shard.n_own
@@ -115,7 +116,8 @@ class CpuDataset:
         values: np.ndarray,
         scale: float = 1.0,
     ) -> np.ndarray:
-        leaf_values.compare(formula, y, leaves, values, scale, self._compared, self._pool)
+        compare, n_blocks = leaf_values.comparison(formula), count_blocks(self._compared)
+        compare(self._pool, n_blocks, y, leaves, values, scale, self._compared)
         return self._compared
 
     def misclassified(self, y: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -1,46 +1,38 @@
 """Grows one tree from each row's pair of statistics, usually a negative gradient and a hessian.
 
-The grower never sees a loss. It starts with every row in the root, and repeats four steps:
-
-1. Build histograms for the new nodes and search them for splits (see `splitting/__init__.py`).
-2. Record each new node's best split.
-3. Choose a batch of the leaves with the largest gains (`tree/queue.py`).
-4. Partition their rows between their children (`partition.py`), which are the new nodes.
-
-This loop is compiled. It returns to Python only for what compiled code cannot do: to enlarge its
-arrays, to all-reduce histograms across workers, to search sparse features, and to notice Ctrl-C.
+The grower never sees a loss. This is its Python side; the compiled loop is `growth_loop.py`.
 """
 
 import operator
-from collections.abc import Sequence
 
 import numpy as np
 
-from stagewise.backends.cpu import leaves, partition
+from stagewise.backends.cpu import growth_loop, leaves, partition, weak_trees
 from stagewise.backends.cpu.binning import BinnedTable
-from stagewise.backends.cpu.splitting.dense import search_reduced_tile, search_tile
-from stagewise.backends.cpu.splitting.planning import Plan, new_plan, plan_search, record_splits
-from stagewise.backends.cpu.splitting.search import new_search, rescale_search
+from stagewise.backends.cpu.pointwise import count_blocks
+from stagewise.backends.cpu.splitting.dense import search_reduced_tile
+from stagewise.backends.cpu.splitting.planning import new_plan
+from stagewise.backends.cpu.splitting.search import new_search
 from stagewise.backends.cpu.splitting.sparse import new_sparse_search, search_sparse
+from stagewise.backends.protocol import Leaves
+from stagewise.backends.sampling import draw_bag
 from stagewise.model.forest import NODE
 from stagewise.model.trees import Tree
-from stagewise.runtime.compiling import inlined, kernel
 from stagewise.runtime.shard import Shard
 from stagewise.runtime.sums import settle
 from stagewise.runtime.threads import ThreadPool
 from stagewise.tree.freezing import freeze, record_weights
 from stagewise.tree.growing import BATCH, GROWING_NODE, GrowingTree, TreeSettings
-from stagewise.tree.queue import LeafQueue, add_root, choose_batch, new_queue
+from stagewise.tree.queue import new_queue
 
 _LONG_TREE_CELLS = 10**8  # past this, return to Python after each batch, to notice Ctrl-C
 _MOST_PARTIAL_SUMS = 2**18
+_SUMMING_TASKS = 4
+_PADDING = 4  # nodes, which keep the tasks' sums a cache line apart
 
 
 class CpuGrower:
-    """Grows trees on the table's first rows, which are `shard`. Later rows only get a leaf.
-
-    Before each tree, fill `statistics`. After it, `leaf_of_row` has every row's node number.
-    """
+    """A `protocol.Grower` on the table's first rows, `shard`. Later rows only get a leaf."""
 
     def __init__(
         self,
@@ -50,17 +42,18 @@ class CpuGrower:
         settings: TreeSettings,
         pool: ThreadPool,
     ) -> None:
-        self._pool, self._comm, self._settings = pool, shard.comm, settings
+        self._pool, self._shard, self._comm, self._settings = pool, shard, shard.comm, settings
         self._bins, self._weights = table.bins, weights
-        self._rows = partition.new_partition(table, shard.n_own, pool.size)
-        self._n_chunks = len(self._rows.order)
+        self.rows = partition.new_partition(table, shard.n_own, pool.size)
+        self._n_chunks = len(self.rows.order)
         self._leaf_ids = np.empty(0, np.int64)  # of the last tree; see `freeze`
-        self.statistics = self._rows.statistics
+        self.statistics = self.rows.statistics
         self.leaf_of_row = np.empty(table.n_rows, np.int32)
+        self._grouped = np.empty((3, shard.n_own))  # takes no memory unless a line search runs
 
         is_weighted = shard.comm.any(len(weights) > 0)
         search = new_search(table, shard.n_rows, settings, is_weighted, pool.size)
-        self._plan = new_plan(self._rows, search, settings, pool.size, shard)
+        self._plan = new_plan(self.rows, search, settings, pool.size, shard)
         has_sparse = len(table.sparse_features) > 0
         self._sparse = new_sparse_search(table, search, pool) if has_sparse else None
         needs_python = has_sparse or shard.comm.size > 1
@@ -76,9 +69,8 @@ class CpuGrower:
         self._queue = new_queue(settings, shard.n_rows, large_batches=needs_python)
         self._reserve(4 * BATCH)
 
-    def use_bag(self, in_bag: np.ndarray) -> None:
-        """From now on learn only from the training rows whose flag is set when a tree starts."""
-        self._rows.in_bag = in_bag
+    def draw_bag(self, fraction: float, key: int) -> None:
+        draw_bag(self._bag(), fraction, key, self._pool, self._shard)
 
     def grow(self, key: int) -> tuple[Tree, np.ndarray]:
         """Return a tree with no values yet, and a row of sums for each node, filled at leaves.
@@ -89,7 +81,7 @@ class CpuGrower:
         growing.n_nodes = 0
         if self._comm.size > 1:
             self._all_reduce_root()
-        while _grow(queue, growing, self._plan, self._pool, key, self._pauses):
+        while growth_loop.advance(queue, growing, self._plan, self._pool, key, self._pauses):
             self._finish_search()
             if growing.n_nodes + 2 * BATCH > len(growing.nodes):
                 self._reserve(2 * len(growing.nodes))
@@ -103,28 +95,57 @@ class CpuGrower:
         record_weights(nodes, sums, self._bins)
         return Tree(nodes, set_bytes[:n_bytes].copy(), np.zeros(len(nodes))), sums
 
-    def group_by_leaf(self, columns: Sequence[np.ndarray], into: np.ndarray) -> np.ndarray:
-        """Copy each column's in-bag values to a row of `into`. Return where each node starts."""
-        rows, ids = self._rows, self._leaf_ids
+    def grow_on_classes(
+        self, labels: np.ndarray, weights: np.ndarray, key: int
+    ) -> tuple[Tree, np.ndarray]:
+        pairs, n_blocks = self.statistics.ravel(), count_blocks(self.statistics)
+        weak_trees.write_class_pairs(self._pool, n_blocks, labels, weights, pairs)
+        tree, sums = self.grow(key)
+        return tree, sums[:, :-1]
+
+    def grow_on_targets(
+        self, targets: np.ndarray, weights: np.ndarray, key: int
+    ) -> tuple[Tree, np.ndarray]:
+        # Integer weights are the counts of a resample, whose other rows must not fill a leaf.
+        in_bag = self._bag() if weights.dtype.kind == "i" else self.rows.in_bag
+        pairs, n_blocks = self.statistics.ravel(), count_blocks(self.statistics)
+        weak_trees.write_weighted_pairs(self._pool, n_blocks, targets, weights, pairs, in_bag)
+        tree, _ = self.grow(key)
+        # The sums from `grow` are of float32 statistics, so they are taken again.
+        n_nodes, n_tasks = len(tree.nodes), min(n_blocks, _SUMMING_TASKS)
+        partials = np.zeros((n_tasks, 2, 2 * (n_nodes + _PADDING)))
+        weak_trees.sum_by_leaf(self._pool, n_tasks, targets, weights, self.leaf_of_row, partials)
+        return tree, settle(partials, self._comm).reshape(-1, 2)[:n_nodes]
+
+    def rows_by_leaf(self, y: np.ndarray, scores: np.ndarray) -> Leaves:
+        rows, ids = self.rows, self._leaf_ids
         places = np.empty((self._n_chunks, len(ids)), np.int64)
         starts = np.empty(len(ids) + 1, np.int64)
         leaves.place_groups(rows, ids, places, starts)
-        for column, grouped in zip(columns, into, strict=False):
-            leaves.group_by_leaf(self._pool, self._n_chunks, rows, ids, places, column, grouped)
-        return starts
+        for column, grouped in zip((y, scores, self._weights), self._grouped, strict=True):
+            if len(column):
+                leaves.group_by_leaf(self._pool, self._n_chunks, rows, ids, places, column, grouped)
+            else:  # the rows have no weights
+                grouped[:] = 1
+        return Leaves(self._grouped, starts)
+
+    def _bag(self) -> np.ndarray:
+        if not len(self.rows.in_bag):
+            self.rows.in_bag = np.empty(self._shard.n_own, bool)
+        return self.rows.in_bag
 
     def _reserve(self, n_nodes: int) -> None:
-        growing, ranges = self._growing, self._rows.ranges
+        growing, ranges = self._growing, self.rows.ranges
         growing.nodes = np.resize(growing.nodes, n_nodes)
         growing.category_sets = np.resize(growing.category_sets, (n_nodes, self._bytes_per_set))
         self._queue.heap = np.resize(self._queue.heap, n_nodes)
         self._queue.popped = np.empty(n_nodes, np.int64)
-        self._rows.ranges = np.empty((len(ranges), n_nodes, 2, 2), ranges.dtype)
-        self._rows.ranges[:, : ranges.shape[1]] = ranges
+        self.rows.ranges = np.empty((len(ranges), n_nodes, 2, 2), ranges.dtype)
+        self.rows.ranges[:, : ranges.shape[1]] = ranges
 
     def _all_reduce_root(self) -> None:
         """Workers must agree on the root's sums, which set the scale of all histograms."""
-        rows = self._rows
+        rows = self.rows
         partition.fill_root_from_python(self._pool, self._n_chunks, rows)
         count = rows.ranges[:, 0, partition.IN_BAG, 1].sum()
         totals = self._comm.all_reduce(np.append(rows.root_sums.sum(axis=0), count), operator.add)
@@ -139,7 +160,7 @@ class CpuGrower:
         if self._comm.size > 1 and plan.n_jobs:
             own = plan.reduced[: plan.n_jobs]
             own[:] = self._comm.all_reduce(own, operator.iadd)
-            n_tasks = plan.n_jobs * len(self._rows.table.tiles)
+            n_tasks = plan.n_jobs * len(self.rows.table.tiles)
             search_reduced_tile(self._pool, n_tasks, plan, growing)
 
     def _sum_leaves(self) -> np.ndarray:
@@ -149,36 +170,5 @@ class CpuGrower:
         n_tasks = max(min(self._n_chunks, 4 * self._pool.size, _MOST_PARTIAL_SUMS // n_cells), 1)
         partials = np.zeros((n_tasks, 2, n_cells))
         outputs = self.leaf_of_row, partials
-        leaves.sum_leaves(self._pool, n_tasks, self._rows, ids, by_class, self._weights, *outputs)
+        leaves.sum_leaves(self._pool, n_tasks, self.rows, ids, by_class, self._weights, *outputs)
         return settle(partials, self._comm).reshape(len(ids), -1)
-
-
-@kernel
-def _grow(
-    queue: LeafQueue, growing: GrowingTree, plan: Plan, pool: ThreadPool, key: int, pauses: bool
-) -> bool:
-    """Grow until the tree is complete, or return True to be called again after Python's part."""
-    while True:
-        if not growing.n_nodes:
-            add_root(queue, growing, key)
-        else:
-            record_splits(plan, growing)
-            if not choose_batch(queue, growing):
-                return False
-        _search_new_nodes(plan, growing, pool)
-        if pauses or growing.n_nodes + 2 * BATCH > len(growing.nodes):
-            return True
-
-
-@inlined
-def _search_new_nodes(plan: Plan, growing: GrowingTree, pool: ThreadPool) -> None:
-    """Give the new nodes their rows, and search the dense features."""
-    rows, search = plan.rows, plan.search
-    if growing.batch_size:
-        partition.tabulate_splits(rows, growing)
-        partition.partition_rows(pool, len(rows.order), (rows, growing))
-    else:
-        if not len(plan.reduced):
-            partition.fill_root(pool, len(rows.order), (rows,))
-        rescale_search(search, rows.root_sums)
-    search_tile(pool, plan_search(plan, growing), (plan, growing))

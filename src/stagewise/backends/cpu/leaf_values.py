@@ -55,20 +55,10 @@ def _add_to_each_output(
         scores[output, row] += values[output, np.uint32(leaves[row])]
 
 
-def compare(
-    formula: Callable[..., float],
-    y: np.ndarray,
-    leaves: np.ndarray,
-    values: np.ndarray,
-    scale: float,
-    results: np.ndarray,
-    pool: ThreadPool,
-) -> None:
-    _comparison(formula)(pool, count_blocks(results), y, leaves, values, scale, results)
-
-
 @functools.cache
-def _comparison(formula: Callable[..., float]) -> Callable[..., None]:
+def comparison(formula: Callable[..., float]) -> Callable[..., None]:
+    """A kernel that writes `formula(y, value of the row's leaf, scale)` for each row."""
+
     def compare_block(
         block: int,
         thread: int,

@@ -9,41 +9,35 @@ from stagewise.runtime.threads import parallel
 
 
 @parallel
-def normalise(block: int, thread: int, scored: ScoredRows, log_totals: np.ndarray) -> None:
+def normalise(block: int, thread: int, rows: ScoredRows) -> None:
     """Write each row's `log Σ exp(score)`, and sum the loss."""
-    first, y, weights = block_of(scored, block)
-    largest, totals = log_totals[first:], scored.scratch[thread]
+    first, y, weights = block_of(rows, block)
+    largest, totals = rows.log_totals[first:], rows.scratch[thread]
     for row in range(len(y)):
         largest[row], totals[row] = -np.inf, 0.0
-    for output in range(len(scored.scores)):
-        scores = scored.scores[output][first:]
+    for output in range(len(rows.scores)):
+        scores = rows.scores[output][first:]
         for row in range(len(y)):
             largest[row] = scores[row] if scores[row] > largest[row] else largest[row]
-    for output in range(len(scored.scores)):
-        scores = scored.scores[output][first:]
+    for output in range(len(rows.scores)):
+        scores = rows.scores[output][first:]
         for row in range(len(y)):
             totals[row] += exp(scores[row] - largest[row])
     for row in range(len(y)):
         largest[row] += log(totals[row])
     for row in range(len(y)):
-        totals[row] = weights[row] * (largest[row] - scored.scores[y[row], first + row])
-    write_sum(scored.losses[block], 0, totals, len(y))
+        totals[row] = weights[row] * (largest[row] - rows.scores[y[row], first + row])
+    write_sum(rows.losses[block], 0, totals, len(y))
 
 
 @parallel
 def class_statistics(
-    block: int,
-    thread: int,
-    scored: ScoredRows,
-    log_totals: np.ndarray,
-    output: int,
-    hessian_factor: float,
-    statistics: np.ndarray,
+    block: int, thread: int, rows: ScoredRows, output: int, hessian_factor: float
 ) -> None:
     """A factor of 0 asks for least squares: every hessian is then 1."""
-    first, y, weights = block_of(scored, block)
-    scores, totals = scored.scores[output][first:], log_totals[first:]
-    pairs = statistics[2 * first :]
+    first, y, weights = block_of(rows, block)
+    scores, totals = rows.scores[output][first:], rows.log_totals[first:]
+    pairs = rows.statistics[2 * first :]
     for row in range(len(y)):
         probability = exp(scores[row] - totals[row])
         hessian = hessian_factor * probability * (1 - probability) if hessian_factor else 1.0
@@ -54,24 +48,23 @@ def class_statistics(
 def subset_statistics(
     block: int,
     thread: int,
-    scored: ScoredRows,
-    log_totals: np.ndarray,
+    rows: ScoredRows,
     is_raised: np.ndarray,
     use_hessian: bool,
     probabilities: np.ndarray,
-    statistics: np.ndarray,
 ) -> None:
     """The statistics for raising some classes' scores together. Also keep every probability."""
-    first, y, weights = block_of(scored, block)
-    raised, totals, pairs = scored.scratch[thread], log_totals[first:], statistics[2 * first :]
+    first, y, weights = block_of(rows, block)
+    raised, totals = rows.scratch[thread], rows.log_totals[first:]
+    pairs = rows.statistics[2 * first :]
     for row in range(len(y)):
         raised[row] = 0.0
     for output in range(len(is_raised)):
-        scores, kept = scored.scores[output][first:], probabilities[output][first:]
-        counts = is_raised[output]
+        scores, kept = rows.scores[output][first:], probabilities[output][first:]
+        is_counted = is_raised[output]
         for row in range(len(y)):
             probability = exp(scores[row] - totals[row])
-            kept[row], raised[row] = probability, raised[row] + counts * probability
+            kept[row], raised[row] = probability, raised[row] + is_counted * probability
     for row in range(len(y)):
         hessian = abs(raised[row] * (1 - raised[row])) if use_hessian else 1.0
         write_pair(pairs, row, weights[row], is_raised[np.uint32(y[row])] - raised[row], hessian)
@@ -81,14 +74,14 @@ def subset_statistics(
 def sum_class(
     output: int,
     thread: int,
-    scored: ScoredRows,
+    rows: ScoredRows,
     probabilities: np.ndarray,
     leaf_of_row: np.ndarray,
     in_bag: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     """Add up one class's pseudo-residuals and hessians in each leaf."""
-    y, weights, first_cell = scored.y, scored.weights, output * sums.shape[1] // len(probabilities)
+    y, weights, first_cell = rows.y, rows.weights, output * sums.shape[1] // len(probabilities)
     for row in range(probabilities.shape[1]):
         weight = (weights[row] if len(weights) else 1.0) * (in_bag[row] if len(in_bag) else True)
         probability = np.float64(probabilities[output, row])
@@ -97,16 +90,14 @@ def sum_class(
 
 
 @parallel
-def sum_wrong_classes(
-    block: int, thread: int, scored: ScoredRows, log_totals: np.ndarray, complements: np.ndarray
-) -> None:
+def sum_wrong_classes(block: int, thread: int, rows: ScoredRows, complements: np.ndarray) -> None:
     """For LogitBoost, write `1 - p` of each row's own class. Subtracting loses it near 1."""
-    first, y, _ = block_of(scored, block)
-    totals, own = log_totals[first:], complements[first:]
+    first, y, _ = block_of(rows, block)
+    totals, own = rows.log_totals[first:], complements[first:]
     for row in range(len(y)):
         own[row] = 0.0
-    for label in range(len(scored.scores)):
-        scores = scored.scores[label][first:]
+    for label in range(len(rows.scores)):
+        scores = rows.scores[label][first:]
         for row in range(len(y)):
             own[row] += exp(scores[row] - totals[row]) * (y[row] != label)
 
@@ -115,8 +106,7 @@ def sum_wrong_classes(
 def write_responses(
     block: int,
     thread: int,
-    scored: ScoredRows,
-    log_totals: np.ndarray,
+    rows: ScoredRows,
     complements: np.ndarray,
     label: int,
     limit: float,
@@ -124,8 +114,8 @@ def write_responses(
     weights: np.ndarray,
 ) -> None:
     """Write `z = (y - p) / (p (1 - p))`, clipped, and the weight `p (1 - p)`, for one class."""
-    first, y, priors = block_of(scored, block)
-    scores, totals = scored.scores[label][first:], log_totals[first:]
+    first, y, priors = block_of(rows, block)
+    scores, totals = rows.scores[label][first:], rows.log_totals[first:]
     own_complements, z, w = complements[first:], responses[first:], weights[first:]
     for row in range(len(y)):
         p, is_own = exp(scores[row] - totals[row]), y[row] == label

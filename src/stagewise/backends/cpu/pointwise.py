@@ -15,7 +15,6 @@ from stagewise.runtime.threads import ThreadPool, parallel
 
 BLOCK = 4096
 _SEGMENT = 2000  # the most rows of one leaf that a task takes
-_ONES = np.ones(BLOCK)
 
 
 class ScoredRows(Struct):
@@ -24,26 +23,13 @@ class ScoredRows(Struct):
     y: np.ndarray
     scores: np.ndarray  # output, row
     weights: np.ndarray  # empty if all are 1
-    ones: np.ndarray
+    ones: np.ndarray = np.ones(BLOCK)
+    statistics: np.ndarray  # the grower's, flat; empty if there are none to write
+    log_totals: np.ndarray  # each row's log Σ exp(score), where there are several classes
     start: int
     stop: int
     losses: np.ndarray  # partial sums, by block
     scratch: np.ndarray  # a block for each thread
-
-
-def scored_rows(
-    y: np.ndarray, scores: np.ndarray, weights: np.ndarray, start: int, stop: int, pool: ThreadPool
-) -> ScoredRows:
-    return ScoredRows(
-        y=y,
-        scores=scores,
-        weights=weights,
-        ones=_ONES,
-        start=start,
-        stop=stop,
-        losses=np.zeros((-(-(stop - start) // BLOCK), 2, 1)),
-        scratch=np.empty((pool.size, BLOCK)),
-    )
 
 
 def count_blocks(rows: np.ndarray) -> int:
@@ -56,11 +42,11 @@ def rows_of(block: int) -> slice:
 
 
 @inlined
-def block_of(scored: ScoredRows, block: int) -> tuple[int, np.ndarray, np.ndarray]:
+def block_of(rows: ScoredRows, block: int) -> tuple[int, np.ndarray, np.ndarray]:
     """A block's first row, its targets and its weights."""
-    first = scored.start + block * BLOCK
-    y = scored.y[first : min(first + BLOCK, scored.stop)]
-    return first, y, scored.weights[first:] if len(scored.weights) else scored.ones
+    first = rows.start + block * BLOCK
+    y = rows.y[first : min(first + BLOCK, rows.stop)]
+    return first, y, rows.weights[first:] if len(rows.weights) else rows.ones
 
 
 @inlined
@@ -74,17 +60,11 @@ def loss_pass(formula: Formula) -> Callable[..., None]:
     """A kernel that sums the loss and writes the grower's statistics, unless those are empty."""
 
     def loss_of_block(
-        block: int,
-        thread: int,
-        scored: ScoredRows,
-        parameter: float,
-        unit: float,
-        use_hessian: bool,
-        statistics: np.ndarray,
+        block: int, thread: int, rows: ScoredRows, parameter: float, unit: float, use_hessian: bool
     ) -> None:
-        first, y, weights = block_of(scored, block)
-        scores, terms = scored.scores[0][first:], scored.scratch[thread]
-        pairs = statistics[2 * first :]
+        first, y, weights = block_of(rows, block)
+        scores, terms = rows.scores[0][first:], rows.scratch[thread]
+        pairs = rows.statistics[2 * first :]
         if len(pairs):
             for row in range(len(y)):
                 loss, residual, hessian = formula(y[row], scores[row], parameter)
@@ -94,7 +74,7 @@ def loss_pass(formula: Formula) -> Callable[..., None]:
         else:
             for row in range(len(y)):
                 terms[row] = weights[row] * formula(y[row], scores[row], parameter)[0]
-        write_sum(scored.losses[block], 0, terms, len(y))
+        write_sum(rows.losses[block], 0, terms, len(y))
 
     return parallel(loss_of_block)
 
@@ -114,7 +94,7 @@ def _leaf_pass(formula: Formula) -> Callable[..., None]:
         step, start, stop = steps[segments[segment, 0]], segments[segment, 1], segments[segment, 2]
         y, scores, weights = grouped[0][start:], grouped[1][start:], grouped[2][start:]
         residuals, hessians = scratch[thread, 0], scratch[thread, 1]
-        size = stop - start if step == step else 0
+        size = stop - start if not np.isnan(step) else 0
         for row in range(size):
             _, residual, hessian = formula(y[row], scores[row] + step, parameter)
             residuals[row], hessians[row] = weights[row] * residual, weights[row] * hessian

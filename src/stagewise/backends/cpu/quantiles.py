@@ -33,7 +33,7 @@ def group_quantiles(
     return quantiles + 0.0  # turns -0.0 into 0.0, so the order of the rows has no effect
 
 
-def ranked(values: np.ndarray, ranks: Sequence[int], comm: Communicator) -> list[float]:
+def order_statistics(values: np.ndarray, ranks: Sequence[int], comm: Communicator) -> list[float]:
     """The values at these ranks, in the sorted values of all workers."""
     if comm.size == 1:
         ordered = np.sort(values) if ranks[1:] else np.partition(values, ranks[0])

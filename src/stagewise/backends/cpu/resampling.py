@@ -48,9 +48,8 @@ class Resampler:
         segments["total"], segments["n_draws"] = block_totals[blocks], n_rows
         if n_rows > BLOCK:
             chances = block_totals / block_totals.sum(dtype=float)
-            segments["n_draws"] = np.random.default_rng(key % 2**64).multinomial(n_rows, chances)[
-                blocks
-            ]
+            n_draws = np.random.default_rng(key % 2**64).multinomial(n_rows, chances)
+            segments["n_draws"] = n_draws[blocks]
         counts = np.zeros(len(weights), np.int32)
         _draw_in_segment(self._pool, len(segments), units, segments, key, *self._scratch, counts)
         return counts

@@ -4,7 +4,7 @@
 features that are mostly one value, which are then bundled or stored as sparse.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -28,6 +28,8 @@ from stagewise.tree.bins import Bins
 _GROUP_COLUMNS = 32
 _LEAST_CELLS_TO_COMPRESS = 2**17
 
+Batch = tuple[np.ndarray, "DenseBinner"]  # row numbers in the binned table, and their binner
+
 
 class DenseBinner:
     def __init__(
@@ -41,10 +43,8 @@ class DenseBinner:
 
     def classify_features(self, n_rows: int) -> tuple[np.ndarray, Entries]:
         is_rare = _are_mostly_one_value(self.bins, n_rows, 1 - MIN_DENSITY)
-        found = _EntryFinder(np.flatnonzero(is_rare), self.bins, self.pool)
-        if is_rare.any():
-            found.add_rows(self, np.arange(n_rows, dtype=np.int32))
-        return np.flatnonzero(~is_rare), found.entries()
+        batches = [(np.arange(n_rows, dtype=np.int32), self)]
+        return np.flatnonzero(~is_rare), _find_entries(is_rare, batches, self.bins, self.pool)
 
     def code(self, features: np.ndarray, out: np.ndarray) -> None:
         if self.order is None:
@@ -64,18 +64,14 @@ class BatchedBinner:
         self.tables, self.order, self.bins, self.pool = tables, order, bins, pool
         self.comm = shard_of(tables[0]).comm
 
-    def batches(self) -> Iterator[tuple[np.ndarray, DenseBinner]]:
-        """Each batch's row numbers in the binned table, and its binner."""
+    def batches(self) -> Iterator[Batch]:
         for places, batch in placed_batches(self.tables, self.order):
             yield places, DenseBinner([batch], None, self.bins, self.pool)
 
     def classify_features(self, n_rows: int) -> tuple[np.ndarray, Entries]:
         is_rare = _are_mostly_one_value(self.bins, self.comm.sum(n_rows), 1.0)
-        found = _EntryFinder(np.flatnonzero(is_rare), self.bins, self.pool)
-        if is_rare.any():
-            for places, batch in self.batches():
-                found.add_rows(batch, places)
-        return np.flatnonzero(~is_rare), found.entries()
+        entries = _find_entries(is_rare, self.batches(), self.bins, self.pool)
+        return np.flatnonzero(~is_rare), entries
 
 
 def _are_mostly_one_value(bins: Bins, n_rows: int, fraction_if_wide: float) -> np.ndarray:
@@ -84,30 +80,29 @@ def _are_mostly_one_value(bins: Bins, n_rows: int, fraction_if_wide: float) -> n
     return is_rare & (n_rows * is_rare.sum() >= _LEAST_CELLS_TO_COMPRESS)
 
 
-class _EntryFinder:
-    def __init__(self, features: np.ndarray, bins: Bins, pool: ThreadPool) -> None:
-        self._features, self._defaults = features, np.empty(0, code_type(bins))
-        if len(features):
-            runs = np.arange(len(features) + 1)
-            self._defaults = bins_of(bins.commonest_value[features], features, runs, bins, pool)
-        self._rows: list[list[np.ndarray]] = [[] for _ in features]
-        self._codes: list[list[np.ndarray]] = [[] for _ in features]
-
-    def add_rows(self, binner: DenseBinner, places: np.ndarray) -> None:
-        for first in range(0, len(self._features), _GROUP_COLUMNS):
-            features = self._features[first:][:_GROUP_COLUMNS]
-            by_column = np.empty((len(features), len(places)), self._defaults.dtype)
-            binner.code(features, by_column)
+def _find_entries(
+    is_rare: np.ndarray, batches: Iterable[Batch], bins: Bins, pool: ThreadPool
+) -> Entries:
+    """The cells of the flagged features that lie outside the bin of their commonest value."""
+    features = np.flatnonzero(is_rare)
+    no_rows, no_codes = np.empty(0, np.int32), np.empty(0, code_type(bins))
+    if not len(features):
+        return Entries(features, no_codes, starts_of([]), no_rows, no_codes)
+    runs = np.arange(len(features) + 1)
+    defaults = bins_of(bins.commonest_value[features], features, runs, bins, pool)
+    rows, codes = [[no_rows] for _ in features], [[no_codes] for _ in features]
+    for places, binner in batches:
+        for first in range(0, len(features), _GROUP_COLUMNS):
+            group = features[first : first + _GROUP_COLUMNS]
+            by_column = np.empty((len(group), len(places)), defaults.dtype)
+            binner.code(group, by_column)
             for position, column in enumerate(by_column, first):
-                rows = np.flatnonzero(column != self._defaults[position])
-                self._rows[position].append(places[rows])
-                self._codes[position].append(column[rows])
-
-    def entries(self) -> Entries:
-        starts = starts_of([sum(map(len, parts)) for parts in self._rows])
-        rows = np.concatenate([np.empty(0, np.int32), *chain(*self._rows)])
-        codes = np.concatenate([self._defaults[:0], *chain(*self._codes)])
-        return Entries(self._features, self._defaults, starts, rows, codes)
+                found = np.flatnonzero(column != defaults[position])
+                rows[position].append(places[found])
+                codes[position].append(column[found])
+    starts = starts_of([sum(map(len, parts)) for parts in rows])
+    all_rows, all_codes = np.concatenate([*chain(*rows)]), np.concatenate([*chain(*codes)])
+    return Entries(features, defaults, starts, all_rows, all_codes)
 
 
 class SparseBinner:

@@ -11,6 +11,7 @@ from stagewise.inference.columns import column_directory, read_column
 from stagewise.model.table import DenseTable
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import subroutine
+from stagewise.runtime.lookups import stack_array
 from stagewise.runtime.threads import ThreadPool, parallel
 from stagewise.tree.bins import Bins
 
@@ -53,13 +54,13 @@ def code_dense(
     codes: np.ndarray,
 ) -> None:
     """Fill `codes` with the bins of these features, a row for each, the tables end to end."""
-    scratch, first_row = np.empty((pool.size, _BLOCK + FANOUT)), 0
+    first_row = 0
     for table in tables:
         span, n_blocks = (first_row, table.n_rows), -(-table.n_rows // _BLOCK)
         # Of these columns only: a wide table is coded a few at a time.
         chosen = DenseTable([table.columns[at] for at in features.tolist()], table.n_rows)
         directory = column_directory(chosen).reshape(-1, 3)
-        _code_block(pool, n_blocks, directory, features, bins, span, codes, scratch)
+        _code_block(pool, n_blocks, directory, features, bins, span, codes)
         first_row += table.n_rows
 
 
@@ -81,8 +82,7 @@ def bins_of(
 ) -> np.ndarray:
     """The bins of values that come in runs, one run for each feature."""
     codes = np.empty(len(values), code_type(bins))
-    pivots = np.empty((pool.size, 2 * FANOUT))
-    _code_run(pool, len(features), values, features, starts, bins, codes, pivots)
+    _code_run(pool, len(features), values, features, starts, bins, codes)
     return codes
 
 
@@ -95,13 +95,12 @@ def _code_block(
     bins: Bins,
     span: tuple[int, int],
     codes: np.ndarray,
-    scratch: np.ndarray,
 ) -> None:
     start, (first_row, n_rows) = block * _BLOCK, span
-    values, pivots = scratch[thread][: min(_BLOCK, n_rows - start)], scratch[thread][_BLOCK:]
+    values = stack_array(_BLOCK, np.float64)[: min(_BLOCK, n_rows - start)]
     for position in range(len(features)):
         read_column(directory, position, start, values)
-        _code_values(values, features[position], bins, codes[position][first_row + start :], pivots)
+        _code_values(values, features[position], bins, codes[position][first_row + start :])
 
 
 @parallel
@@ -113,16 +112,13 @@ def _code_run(
     starts: np.ndarray,
     bins: Bins,
     codes: np.ndarray,
-    pivots: np.ndarray,
 ) -> None:
     start, stop = starts[run], starts[run + 1]
-    _code_values(values[start:stop], features[run], bins, codes[start:], pivots[thread])
+    _code_values(values[start:stop], features[run], bins, codes[start:])
 
 
 @subroutine
-def _code_values(
-    values: np.ndarray, feature: int, bins: Bins, codes: np.ndarray, pivots: np.ndarray
-) -> None:
+def _code_values(values: np.ndarray, feature: int, bins: Bins, codes: np.ndarray) -> None:
     """Count the edges below each value: first among 16 pivots, then among 16 edges."""
     n_bins, edges = bins.n_bins[feature], bins.edges[bins.first_edge[feature] :]
     has_missing = False
@@ -134,7 +130,7 @@ def _code_values(
         if has_missing:
             bins.has_missing[feature] = True
         return
-    stretch = (n_bins + FANOUT - 1) // FANOUT
+    stretch, pivots = (n_bins + FANOUT - 1) // FANOUT, stack_array(FANOUT, np.float64)
     for pivot in range(FANOUT):
         pivots[pivot] = edges[min((pivot + 1) * stretch, n_bins) - 1]
     pivot_lanes = simd.load(pivots, 0, FANOUT)
@@ -146,8 +142,7 @@ def _code_values(
             first += half * (edges[min(first + half, n_bins) - 1] < value)
             size -= half
         if stretch > 1:
-            is_below = simd.load(edges, first, FANOUT) < value
-            first += simd.count_true(is_below)
+            first += simd.count_true(simd.load(edges, first, FANOUT) < value)
         codes[row] = first if value == value else n_bins
         has_missing |= value != value
     if has_missing:

@@ -132,9 +132,8 @@ def _cut_batched_columns(
     width, blank = max(_GATHERED_CELLS // len(numbers), 1), np.zeros(len(numbers), np.int8)
     for first in range(0, len(features), width):
         group = features[first : first + width]
-        found = dict(
-            zip(group.tolist(), sample_columns(table, group.tolist(), numbers), strict=True)
-        )
+        columns = group.tolist()
+        found = dict(zip(columns, sample_columns(table, columns, numbers), strict=True))
         sample = DenseTable([found.get(at, blank) for at in range(table.n_columns)], len(numbers))
         _cut_dense_columns(sample, group, None, bins, pool)
 

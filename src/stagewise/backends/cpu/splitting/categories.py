@@ -3,6 +3,7 @@
 import numpy as np
 
 from stagewise.backends.cpu.sorting import merge_sort
+from stagewise.backends.cpu.splitting.histograms import sum_bins
 from stagewise.backends.cpu.splitting.search import SplitSearch
 from stagewise.backends.cpu.splitting.thresholds import FREE_CATEGORIES, scan_ordered
 from stagewise.runtime.compiling import subroutine
@@ -38,9 +39,7 @@ def _cut_order(
     """Cut the first `size` sorted categories. The others go with the missing values."""
     rearranged, keys = search.rearranged[thread], search.sort_keys[thread, 0]
     for channel in range(len(histogram)):
-        rest = 0
-        for code in range(search.bins.n_bins[feature] + 1):
-            rest += histogram[channel, np.uint64(first + code)]
+        rest = sum_bins(histogram[channel], first, search.bins.n_bins[feature] + 1)
         for position in range(size):
             rearranged[channel, position] = histogram[channel, first + (keys[position] & 0xFFFF)]
             rest -= rearranged[channel, position]

@@ -10,6 +10,7 @@ from stagewise.backends.cpu.splitting.histograms import (
     SUBTRACT,
     build_histogram,
     combine,
+    sum_bins,
 )
 from stagewise.backends.cpu.splitting.planning import NONE, Plan
 from stagewise.backends.cpu.splitting.search import SplitSearch, is_allowed
@@ -102,13 +103,15 @@ def _scan_tile(
         if not is_allowed(search, slot, feature):
             continue
         place, size = table.features[feature], search.bins.n_bins[feature]
-        source, first = histogram, table.columns[place.column].first_bin - origin
+        column = table.columns[place.column]
+        source, first = histogram, column.first_bin - origin
         if search.bins.is_category[feature]:
             scan_categories(search, thread, slot, feature, histogram, first)
             continue
         if place.first_code:  # unbundle this feature's bins
             if not has_totals:
-                _sum_bins(histogram, first, table.columns[place.column].n_bins, totals)
+                for channel in range(len(histogram)):
+                    totals[channel] = sum_bins(histogram[channel], first, column.n_bins)
                 has_totals = True
             source = search.rearranged[thread]
             for channel in range(len(histogram)):
@@ -119,12 +122,3 @@ def _scan_tile(
                 source[channel, place.default_bin] = rest
             first = 0
         scan_ordered(search, thread, slot, feature, source, first, size, search.every_bin)
-
-
-@subroutine
-def _sum_bins(histogram: np.ndarray, first: int, n_bins: int, totals: np.ndarray) -> None:
-    for channel in range(len(histogram)):
-        total = 0
-        for code in range(n_bins):
-            total += histogram[channel, np.uint64(first + code)]
-        totals[channel] = total

@@ -293,6 +293,14 @@ def _add_classes(
                 histogram[0, bin] += 1
 
 
+@inlined
+def sum_bins(channel: np.ndarray, first: int, n_bins: int) -> int:
+    total = 0
+    for code in range(n_bins):
+        total += channel[uint64(first + code)]
+    return total
+
+
 @subroutine
 def combine(
     target: np.ndarray, first_bin: int, source: np.ndarray, n_bins: int, operation: int

@@ -137,9 +137,8 @@ def _constrained_scores(
     """Scores under an L1 penalty, and zero for cuts whose sides would step the wrong way."""
     left, right = simd.convert(sums[0], np.float32), simd.convert(sums[1], np.float32)
     scores = penalised_imbalance(left, right, left_fraction, right_fraction, l1)
-    rise = (right - absorbed(right, l1)) * left_fraction - (
-        left - absorbed(left, l1)
-    ) * right_fraction
+    left, right = left - absorbed(left, l1), right - absorbed(right, l1)
+    rise = right * left_fraction - left * right_fraction
     return simd.where(rise * direction >= 0, scores, 0)
 
 
