@@ -15,8 +15,8 @@ from stagewise import (
     GradientBoostingRegressor,
 )
 from stagewise.cli import main
+from stagewise.estimators.metrics import Truth, model_scores
 from stagewise.report import html_report
-from stagewise.report.scores import Truth, model_scores
 
 SCRIPT = '"><script>a()</script>'
 X = pd.DataFrame({"x": np.arange(120.0)})

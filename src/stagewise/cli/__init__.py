@@ -26,9 +26,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with _unwinding_on_signals(), _plain_warnings():
             return app(list(arguments) or ["--help"], "stagewise", standalone_mode=False) or 0
     except UsageError as error:
-        return _fail(error.format_message(), status=2)  # type: ignore[attr-defined]
+        _complain("error:", error.format_message())  # type: ignore[attr-defined]
+        return 2
     except (ValueError, OSError) as error:
-        return _fail(str(error), status=1)
+        _complain("error:", str(error))
+        return 1
 
 
 @contextmanager
@@ -69,11 +71,6 @@ def _plain_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.showwarning = show
         yield
-
-
-def _fail(message: str, status: int) -> int:
-    _complain("error:", message)
-    return status
 
 
 def _complain(label: str, message: str) -> None:

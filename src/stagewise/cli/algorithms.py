@@ -58,8 +58,7 @@ class EstimatorSpec:
 
     def required_task(self, asked: Task | None, roles: Roles) -> tuple[Task, str] | None:
         """The task that the flags call for, if they do, and the flag."""
-        implied = [(asked, f"--task {asked}")] if asked else []
-        implied += [*self._tasks_from_parameters(), *self._tasks_from_roles(roles)]
+        implied = list(self._implied_tasks(asked, roles))
         for task, flag in implied:
             if task != implied[0][0]:
                 raise ValueError(f"{flag} is for {task}, which does not go with {implied[0][1]}")
@@ -67,7 +66,9 @@ class EstimatorSpec:
             raise ValueError("--task ranking needs --query")
         return implied[0] if implied else None
 
-    def _tasks_from_parameters(self) -> Iterator[tuple[Task, str]]:
+    def _implied_tasks(self, asked: Task | None, roles: Roles) -> Iterator[tuple[Task, str]]:
+        if asked:
+            yield asked, f"--task {asked}"
         if len(tasks := list(ESTIMATORS[self.algorithm])) == 1:
             yield tasks[0], f"--algorithm {self.algorithm}"
         if loss := str(self.parameters.get("loss", "")):
@@ -80,8 +81,6 @@ class EstimatorSpec:
             yield losses[loss], f"--loss {loss}"
         if "quantile" in self.parameters and loss != "quantile":
             raise ValueError("--quantile needs --loss quantile")
-
-    def _tasks_from_roles(self, roles: Roles) -> Iterator[tuple[Task, str]]:
         if "query" in roles.columns:
             yield Task.RANKING, "--query"
         if len(roles.targets) > 1:

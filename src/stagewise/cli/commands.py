@@ -1,8 +1,11 @@
 """The commands and their flags. Each imports its implementation late, so that `--help` is quick."""
 
+from collections.abc import Callable
 from enum import StrEnum
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -29,29 +32,47 @@ class DateOrder(StrEnum):
     MONTH_FIRST = "month-first"
 
 
-Table = Annotated[
-    Path, Argument(metavar="TABLE", help="A CSV, Parquet or Excel file, or a Parquet folder.")
-]
-Encoding = Annotated[str, Option(help="Of a text file, such as cp1252 or utf-16.")]
-Delimiter = Annotated[str | None, Option(help=r"Between a CSV file's cells; \t, or 'spaces'.")]
-DecimalMark = Annotated[Decimal | None, Option(help="How to read 1,234 and 1.234.")]
-Dates = Annotated[DateOrder | None, Option(help="How to read 01/02/2024.")]
-Header = Annotated[
-    bool | None,
-    Option("--header/--no-header", help="With no header row, the columns are x0, x1 and so on."),
-]
-Sheet = Annotated[str | None, Option(help="Which sheet of a workbook to read.")]
-Threads = Annotated[int | None, Option(min=1, help="Threads to use; by default, all cores.")]
+def _table_file(
+    table: Annotated[
+        Path, Argument(metavar="TABLE", help="A CSV, Parquet or Excel file, or a Parquet folder.")
+    ],
+    encoding: Annotated[str, Option(help="Of a text file, such as cp1252 or utf-16.")] = "utf-8",
+    delimiter: Annotated[
+        str | None, Option(help=r"Between a CSV file's cells; \t, or 'spaces'.")
+    ] = None,
+    decimal: Annotated[Decimal | None, Option(help="How to read 1,234 and 1.234.")] = None,
+    date_order: Annotated[DateOrder | None, Option(help="How to read 01/02/2024.")] = None,
+    header: Annotated[
+        bool | None,
+        Option(
+            "--header/--no-header", help="With no header row, the columns are x0, x1 and so on."
+        ),
+    ] = None,
+    sheet: Annotated[str | None, Option(help="Which sheet of a workbook to read.")] = None,
+) -> TableFile:
+    return TableFile(table, encoding, delimiter, decimal, date_order, header, sheet)
+
+
+def _table_command(command: Callable[..., None]) -> None:
+    """Add a command to the app. In place of `file`, Typer sees the parameters of `_table_file`."""
+    shared = signature(_table_file).parameters
+    own = [each for each in signature(command).parameters.values() if each.name != "file"]
+
+    @app.command()
+    @wraps(command)
+    def run(**flags: Any) -> None:
+        from stagewise.io.database import limit_threads
+
+        limit_threads(flags["threads"])
+        file = _table_file(**{name: flags.pop(name) for name in shared})
+        command(file=file, **flags)
+
+    parameters = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in (*own, *shared.values())]
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
 
 
 def _columns(help: str) -> object:
     return Option(metavar="COLUMN", help=f"{help} Repeat for more.")
-
-
-def _limit_threads(threads: int | None) -> None:
-    from stagewise.io.database import limit_threads
-
-    limit_threads(threads)
 
 
 def _column(help: str) -> object:
@@ -59,15 +80,16 @@ def _column(help: str) -> object:
 
 
 SavedModel = Annotated[Path, Argument(metavar="FILE", help="A saved model.")]
+Threads = Annotated[int | None, Option(min=1, help="Threads to use; by default, all cores.")]
 Weight = Annotated[str | None, _column("How much each row counts.")]
 Offset = Annotated[str | None, _column("A known part of each row's score.")]
 Exposure = Annotated[str | None, _column("Its log is the offset; for poisson, gamma and tweedie.")]
 Query = Annotated[str | None, _column("Rows are ranked within each of its values.")]
 
 
-@app.command()
+@_table_command
 def fit(
-    table: Table,
+    file: TableFile,
     target: Annotated[list[str], _columns("The column to predict.")],
     model: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")],
     task: Annotated[Task | None, Option(help="By default, told from the target.")] = None,
@@ -101,18 +123,11 @@ def fit(
     ] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes every random draw.")] = 0,
     threads: Threads = None,
-    encoding: Encoding = "utf-8",
-    delimiter: Delimiter = None,
-    decimal: DecimalMark = None,
-    date_order: Dates = None,
-    header: Header = None,
-    sheet: Sheet = None,
 ) -> None:
     """Score on held-out rows, then fit on all rows and save."""
     from stagewise.cli.fitting import ColumnFlags, fit_table
     from stagewise.cli.holdout import Validation
 
-    _limit_threads(threads)
     flagged = {
         "n_estimators": rounds,
         "learning_rate": learning_rate,
@@ -122,31 +137,19 @@ def fit(
         "quantile": quantile_parameter(quantile),
         "n_jobs": threads,
     }
-    fit_table(
-        TableFile(table, encoding, delimiter, decimal, date_order, header, sheet),
-        Roles.of(
-            target,
-            weight=weight,
-            offset=offset,
-            exposure=exposure,
-            group=group,
-            time=time,
-            query=query,
-        ),
-        model,
-        EstimatorSpec(
-            algorithm, {"random_state": seed} | gather_parameters(flagged, settings or [])
-        ),
-        task=task,
-        flags=ColumnFlags(ignore or [], categorical or [], numeric or []),
-        validation=Validation(holdout, cv, seed),
+    roles = Roles.of(
+        target, weight=weight, offset=offset, exposure=exposure, group=group, time=time, query=query
     )
+    parameters = {"random_state": seed} | gather_parameters(flagged, settings or [])
+    spec, validation = EstimatorSpec(algorithm, parameters), Validation(holdout, cv, seed)
+    flags = ColumnFlags(ignore or [], categorical or [], numeric or [])
+    fit_table(file, roles, model, spec, task=task, flags=flags, validation=validation)
 
 
-@app.command()
+@_table_command
 def predict(
     model: SavedModel,
-    table: Table,
+    file: TableFile,
     output: Annotated[Path, Option(metavar="FILE", help="A CSV or Parquet file to write.")],
     keep: Annotated[list[str] | None, _columns("Copy a column, such as an id.")] = None,
     coverage: Annotated[
@@ -155,69 +158,45 @@ def predict(
     offset: Offset = None,
     exposure: Exposure = None,
     threads: Threads = None,
-    encoding: Encoding = "utf-8",
-    delimiter: Delimiter = None,
-    decimal: DecimalMark = None,
-    date_order: Dates = None,
-    header: Header = None,
-    sheet: Sheet = None,
 ) -> None:
     """Write a prediction for each row, with class probabilities."""
     from stagewise.cli.predicting import predict_table
 
-    _limit_threads(threads)
-    file = TableFile(table, encoding, delimiter, decimal, date_order, header, sheet)
     given = Roles.of([], offset=offset, exposure=exposure)
     predict_table(
         model, file, output, given=given, kept=keep or [], coverage=coverage, threads=threads
     )
 
 
-@app.command()
+@_table_command
 def evaluate(
     model: SavedModel,
-    table: Table,
+    file: TableFile,
     target: Annotated[list[str] | None, _columns("The column that the model predicts.")] = None,
     weight: Weight = None,
     offset: Offset = None,
     exposure: Exposure = None,
     query: Query = None,
     threads: Threads = None,
-    encoding: Encoding = "utf-8",
-    delimiter: Delimiter = None,
-    decimal: DecimalMark = None,
-    date_order: Dates = None,
-    header: Header = None,
-    sheet: Sheet = None,
 ) -> None:
     """Print a model's scores. Columns default to those that fit was given."""
     from stagewise.cli.evaluating import evaluate_table
 
-    _limit_threads(threads)
-    file = TableFile(table, encoding, delimiter, decimal, date_order, header, sheet)
     given = Roles.of(target, weight=weight, offset=offset, exposure=exposure, query=query)
     evaluate_table(model, file, given=given, threads=threads)
 
 
-@app.command()
+@_table_command
 def report(
     model: SavedModel,
-    table: Table,
+    file: TableFile,
     output: Annotated[Path, Option(metavar="FILE", help="An HTML file to write.")],
     target: Annotated[str | None, _column("By default, the one that fit was given.")] = None,
     threads: Threads = None,
-    encoding: Encoding = "utf-8",
-    delimiter: Delimiter = None,
-    decimal: DecimalMark = None,
-    date_order: Dates = None,
-    header: Header = None,
-    sheet: Sheet = None,
 ) -> None:
     """Write a page of scores, curves, effects and suspect rows."""
     from stagewise.cli.reporting import report_table
 
-    _limit_threads(threads)
-    file = TableFile(table, encoding, delimiter, decimal, date_order, header, sheet)
     given = Roles([] if target is None else [target])
     report_table(model, file, output, given=given, threads=threads)
 

@@ -12,7 +12,7 @@ from stagewise.backends.choice import open_backend
 from stagewise.cli.labelled import NO_CLASS, LabelledTable
 from stagewise.cli.printing import echo, echo_table
 from stagewise.data.training import read_training_set
-from stagewise.report.scores import Scores
+from stagewise.estimators.metrics import Scores
 from stagewise.runtime.shard import Shard
 from stagewise.training.duplicates import Copies, find_copies, may_have_copies
 from stagewise.training.splits import Splitter

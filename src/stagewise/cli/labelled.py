@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from stagewise.data.codes import code_type
+from stagewise.estimators.metrics import Scores, Truth, model_scores, responses
 from stagewise.io.features import Features
-from stagewise.report.scores import Scores, Truth, model_scores, responses
 
 NO_CLASS = -1
 

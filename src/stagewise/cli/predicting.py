@@ -10,11 +10,11 @@ import pyarrow as pa
 from stagewise.cli.printing import echo
 from stagewise.cli.roles import OFFSETS, Roles, remembered_targets
 from stagewise.cli.saved import check_offset, count_targets, load_model, open_table, read_unlabelled
+from stagewise.estimators.metrics import quantile_levels, responses
 from stagewise.io.fields import offset_chunks
 from stagewise.io.files import TableFile, is_parquet
 from stagewise.io.inference import as_text
 from stagewise.io.writing import check_destination, write_batches
-from stagewise.report.scores import quantile_levels, responses
 
 
 def predict_table(

@@ -14,7 +14,7 @@ KINDS = {
     "time": None,
 }
 OFFSETS = ("offset", "exposure")
-SPLITTERS = ("group", "query", "time")
+SPLITTERS = ("group", "query", "time")  # these decide how validation divides the rows
 
 
 @dataclass(frozen=True)
@@ -39,20 +39,15 @@ class Roles:
         return any(role in self.columns for role in OFFSETS)
 
     def to_metadata(self) -> dict[str, Any]:
-        return {
-            "target": self.targets if len(self.targets) > 1 else self.targets[0],
-            **self.columns,
-        }
+        target = self.targets if len(self.targets) > 1 else self.targets[0]
+        return {"target": target, **self.columns}
 
     def or_remembered(self, metadata: Mapping[str, Any], *wanted: str) -> "Roles":
         """Fill in the wanted roles that no flag gave. A flag with no name drops its role."""
         open_roles = [role for role in wanted if not (self.has_offset and role in OFFSETS)]
         remembered = {r: metadata[r] for r in open_roles if isinstance(metadata.get(r), str)}
-        columns = {
-            role: name
-            for role, name in (remembered | self.columns).items()
-            if name and role in KINDS
-        }
+        named = remembered | self.columns
+        columns = {role: name for role, name in named.items() if name and role in KINDS}
         targets = self.targets or (remembered_targets(metadata) if "target" in wanted else [])
         return Roles(targets, columns)
 

@@ -9,7 +9,7 @@ from narwhals.dependencies import get_pandas
 
 # The names of the tasks that mark a frame's shuffle: by tasks, on disk, and between workers.
 _SHUFFLE_MARKS = ("group-taskshuffle", "group-simpleshuffle", "barrier-", "shuffle-barrier-")
-_WORD = 2**64
+_MODULUS = 2**64
 
 
 def table_of(argument: str) -> str:
@@ -82,4 +82,4 @@ def _whole_sums(parts: Sequence[IndexHash | None]) -> tuple[int, int] | None:
         unordered += part.unordered
         ordered += part.ordered + start * part.unordered
         start += part.n_rows
-    return unordered % _WORD, ordered % _WORD
+    return unordered % _MODULUS, ordered % _MODULUS

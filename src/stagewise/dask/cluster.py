@@ -5,7 +5,7 @@ import concurrent.futures
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from distributed import Client, Future, get_client, get_worker, worker_client
 
@@ -70,7 +70,9 @@ def fetch(client: Client, worker: str, future: Future) -> Any:
 def _while_alive(
     client: Client, workers: Iterable[str], call: Callable[[str], Any]
 ) -> dict[str, Any]:
-    calls = {worker: _start(client, call(worker)) for worker in workers}
+    """The result of `call` for each worker, except those that are lost before they answer."""
+    loop = cast(Any, client.loop).asyncio_loop
+    calls = {worker: asyncio.run_coroutine_threadsafe(call(worker), loop) for worker in workers}
     try:
         awaited = set(calls)
         while concurrent.futures.wait([calls[w] for w in awaited], _LONGEST_PAUSE).not_done:
@@ -79,11 +81,6 @@ def _while_alive(
     finally:
         for unanswered in calls.values():
             unanswered.cancel()
-
-
-def _start(client: Client, work: Any) -> concurrent.futures.Future[Any]:
-    loop: Any = client.loop
-    return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
 
 
 def polling(is_ready: Callable[[], bool]) -> Iterator[None]:

@@ -40,7 +40,7 @@ class ProgressListener(ExitStack):
             self._save(update.checkpoint.model)
 
     def keep_if_further(self, snapshot: Snapshot | None) -> None:
-        if snapshot and (self.furthest is None or snapshot.extent > self.furthest.extent):
+        if snapshot and (self.furthest is None or snapshot.progress > self.furthest.progress):
             self.furthest = snapshot
 
 

@@ -80,18 +80,15 @@ class PartitionLoader:
         for _ in polling(lambda: True):
             wait_for(self.client, self.groups)
             answers = run_on_workers(self.client, live_workers(self.client), _held_partitions, keys)
-            found = {
-                position: (infos, worker)
-                for worker, (held_infos, _, _) in answers.items()
-                for position, infos in held_infos.items()
-            }
-            if len(found) == len(keys):
+            holder_of = {at: worker for worker in answers for at in answers[worker]["infos"]}
+            if len(holder_of) == len(keys):
                 break
-        infos, holders = map(list, zip(*map(found.get, range(len(keys))), strict=True))
+        holders = [holder_of[at] for at in range(len(keys))]
+        infos = [answers[worker]["infos"][at] for at, worker in enumerate(holders)]
         self._check_unchanged(infos)
         self._check_order(infos)
-        threads = {worker: answer[1] for worker, answer in sorted(answers.items())}
-        running = {worker: count for worker, count in threads.items() if answers[worker][2]}
+        threads = {worker: answers[worker]["threads"] for worker in sorted(answers)}
+        running = {worker: count for worker, count in threads.items() if answers[worker]["running"]}
         return PartitionMap(infos, holders, running or threads)
 
     def _check_order(self, infos: list[dict[str, PartitionInfo]]) -> None:
@@ -113,11 +110,12 @@ class PartitionLoader:
         self._signatures = signatures
 
 
-def _held_partitions(keys: Sequence[Any], dask_worker: Worker) -> tuple[dict[int, Any], int, bool]:
+def _held_partitions(keys: Sequence[Any], dask_worker: Worker) -> dict[str, Any]:
     held: Mapping[Any, Any] = dask_worker.data
-    held_infos = {
+    infos = {
         position: {name: part.info for name, part in held[key].items()}
         for position, key in enumerate(keys)
         if key in held
     }
-    return held_infos, dask_worker.state.nthreads, dask_worker.status.name == "running"
+    is_running = dask_worker.status.name == "running"
+    return {"infos": infos, "threads": dask_worker.state.nthreads, "running": is_running}

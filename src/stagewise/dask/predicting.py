@@ -55,10 +55,6 @@ class Prediction:
             meta=self.example[:0],
         )
 
-    def columns(self) -> list[str]:
-        """As text, which Parquet needs."""
-        return ["_".join(map(str, labels)) for labels in product(*self.axes)]
-
 
 def _predict(X: Any, prediction: Prediction, offset: Any = None) -> np.ndarray:
     if offset is not None and len(offset) != X.shape[0]:
@@ -67,9 +63,8 @@ def _predict(X: Any, prediction: Prediction, offset: Any = None) -> np.ndarray:
         )
     if not X.shape[0]:
         return prediction.example[:0]
-    return prediction.method(
-        prediction.estimator, X, **{} if offset is None else {"offset": offset}
-    )
+    options = {} if offset is None else {"offset": offset}
+    return prediction.method(prediction.estimator, X, **options)
 
 
 def _predict_frame(X: Any, prediction: Prediction, offset: Any = None) -> Any:
@@ -78,7 +73,8 @@ def _predict_frame(X: Any, prediction: Prediction, offset: Any = None) -> Any:
     values = _predict(X, prediction, offset)
     if not prediction.axes:
         return pd.Series(values, X.index, pd.Series(prediction.example).dtype)
-    columns = prediction.columns()
+    # Parquet needs the names to be text.
+    columns = ["_".join(map(str, labels)) for labels in product(*prediction.axes)]
     return pd.DataFrame(values.reshape(len(X), len(columns)), X.index, columns)
 
 

@@ -22,7 +22,7 @@ class Snapshot:
     first_history: History | None  # after two runs, the finished model has that of the first
 
     @property
-    def extent(self) -> tuple[bool, int]:
+    def progress(self) -> tuple[bool, int]:
         return REFIT_ROUNDS in self.model.chosen, self.model.n_rounds
 
 

@@ -31,6 +31,7 @@ def r2(y: Any, predicted: Any, sample_weight: Any, takes_middle: bool) -> float:
 
 
 def _squares(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The mean of each target, its variance, and its mean squared error."""
     y, predicted = y.reshape(len(y), -1), predicted.reshape(len(y), -1)
     if y.shape != predicted.shape:
         raise ValueError(f"y has {y.shape[1]} columns, but the model has {predicted.shape[1]}.")
@@ -65,19 +66,11 @@ def _sums(
     sizes = {name: list(map(dask.delayed(len), own)) for name, own in parts.items()}
     sizes, index_hashes = dask.compute(sizes, index_hashes)
     refuse_reordered(index_hashes)
-    runs = {
-        name: [
-            [parts[name][number][rows] for number, rows in spans]
-            for spans in spans_of(sizes[name], name, sizes["X"], "X")
-        ]
-        for name in given
-    }
-    tasks = [
-        dask.delayed(_summary)(
-            summarise, parts["X"][number], *(own[number] for own in runs.values())
-        )
-        for number in np.flatnonzero(sizes["X"]).tolist()
-    ]
+    matching = {name: spans_of(sizes[name], name, sizes["X"], "X") for name in given}
+    tasks = []
+    for at in np.flatnonzero(sizes["X"]).tolist():
+        slices = [[parts[name][part][rows] for part, rows in matching[name][at]] for name in given]
+        tasks.append(dask.delayed(_summary)(summarise, parts["X"][at], *slices))
     if not (summaries := list(filter(None, dask.compute(*tasks)))):
         raise ValueError("There is nothing to score: X has no rows, or their weights are all zero.")
     weights, statistics = map(np.array, zip(*summaries, strict=True))

@@ -12,7 +12,7 @@ import numpy as np
 
 from stagewise.export.nodes import category_bits, full_values, never_empty
 from stagewise.export.requirements import require_expressible
-from stagewise.export.shap_background import guarded
+from stagewise.export.shap_background import guard_background
 from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF, Forest
 from stagewise.model.link import Link
@@ -47,7 +47,7 @@ def to_shap(model: Model) -> dict[str, Any]:
     is_linked_as_is = not model.has_offset and (model.classes is None or model.link_scale == 1)
     trees = [_unfold(forest, *tree) for tree in zip(spans, runs, strict=True)]
     return {
-        "trees": guarded(trees, model),
+        "trees": guard_background(trees, model),
         "base_offset": forest.baseline.copy(),
         "tree_output": _OUTPUTS[model.link] if is_linked_as_is else None,
         "input_dtype": np.float64,

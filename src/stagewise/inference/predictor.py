@@ -8,11 +8,11 @@ import numpy as np
 from numpy import empty
 
 from stagewise.inference.links import IDENTITY, LINK_CODES, apply_link
-from stagewise.inference.trees.blocks import BLOCK_ROWS, LeafBatch
+from stagewise.inference.trees.blocks import BLOCK_ROWS
 from stagewise.inference.trees.few_rows import bind_row_kernel
 from stagewise.inference.trees.leaf_finder import LeafFinder
 from stagewise.inference.trees.leaf_sums import LeafAdder
-from stagewise.inference.trees.medians import medians_of_leaves, weighted_medians
+from stagewise.inference.trees.medians import LeafMedians, weighted_medians
 from stagewise.model.fitted import Model
 from stagewise.model.forest import Forest
 from stagewise.model.link import Link
@@ -82,7 +82,7 @@ class Predictor:
             if self._external:
                 return weighted_medians(self._external_values(table), weights, pool)[:, None]
             batches = self._finder.row_batches(table, pool)
-            parts = [self._medians(batch, weights, pool) for batch in batches]
+            parts = [self._medians.of(batch, weights, pool) for batch in batches]
             return np.concatenate([empty((0, 1)), *parts])
         if self._external:
             return deque(self._staged_external_sums(table), maxlen=1).pop()
@@ -125,9 +125,10 @@ class Predictor:
 
     def staged_scores(self, table: Table, pool: ThreadPool) -> Iterator[np.ndarray]:
         """A new array of scores after each round."""
-        if (weights := self._median_weights) is None:
-            external = self._external
-            yield from self._staged_external_sums(table) if external else self._staged(table, pool)
+        if self.sums_trees:
+            yield from self._staged_tree_sums(table, pool)
+        elif (weights := self._median_weights) is None:
+            yield from self._staged_external_sums(table)
         elif self._external:
             values = self._external_values(table)
             for count in range(1, len(weights) + 1):
@@ -135,7 +136,7 @@ class Predictor:
         else:
             for batch in self._finder.tree_batches(table, pool, len(weights)):
                 for tree in batch.trees:
-                    yield self._medians(batch, weights[: tree + 1], pool)
+                    yield self._medians.of(batch, weights[: tree + 1], pool)
 
     def leaves(self, table: Table, pool: ThreadPool) -> np.ndarray:
         """Rows by trees: the node reached, counted from the tree's root."""
@@ -144,7 +145,7 @@ class Predictor:
         reached = empty((table.n_rows, len(roots)), np.int32)
         for batch in self._finder.row_batches(table, pool):
             rows = reached[batch.rows]
-            _name_leaves(pool, batch.n_blocks, batch.leaves, numbering.leaf_starts, nodes, rows)
+            _leaves_to_nodes(pool, batch.n_blocks, batch.leaves, numbering.leaf_starts, nodes, rows)
         return reached
 
     @cached_property
@@ -152,14 +153,10 @@ class Predictor:
         return LeafAdder(self._forest, self._finder.numbering)
 
     @cached_property
-    def _leaf_values(self) -> np.ndarray:
-        return self._forest.values[self._finder.numbering.leaf_nodes, 0]
+    def _medians(self) -> LeafMedians:
+        return LeafMedians(self._forest, self._finder.numbering)
 
-    def _medians(self, batch: LeafBatch, weights: np.ndarray, pool: ThreadPool) -> np.ndarray:
-        leaf_starts = self._finder.numbering.leaf_starts
-        return medians_of_leaves(batch, leaf_starts, self._leaf_values, weights, pool)[:, None]
-
-    def _staged(self, table: Table, pool: ThreadPool) -> Iterator[np.ndarray]:
+    def _staged_tree_sums(self, table: Table, pool: ThreadPool) -> Iterator[np.ndarray]:
         per_round, scratch = self._forest.trees_per_round, self._adder.scratch(pool)
         before, scores = np.array([self._forest.baseline]), empty((table.n_rows, self._n_outputs))
         for batch in self._finder.tree_batches(table, pool, _STAGED_ROUNDS * per_round):
@@ -220,7 +217,7 @@ def _as_floats(matrix: np.ndarray) -> np.ndarray:
 
 
 @parallel
-def _name_leaves(
+def _leaves_to_nodes(
     block: int,
     thread: int,
     leaves: np.ndarray,

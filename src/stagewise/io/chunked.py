@@ -58,13 +58,12 @@ class ChunkedColumn:
         return np.split(values, np.cumsum(self.sizes)[:-1])
 
     def filter(self, chosen: np.ndarray) -> "ChunkedColumn":
-        return ChunkedColumn(
-            [
-                chunk if own.all() else chunk.store.put(chunk.load().filter(own))
-                for chunk, own in zip(self.chunks, self.split(chosen), strict=True)
-                if own.any()
-            ]
-        )
+        chunks = [
+            chunk if mask.all() else chunk.store.put(chunk.load().filter(mask))
+            for chunk, mask in zip(self.chunks, self.split(chosen), strict=True)
+            if mask.any()
+        ]
+        return ChunkedColumn(chunks)
 
     def take(self, sorted_rows: np.ndarray) -> pa.Array:
         taken, start = [], 0

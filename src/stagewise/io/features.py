@@ -42,9 +42,8 @@ class Features:
 
     def _batches(self) -> Batches:
         first = next(iter(self.columns.values()))
-        masks = first.split(
-            np.broadcast_to(True, len(first)) if self.chosen is None else self.chosen
-        )
+        chosen = np.broadcast_to(True, len(first)) if self.chosen is None else self.chosen
+        masks = first.split(chosen)
         loaders = [partial(self._load, at, mask) for at, mask in enumerate(masks) if mask.any()]
         return Batches(loaders, Shard.whole(*(int(mask.sum()) for mask in masks if mask.any())))
 

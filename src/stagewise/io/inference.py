@@ -116,9 +116,8 @@ def _infer(column: RawColumn, likely: list[Format], allowed: list[Format]) -> li
     if column.is_typed:
         return _values_in_text(column, allowed) or [_text(column, formats.TEXT)]
     kinds = {fmt.kind for fmt in likely}
-    if ("number" in kinds and _holds_codes(column)) or (
-        "datetime" in kinds and _holds_seasons(column)
-    ):
+    holds_codes = "number" in kinds and _holds_codes(column)
+    if holds_codes or ("datetime" in kinds and _holds_seasons(column)):
         return [_text(column, formats.TEXT_OR_MISSING)]
 
     readings, nearest = parse(column, likely)
@@ -247,6 +246,7 @@ def _holds_codes(column: RawColumn) -> bool:
 
 
 def _holds_seasons(column: RawColumn) -> bool:
+    """Whether every cell names a year and the next, as 2011-12 does."""
     first = column.cells.chunks[0].load()[:SAMPLE_ROWS]
     if not pc.all(evaluate(first, f"{formats.IS_SEASON} OR {IS_MISSING}")[0]).as_py():
         return False

@@ -52,12 +52,8 @@ def likely_formats(columns: Sequence[RawColumn], allowed: list[Format]) -> list[
         return likely
     n_rows = len(columns[0].rows)
     rows = np.linspace(0, n_rows - 1, min(n_rows, SAMPLE_ROWS)).astype(int)
-    sample = pa.table(
-        {
-            "position": np.repeat(list(untyped), len(rows)),
-            "cell": pa.concat_arrays([c.cells.take(rows) for c in untyped.values()]),
-        }
-    )
+    cells = pa.concat_arrays([column.cells.take(rows) for column in untyped.values()])
+    sample = pa.table({"position": np.repeat(list(untyped), len(rows)), "cell": cells})
     counts = ", ".join(f"count({fmt.sql})" for fmt in allowed)
     present = database().from_arrow(sample).filter(f"NOT {IS_MISSING}")
     for index, n_present, *hits in present.aggregate(f"position, count(*), {counts}").fetchall():

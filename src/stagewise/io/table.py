@@ -204,10 +204,10 @@ def _stored_columns(
         if len(rows):
             names = batch.column_names
             stored.append(list(map(store.put, [pa.chunked_array([rows]), *batch.columns])))
-    columns = list(map(ChunkedColumn, zip(*stored, strict=True)))
-    return [
-        RawColumn(name, cells, columns[0]) for name, cells in zip(names, columns[1:], strict=True)
-    ]
+    if not stored:
+        return []
+    numbers, *columns = map(ChunkedColumn, zip(*stored, strict=True))
+    return [RawColumn(name, cells, numbers) for name, cells in zip(names, columns, strict=True)]
 
 
 def _top_rows(batches: Iterator[pa.Table]) -> tuple[list[Row], Iterator[pa.Table]]:

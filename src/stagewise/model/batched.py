@@ -87,6 +87,5 @@ def sample_columns(
         if start < stop:
             samples[first] = sample_columns(table.load(rows), columns, numbers[start:stop] - first)
     samples = table.shard.comm.all_reduce(samples, dict.__or__)
-    return list(
-        map(np.concatenate, zip(*(samples[first] for first in sorted(samples)), strict=True))
-    )
+    ordered = [samples[first] for first in sorted(samples)]
+    return [np.concatenate(parts) for parts in zip(*ordered, strict=True)]

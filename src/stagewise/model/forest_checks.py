@@ -77,10 +77,8 @@ def _check_links(forest: Forest, splits: np.ndarray) -> None:
     sizes, split_counts = np.diff(starts), np.diff(splits.searchsorted(starts))
     _require((sizes == 2 * split_counts + 1).all(), "a tree has the wrong number of leaves")
     lefts = starts[:-1].repeat(split_counts) + forest.nodes["left"][splits]
-    _require(
-        ((splits < lefts) & (lefts + 1 < starts[1:].repeat(split_counts))).all(),
-        "a node's children are not later nodes of its tree",
-    )
+    are_later = (splits < lefts) & (lefts + 1 < starts[1:].repeat(split_counts))
+    _require(are_later.all(), "a node's children are not later nodes of its tree")
     # There are as many links as nodes below the roots, so if each has a parent, none has two.
     is_reached = np.zeros(len(forest.nodes), bool)
     is_reached[starts[:-1]] = is_reached[lefts] = is_reached[1:][lefts] = True
@@ -107,14 +105,10 @@ def _check_sets(forest: Forest, splits: np.ndarray, n_categories: np.ndarray) ->
     _require(np.count_nonzero(all_sizes) == len(set_splits), "a split does not suit its column")
     sets = forest.nodes.take(set_splits)
     starts, sizes = sets["set_start"].astype(np.int64), sets["set_size"].astype(np.int64)
-    _require(
-        ((sizes > 0) & (sizes <= n_categories[on_categories])).all(),
-        "a split does not suit its column",
-    )
-    _require(
-        ((starts >= 0) & (starts + (sizes + 7) // 8 <= len(forest.category_sets))).all(),
-        "a set of categories is out of range",
-    )
+    fits_column = (sizes > 0) & (sizes <= n_categories[on_categories])
+    _require(fits_column.all(), "a split does not suit its column")
+    is_in_range = (starts >= 0) & (starts + (sizes + 7) // 8 <= len(forest.category_sets))
+    _require(is_in_range.all(), "a set of categories is out of range")
 
 
 def _check_numbers(forest: Forest, splits: np.ndarray) -> None:
@@ -123,13 +117,8 @@ def _check_numbers(forest: Forest, splits: np.ndarray) -> None:
     _require(_within(nodes["output"].copy(), 0, last_output), "a leaf adds to no known score")
     _require(_within(nodes["missing_left"].copy(), 0, 1), "missing values go neither way")
     _require(not np.isnan(nodes["threshold"]).any(), "a threshold is NaN")
-    _require(
-        all(
-            np.isfinite(numbers).all()
-            for numbers in (values, forest.baseline, nodes["gain"], nodes["weight"])
-        ),
-        "a value, gain or weight is not finite",
-    )
+    for numbers in values, forest.baseline, nodes["gain"], nodes["weight"]:
+        _require(np.isfinite(numbers).all(), "a value, gain or weight is not finite")
     _require(not values.take(splits, axis=0).any(), "a split has a leaf's value")
 
 

@@ -48,6 +48,10 @@ def element(tag: str, text: Any, longest: int = 2000) -> str:
     return f"<{tag}>{escape(shorten(text, longest))}</{tag}>"
 
 
+def paragraph(text: str) -> str:
+    return element("p", text)
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     def line(tag: str, cells: Sequence[Any]) -> str:
         return f"<tr>{''.join(element(tag, cell, _LONGEST_CELL) for cell in cells)}</tr>"

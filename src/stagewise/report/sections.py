@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from stagewise import plot
+from stagewise.estimators.metrics import Truth, model_scores, responses
 from stagewise.plot.inputs import labelled_rows
 from stagewise.plot.text import format_value
-from stagewise.report.markup import element, page, picture, table
-from stagewise.report.scores import Truth, model_scores, responses
+from stagewise.report.markup import element, page, paragraph, picture, table
 
 _MOST_CLASSES, _MOST_COLUMNS, _MOST_EFFECTS, _MOST_SUSPECTS = 30, 15, 6, 15
 _LARGE, _SMALL = (5.2, 3.5), (3.5, 2.8)  # inches
@@ -53,24 +53,19 @@ class _Report:
     def summary(self) -> str:
         model = self.model
         task = "regression" if self.classes is None else f"{len(self.classes):,} classes"
-        return element(
-            "p",
+        return paragraph(
             f"{type(model).__name__}; {task}; rounds: {model.n_estimators_:,}; "
-            f"columns: {model.n_features_in_:,}; rows in this table: {len(self.targets):,}.",
+            f"columns: {model.n_features_in_:,}; rows in this table: {len(self.targets):,}."
         )
 
     def scores(self) -> Iterator[str]:
         truth = Truth(self.targets, np.ones(len(self.targets)))
         scores = model_scores(self.model, self.predicted, truth)
-        yield element(
-            "p",
+        yield paragraph(
             "On every row of this table. If the model was fitted on these rows, "
-            "it will do worse than this on new ones.",
+            "it will do worse than this on new ones."
         )
-        rows = [
-            (name, format_value(ours), format_value(constant))
-            for name, (ours, constant) in scores.items()
-        ]
+        rows = [(name, *map(format_value, pair)) for name, pair in scores.items()]
         yield table(["measure", "model", "best constant"], rows)
         if self.classes is not None:
             yield from self._each_class(self.classes)
@@ -82,43 +77,40 @@ class _Report:
             for codes in (self.targets, chosen, chosen[chosen == self.targets])
         )
         if len(classes) > _MOST_CLASSES:
-            yield element("p", f"The {_MOST_CLASSES} commonest classes:")
+            yield paragraph(f"The {_MOST_CLASSES} commonest classes:")
         precisions, recalls = map(_rate, right, n_predicted), map(_rate, right, actual)
         rows = list(zip(classes, map("{:,}".format, actual), precisions, recalls, strict=True))
         commonest = np.argsort(-actual, kind="stable")[:_MOST_CLASSES]
         yield table(["class", "rows", "precision", "recall"], [rows[k] for k in commonest])
 
     def curves(self) -> Iterator[str]:
-        yield element("p", "As they were recorded in the fit, not from this table.")
+        yield paragraph("As they were recorded in the fit, not from this table.")
         yield self._draw("Learning curves", plot.learning_curves)
         if hasattr(self.model, "estimator_errors_"):
             yield self._draw("Each round's error and weight", plot.errors_and_says)
 
     def calibration(self) -> Iterator[str]:
-        yield element(
-            "p",
+        yield paragraph(
             "Rows are put in up to ten groups by their prediction. "
-            "A calibrated model's groups lie on the dashed line.",
+            "A calibrated model's groups lie on the dashed line."
         )
         yield self._draw("Calibration", plot.calibration, self.X, self.y)
 
     def importances(self) -> Iterator[str]:
-        yield element("p", "Each column's share of what the splits gained in the fit.")
+        yield paragraph("Each column's share of what the splits gained in the fit.")
         size = 7.0, 1.1 + 0.26 * min(self.model.n_features_in_, _MOST_COLUMNS + 1)
         yield self._draw("Importances", plot.importances, _MOST_COLUMNS, size=size)
 
     def effects(self) -> Iterator[str]:
-        importances = getattr(
-            self.model, "feature_importances_", np.ones(self.model.n_features_in_)
-        )
+        equal = np.ones(self.model.n_features_in_)
+        importances = getattr(self.model, "feature_importances_", equal)
         ranked = np.argsort(-importances, kind="stable")[:_MOST_EFFECTS]
         if not importances.any():
-            yield element("p", "The model has no splits, so no column has an effect.")
+            yield paragraph("The model has no splits, so no column has an effect.")
             return
-        yield element(
-            "p",
+        yield paragraph(
             "Partial dependence: the mean raw score when every row is given the same value in one "
-            "column. It describes the model, and does not show what causes what.",
+            "column. It describes the model, and does not show what causes what."
         )
         has_legend = self.classes is not None and len(self.classes) > 2
         size = (_LARGE[0], _SMALL[1]) if has_legend else _SMALL
@@ -129,10 +121,9 @@ class _Report:
     def suspects(self) -> Iterator[str]:
         rows = self.model.suspect_rows(self.X, self.y)[:_MOST_SUSPECTS]
         names, targets, predicted = self.row_names[rows], self.targets[rows], self.predicted[rows]
-        yield element(
-            "p",
+        yield paragraph(
             "The rows that the model finds hardest to fit, hardest first. If some targets are "
-            "wrong, look here.",
+            "wrong, look here."
         )
         if self.classes is None:
             cells = zip(
@@ -154,7 +145,7 @@ class _Report:
         try:
             return picture(partial(draw, self.model, *arguments), name, size)
         except ValueError as reason:
-            return element("p", f"{name}: not shown. {reason}")
+            return paragraph(f"{name}: not shown. {reason}")
 
 
 def _rate(count: int, total: int) -> str:

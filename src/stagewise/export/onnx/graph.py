@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,10 @@ _OPSETS = {"": 21, ML: 5}
 _IR_VERSION = 10  # the first with those opsets; a later one would shut out older runtimes
 
 
+def _operator(name: str) -> Callable[["Tensor", Any], "Tensor"]:
+    return lambda tensor, other: tensor.apply(name, other)
+
+
 @dataclass(frozen=True)
 class Tensor:
     """A Python float on the right of an operator is a double, and an int is an int64."""
@@ -20,33 +25,17 @@ class Tensor:
     graph: "Graph"
     name: str
 
-    def __add__(self, other: Any) -> "Tensor":
-        return self.apply("Add", other)
-
-    def __sub__(self, other: Any) -> "Tensor":
-        return self.apply("Sub", other)
-
-    def __mul__(self, other: Any) -> "Tensor":
-        return self.apply("Mul", other)
-
-    def __truediv__(self, other: Any) -> "Tensor":
-        """On integers it rounds towards zero."""
-        return self.apply("Div", other)
-
-    def __mod__(self, other: int) -> "Tensor":
-        return self.apply("Mod", other)
+    __add__ = _operator("Add")
+    __sub__ = _operator("Sub")
+    __mul__ = _operator("Mul")
+    __truediv__ = _operator("Div")  # on integers it rounds towards zero
+    __mod__ = _operator("Mod")
+    __lt__ = _operator("Less")
+    __gt__ = _operator("Greater")
+    __ge__ = _operator("GreaterOrEqual")
 
     def __floordiv__(self, other: int) -> "Tensor":
         return (self - self % other) / other
-
-    def __lt__(self, other: Any) -> "Tensor":
-        return self.apply("Less", other)
-
-    def __gt__(self, other: Any) -> "Tensor":
-        return self.apply("Greater", other)
-
-    def __ge__(self, other: Any) -> "Tensor":
-        return self.apply("GreaterOrEqual", other)
 
     def apply(self, operator: str, *others: Any, **attributes: Any) -> "Tensor":
         return self.graph.node(operator, self, *others, **attributes)

@@ -90,6 +90,7 @@ class LeafFinder:
         return aligned_empty((n_blocks, n_trees * BLOCK_ROWS), self.numbering.dtype.type)
 
     def _filler(self, table: Table, pool: ThreadPool) -> Callable[[LeafBatch], None]:
+        """A function that fills in a batch's `leaves`."""
         kernel, arguments = self._choose_kernel(table, pool)
 
         def fill(batch: LeafBatch) -> None:
@@ -99,12 +100,13 @@ class LeafFinder:
         return fill
 
     def _choose_kernel(self, table: Table, pool: ThreadPool) -> tuple[Callable[..., None], tuple]:
+        n_columns = table.matrix.shape[1] if isinstance(table, SparseTable) else len(table.columns)
+        if n_columns != (expected := len(self.category_counts)):
+            raise ValueError(f"The table has {n_columns} columns, but the model takes {expected}.")
         if isinstance(table, SparseTable):
-            self._check_width(table.matrix.shape[1])
             conditions = self.conditions(np.float64)
             masks = self._masks(conditions, pool)
             return bitmask_leaves_sparse, (conditions, self._csr_matrix(table), masks)
-        self._check_width(len(table.columns))
         directory = column_directory(table)
         if self.traversal_is_quicker:
             return traverse_dense, (self.traversal, directory, self.numbering.node_numbers)
@@ -113,10 +115,6 @@ class LeafFinder:
         conditions = self.conditions(dtype)
         tiles = thread_scratch(pool, min(len(directory), TILE_COLUMNS) * COLUMN_STRIDE, dtype)
         return bitmask_leaves_dense, (conditions, directory, tiles, self._masks(conditions, pool))
-
-    def _check_width(self, n_columns: int) -> None:
-        if n_columns != (expected := len(self.category_counts)):
-            raise ValueError(f"The table has {n_columns} columns, but the model takes {expected}.")
 
     def _masks(self, conditions: SplitConditions, pool: ThreadPool) -> np.ndarray:
         n_masks = conditions.mask_starts[-1] + self.numbering.leaf_counts.max(initial=0)

@@ -39,7 +39,7 @@ class LeafAdder:
         starts, n_outputs = numbering.leaf_starts, len(forest.baseline)
         self._leaves: ScalarLeaves | VectorLeaves
         if values.shape[1] == 1:
-            self._leaves = _scalar_leaves(starts, outputs, values)
+            self._leaves = _scalar_leaves(starts, outputs, values.ravel())
             self._kernel, self._scratch_size = _add_scalar_leaves, n_outputs * COLUMN_STRIDE
         else:
             self._leaves = _vector_leaves(starts, outputs, values, n_outputs)
@@ -65,9 +65,7 @@ class LeafAdder:
 def _scalar_leaves(starts: np.ndarray, outputs: np.ndarray, values: np.ndarray) -> ScalarLeaves:
     lowest = np.minimum.reduceat(outputs, starts[:-1])
     tree_outputs = np.where(lowest == np.maximum.reduceat(outputs, starts[:-1]), lowest, _VARIED)
-    return ScalarLeaves(
-        starts=starts, tree_outputs=tree_outputs, outputs=outputs, values=values.ravel()
-    )
+    return ScalarLeaves(starts=starts, tree_outputs=tree_outputs, outputs=outputs, values=values)
 
 
 def _vector_leaves(
@@ -97,9 +95,9 @@ def _add_scalar_leaves(
 ) -> None:
     totals, leaf_numbers = scratch[thread], leaves[block]
     values, outputs = table.values, table.outputs
-    start, n_outputs = block * BLOCK_ROWS, after.shape[1]
-    n_rows = min(BLOCK_ROWS, len(after) - start)
-    _load_scores(before, start, n_rows, 0, n_outputs, totals, 1, COLUMN_STRIDE)
+    initial, final = _block_rows(before, block), _block_rows(after, block)
+    n_rows = len(final)
+    _load_scores(initial, n_rows, totals, 1, COLUMN_STRIDE)
     for tree in range(first_tree, end_tree):
         first_leaf, offset = table.starts[tree], (tree - batch_first_tree) * BLOCK_ROWS
         if table.tree_outputs[tree] == _VARIED:
@@ -111,7 +109,7 @@ def _add_scalar_leaves(
             for row in range(0, n_rows, _ROW_LANES):
                 terms = look_up(values, first_leaf, leaf_numbers, offset + row, _ROW_LANES)
                 store(totals, column + row, load(totals, column + row, _ROW_LANES) + terms)
-    _store_scores(after, start, n_rows, 0, n_outputs, totals, 1, COLUMN_STRIDE)
+    _store_scores(final, totals, 1, COLUMN_STRIDE)
 
 
 @parallel
@@ -128,12 +126,11 @@ def _add_vector_leaves(
     scratch: np.ndarray,
 ) -> None:
     totals, leaf_numbers = scratch[thread], leaves[block]
-    starts, start = table.starts, block * BLOCK_ROWS
-    n_rows = min(BLOCK_ROWS, len(after) - start)
+    initial, final = _block_rows(before, block), _block_rows(after, block)
+    starts, n_rows = table.starts, len(final)
     for output in range(0, after.shape[1], _OUTPUT_LANES):
         strip = table.strips[output // _OUTPUT_LANES]
-        width = min(_OUTPUT_LANES, after.shape[1] - output)
-        _load_scores(before, start, n_rows, output, width, totals, _OUTPUT_LANES, 1)
+        _load_scores(initial[:, output : output + _OUTPUT_LANES], n_rows, totals, _OUTPUT_LANES, 1)
         for group in range(first_tree, end_tree, _TREES_AT_ONCE):
             for row in range(0, n_rows, 4):  # independent sums hide an addition's latency
                 one = load(totals, row * _OUTPUT_LANES, _OUTPUT_LANES)
@@ -151,7 +148,7 @@ def _add_vector_leaves(
                 store(totals, (row + 1) * _OUTPUT_LANES, two)
                 store(totals, (row + 2) * _OUTPUT_LANES, three)
                 store(totals, (row + 3) * _OUTPUT_LANES, four)
-        _store_scores(after, start, n_rows, output, width, totals, _OUTPUT_LANES, 1)
+        _store_scores(final[:, output : output + _OUTPUT_LANES], totals, _OUTPUT_LANES, 1)
 
 
 @inlined
@@ -160,34 +157,24 @@ def _leaf_strip(strip: np.ndarray, first_leaf: int, numbers: np.ndarray, offset:
 
 
 @inlined
+def _block_rows(scores: np.ndarray, block: int) -> np.ndarray:
+    """A single row of scores stands for every row."""
+    start = block * BLOCK_ROWS if len(scores) > 1 else 0
+    return scores[start : start + BLOCK_ROWS]
+
+
+@inlined
 def _load_scores(
-    scores: np.ndarray,
-    start: int,
-    n_rows: int,
-    first_output: int,
-    width: int,
-    totals: np.ndarray,
-    row_step: int,
-    output_step: int,
+    scores: np.ndarray, n_rows: int, totals: np.ndarray, row_step: int, output_step: int
 ) -> None:
-    for output in range(width):
+    for output in range(scores.shape[1]):
         for row in range(n_rows):
-            score = scores[np.uint64(min(start + row, len(scores) - 1)), first_output + output]
+            score = scores[np.uint64(min(row, len(scores) - 1)), output]
             totals[np.uint64(row * row_step + output * output_step)] = score
 
 
 @inlined
-def _store_scores(
-    scores: np.ndarray,
-    start: int,
-    n_rows: int,
-    first_output: int,
-    width: int,
-    totals: np.ndarray,
-    row_step: int,
-    output_step: int,
-) -> None:
-    for output in range(width):
-        for row in range(n_rows):
-            total = totals[np.uint64(row * row_step + output * output_step)]
-            scores[np.uint64(start + row), first_output + output] = total
+def _store_scores(scores: np.ndarray, totals: np.ndarray, row_step: int, output_step: int) -> None:
+    for output in range(scores.shape[1]):
+        for row in range(len(scores)):
+            scores[row, output] = totals[np.uint64(row * row_step + output * output_step)]

@@ -3,6 +3,8 @@
 import numpy as np
 
 from stagewise.inference.trees.blocks import BLOCK_ROWS, LeafBatch, count_blocks, thread_scratch
+from stagewise.inference.trees.leaf_numbering import LeafNumbering
+from stagewise.model.forest import Forest
 from stagewise.runtime.compiling import subroutine
 from stagewise.runtime.lookups import look_up, stack_array
 from stagewise.runtime.simd import lane_max, load, splat, store, where
@@ -11,19 +13,24 @@ from stagewise.runtime.threads import ThreadPool, parallel
 _LANES = 16  # rows whose medians are sought together
 
 
-def medians_of_leaves(
-    batch: LeafBatch,
-    leaf_starts: np.ndarray,
-    values: np.ndarray,
-    weights: np.ndarray,
-    pool: ThreadPool,
-) -> np.ndarray:
-    """The median of each row's leaf values in the first trees, as many as there are weights."""
-    medians, scratch = np.empty(batch.rows.stop - batch.rows.start), _scratch(weights, pool)
-    _medians_of_leaves(
-        pool, batch.n_blocks, batch.leaves, leaf_starts, values, weights, scratch, medians
-    )
-    return medians
+class LeafMedians:
+    def __init__(self, forest: Forest, numbering: LeafNumbering) -> None:
+        self._starts, self._values = numbering.leaf_starts, forest.values[numbering.leaf_nodes, 0]
+
+    def of(self, batch: LeafBatch, weights: np.ndarray, pool: ThreadPool) -> np.ndarray:
+        """A column of each row's median over the first trees, as many as there are weights."""
+        medians, scratch = np.empty(batch.rows.stop - batch.rows.start), _scratch(weights, pool)
+        _medians_of_leaves(
+            pool,
+            batch.n_blocks,
+            batch.leaves,
+            self._starts,
+            self._values,
+            weights,
+            scratch,
+            medians,
+        )
+        return medians[:, None]
 
 
 def weighted_medians(predictions: np.ndarray, weights: np.ndarray, pool: ThreadPool) -> np.ndarray:
