@@ -18,7 +18,7 @@ import scipy.sparse
 from stagewise.explain.masks import WORD_ROWS, CompactForest, compact, row_batches, rows_going_left
 from stagewise.model.forest import LEAF, Forest
 from stagewise.model.table import Table
-from stagewise.runtime.compiling import inlined, kernel, subroutine
+from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.simd import convert, lane_numbers, load, splat, store, where
 from stagewise.runtime.structs import Struct, aligned_empty
 from stagewise.runtime.threads import ThreadPool, parallel
@@ -59,9 +59,10 @@ class Explainer:
 
     def __init__(self, forest: Forest, credits: scipy.sparse.csr_array) -> None:
         self._trees = trees = compact(forest)
-        parents, fractions = np.zeros(len(forest.nodes), np.int32), np.ones(len(forest.nodes))
+        parents, fractions, reached, depth = _node_fractions(forest)
         self._base = forest.baseline.astype(np.float64)
-        depth = _scan_trees(trees, parents, fractions, np.empty((trees.max_nodes, 2)), self._base)
+        for column, values in enumerate(forest.values.T):  # add the mean of each tree
+            np.add.at(self._base, forest.nodes["output"] + column, reached * values)
         self._max_path = min(depth, len(trees.features))
         points, weights = _quadrature_rules((self._max_path + 1) // 2)
         self._paths = _Paths(parents=parents, fractions=fractions, points=points, weights=weights)
@@ -85,6 +86,24 @@ class Explainer:
         return out
 
 
+def _node_fractions(forest: Forest) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """Each node's parent, its fraction of the parent's weight and of the root's; and the depth."""
+    nodes, level, depth = forest.nodes, forest.tree_starts[:-1], 0
+    roots = level.repeat(np.diff(forest.tree_starts))
+    parents = np.zeros(len(nodes), np.int32)
+    fractions, reached = np.ones((2, len(nodes)))
+    while len(splits := level[nodes["feature"][level] != LEAF]):
+        lefts = roots[splits] + nodes["left"][splits]
+        children = np.stack([lefts, lefts + 1])
+        weights = nodes["weight"][children]
+        total = weights.sum(axis=0)
+        parents[children] = splits - roots[splits]
+        fractions[children] = np.divide(weights, total, np.full_like(weights, 0.5), where=total > 0)
+        reached[children] = reached[splits] * fractions[children]
+        level, depth = children.ravel(), depth + 1
+    return parents, fractions, reached, depth
+
+
 @functools.cache
 def _quadrature_rules(most_points: int) -> tuple[np.ndarray, np.ndarray]:
     """The Gauss-Legendre rules on [0, 1] of one point, two points and so on, end to end."""
@@ -106,39 +125,6 @@ def _scratch(trees: CompactForest, max_path: int, n_outputs: int, n_threads: int
         products=aligned_empty((n_threads, max_path // 2 + 2, WORD_ROWS), np.float64),
         totals=aligned_empty((n_threads, len(trees.features), n_outputs, WORD_ROWS), np.float64),
     )
-
-
-@kernel
-def _scan_trees(
-    trees: CompactForest,
-    parents: np.ndarray,
-    fractions: np.ndarray,
-    reached: np.ndarray,
-    base: np.ndarray,
-) -> int:
-    """Fill `parents` and `fractions`, add each tree's mean to `base`, and return the depth.
-
-    `reached` is scratch for each node's fraction of the root's weight, and its depth.
-    """
-    deepest = 0.0
-    for tree in range(len(trees.starts) - 1):
-        root = trees.starts[tree]
-        reached[0, 0], reached[0, 1] = 1.0, 0.0
-        for at in range(trees.starts[tree + 1] - root):
-            node, fraction, depth = trees.nodes[root + at], reached[at, 0], reached[at, 1]
-            if node["feature"] == LEAF:
-                deepest = max(deepest, depth)
-                for column in range(trees.values.shape[1]):
-                    base[node["output"] + column] += fraction * trees.values[root + at, column]
-                continue
-            left = root + node["left"]
-            total = trees.nodes[left]["weight"] + trees.nodes[left + 1]["weight"]
-            for child in range(left, left + 2):
-                parents[child] = at
-                fractions[child] = trees.nodes[child]["weight"] / total if total > 0 else 0.5
-                reached[child - root, 0] = fraction * fractions[child]
-                reached[child - root, 1] = depth + 1
-    return int(deepest)
 
 
 @parallel

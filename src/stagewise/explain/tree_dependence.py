@@ -65,9 +65,8 @@ def _count_in_tree(
 ) -> None:
     root = trees.starts[tree]
     for block in range(len(cells)):
-        _find_reaching(
-            trees, tree, is_free, cells[block], n_rows - block * WORD_ROWS, reaching[thread]
-        )
+        n_left = n_rows - block * WORD_ROWS
+        _find_reaching(trees, tree, is_free, cells[block], n_left, reaching[thread])
         for at in range(trees.starts[tree + 1] - root):
             rows, count = reaching[thread, at], 0
             while rows:  # compiles to one popcount instruction

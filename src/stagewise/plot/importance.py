@@ -9,7 +9,7 @@ from stagewise.data.decoding import decode
 from stagewise.data.tables import read_table
 from stagewise.explain.columns import column_values, readable_column
 from stagewise.model.schema import CODED_KINDS, Column
-from stagewise.plot.inputs import check_count, output_labels, score_name
+from stagewise.plot.inputs import check_count, column_name, output_labels, score_name
 from stagewise.plot.style import BLUE, GREY, INK, RED, axes_or_new, label, label_rows
 from stagewise.plot.text import format_value, shorten
 
@@ -29,7 +29,7 @@ def importances(model: Any, top: int = 15, *, ax: Axes | None = None) -> Axes:
     ax.bar_label(bars, [f"{fraction:.1%}" for fraction in fractions], padding=3, fontsize=9)
     ax.xaxis.set_major_formatter(lambda fraction, _: f"{100 * fraction:g}%")
     ax.set_xlim(0, 1.2 * (fractions.max() or 1.0))
-    label_rows(ax, [shorten(model.schema_.column(at).name) for at in positions] + rest)
+    label_rows(ax, [column_name(model, at) for at in positions] + rest)
     return label(ax, "Importances", "share of the gain", "")
 
 
@@ -60,9 +60,8 @@ def contributions(
         _cell(readable_column(row, model.schema_, at), column_values(table, at)) for at in positions
     ]
     label_rows(ax, cells + rest)
-    return label(
-        ax, f"From the base {format_value(values[-1])} to {format_value(ends[-1])}", name, ""
-    )
+    title = f"From the base {format_value(values[-1])} to {format_value(ends[-1])}"
+    return label(ax, title, name, "")
 
 
 def _of_class(model: Any, values: np.ndarray, of_class: Any) -> tuple[np.ndarray, str]:

@@ -57,6 +57,10 @@ def points(model: Any, X: Any, y: Any, n_columns: int) -> tuple[np.ndarray, np.n
     return np.array([column_values(rows.whole_table, at) for at in range(n_columns)], float), rows.y
 
 
+def column_name(model: Any, position: int) -> str:
+    return shorten(model.schema_.column(position).name)
+
+
 def span(values: np.ndarray, n_steps: int, margin: float = 0.0) -> np.ndarray:
     """Even steps across the finite values."""
     finite = values[np.isfinite(values)]

@@ -9,9 +9,8 @@ from matplotlib.lines import Line2D
 from sklearn.base import is_classifier, is_regressor
 
 from stagewise.model.link import Link
-from stagewise.plot.inputs import checked_round, in_round, points, require, span
+from stagewise.plot.inputs import checked_round, column_name, in_round, points, require, span
 from stagewise.plot.style import BLUE, GREY, INK, RED, axes_or_new, colour, label, legend
-from stagewise.plot.text import shorten
 
 _AVERAGE_AREA, _LARGEST_AREA = 16.0, 900.0  # of a row's dot, in square points
 _CURVE_STEPS, _MAP_STEPS = 1000, 300
@@ -35,13 +34,13 @@ def row_weights(
     if not is_classifier(model):
         ax.scatter(cells[0], targets, color=RED, **dots)
         ax.plot(*_curve(model, cells[0], number), color=BLUE)
-        return label(ax, f"Round {number:,}", _name(model, 0), "target")
+        return label(ax, f"Round {number:,}", column_name(model, 0), "target")
     colours = to_rgba_array([colour(code) for code in range(len(model.classes_))])
     _shade_regions(ax, model, cells, number, colours)
     ax.scatter(cells[0], cells[1], c=colours[targets], zorder=3, **dots)
     keys = [Line2D([], [], color=each, marker="o", ls="") for each in colours]
     legend(ax, keys, model.classes_.tolist(), loc="upper right", handletextpad=0)
-    return label(ax, f"Round {number:,}", _name(model, 0), _name(model, 1))
+    return label(ax, f"Round {number:,}", column_name(model, 0), column_name(model, 1))
 
 
 def staged_fit(
@@ -53,7 +52,7 @@ def staged_fit(
     ax.vlines(x, in_round(model.staged_predict(X), number), targets, color=RED, lw=0.6, alpha=0.4)
     ax.scatter(x, targets, s=7, color=GREY, linewidths=0, zorder=2)
     ax.plot(*_curve(model, x, number), color=BLUE, lw=2)
-    return label(ax, f"After round {number:,}", _name(model, 0), "target")
+    return label(ax, f"After round {number:,}", column_name(model, 0), "target")
 
 
 def residuals(
@@ -72,7 +71,7 @@ def residuals(
     ax.axhline(0, color=INK, lw=0.8)
     ax.scatter(x, targets - fitted, s=7, color=RED, alpha=0.6, linewidths=0)
     ax.plot(grid, after - before, color=BLUE, lw=2)
-    return label(ax, f"What round {number:,} added", _name(model, 0), "residual")
+    return label(ax, f"What round {number:,} added", column_name(model, 0), "residual")
 
 
 def _regression_rows(
@@ -102,7 +101,3 @@ def _shade_regions(
         if not region.all():
             ax.contour(across, up, region, [0.5], colors=INK, linewidths=0.8)
     ax.grid(False)
-
-
-def _name(model: Any, position: int) -> str:
-    return shorten(model.schema_.column(position).name)

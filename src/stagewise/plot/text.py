@@ -31,9 +31,8 @@ def format_value(value: Any) -> str:
         unit, length = time_unit(np.array([value]))
         return f"{value / length:.4g} {unit}"
     if isinstance(value, float | np.floating):
-        return (
-            f"{value:.1f}".removesuffix(".0") if 1e4 <= abs(float(value)) < 1e16 else f"{value:.5g}"
-        )
+        is_large = 1e4 <= abs(float(value)) < 1e16
+        return f"{value:.1f}".removesuffix(".0") if is_large else f"{value:.5g}"
     return shorten(value)
 
 

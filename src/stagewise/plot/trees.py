@@ -42,9 +42,8 @@ def tree(model: Any, number: int = 0, max_depth: int = 3, *, ax: Axes | None = N
             axes.plot([level + 1, level, level, level + 1], [yes, yes, no, no], color=GREY, lw=1)
             for answer, end, side in ("yes", yes, "bottom"), ("no", no, "top"):
                 takes_missing = bool(nodes["missing_left"][node]) == (answer == "yes")
-                axes.text(
-                    level, end, answer + " or missing" * takes_missing, va=side, size=8, c=GREY
-                )
+                note = f"{answer} or missing" if takes_missing else answer
+                axes.text(level, end, note, va=side, size=8, c=GREY)
         box = {"boxstyle": "round,pad=0.35", "facecolor": fill, "edgecolor": GREY, "lw": 0.6}
         look: dict[str, Any] = {"ha": "center", "va": "center", "size": 9, "color": INK}
         draw_literally([axes.text(level, row, text, bbox=box, **look)])

@@ -126,10 +126,8 @@ class _Report:
             "wrong, look here."
         )
         if self.classes is None:
-            cells = zip(
-                names, map(format_value, targets), map(format_value, predicted), strict=True
-            )
-            yield table(["row", "target", "prediction"], cells)
+            cells = map(format_value, targets), map(format_value, predicted)
+            yield table(["row", "target", "prediction"], zip(names, *cells, strict=True))
             return
         chances = [f"{chance:.1%}" for chance in predicted[np.arange(len(rows)), targets]]
         labels, likeliest = self.classes[targets], self.classes[predicted.argmax(axis=1)]

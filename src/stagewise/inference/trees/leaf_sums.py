@@ -95,7 +95,8 @@ def _add_scalar_leaves(
 ) -> None:
     totals, leaf_numbers = scratch[thread], leaves[block]
     values, outputs = table.values, table.outputs
-    initial, final = _block_rows(before, block), _block_rows(after, block)
+    start = block * BLOCK_ROWS
+    initial, final = before[min(start, len(before) - 1) :], after[start : start + BLOCK_ROWS]
     n_rows = len(final)
     _load_scores(initial, n_rows, totals, 1, COLUMN_STRIDE)
     for tree in range(first_tree, end_tree):
@@ -126,7 +127,8 @@ def _add_vector_leaves(
     scratch: np.ndarray,
 ) -> None:
     totals, leaf_numbers = scratch[thread], leaves[block]
-    initial, final = _block_rows(before, block), _block_rows(after, block)
+    start = block * BLOCK_ROWS
+    initial, final = before[min(start, len(before) - 1) :], after[start : start + BLOCK_ROWS]
     starts, n_rows = table.starts, len(final)
     for output in range(0, after.shape[1], _OUTPUT_LANES):
         strip = table.strips[output // _OUTPUT_LANES]
@@ -157,16 +159,10 @@ def _leaf_strip(strip: np.ndarray, first_leaf: int, numbers: np.ndarray, offset:
 
 
 @inlined
-def _block_rows(scores: np.ndarray, block: int) -> np.ndarray:
-    """A single row of scores stands for every row."""
-    start = block * BLOCK_ROWS if len(scores) > 1 else 0
-    return scores[start : start + BLOCK_ROWS]
-
-
-@inlined
 def _load_scores(
     scores: np.ndarray, n_rows: int, totals: np.ndarray, row_step: int, output_step: int
 ) -> None:
+    """A single row of scores stands for every row."""
     for output in range(scores.shape[1]):
         for row in range(n_rows):
             score = scores[np.uint64(min(row, len(scores) - 1)), output]
