@@ -68,7 +68,10 @@ class Grower(Protocol):
         """A classification tree, and each leaf's weight of each class."""
 
     def grow_on_targets(self, targets: Array, weights: Array, key: int) -> tuple[Tree, np.ndarray]:
-        """A least-squares tree, and each leaf's weighted sum of targets and sum of weights."""
+        """A least-squares tree, and each leaf's weighted sum of targets and sum of weights.
+
+        Integer weights are a resample's counts: rows that were not drawn do not fill a leaf.
+        """
 
     def rows_by_leaf(self, y: Array, scores: Array) -> Leaves:
         """The rows that the last tree learned from."""

@@ -30,11 +30,11 @@ def suspect_rows(
     if model.classes is None:
         suspicion = _scaled_residuals(scores, y.reshape(len(y), -1), model.link)
     else:
-        suspicion = -class_margins(scores, y)
+        suspicion = -true_class_leads(scores, y)
     return np.argsort(-suspicion, kind="stable")
 
 
-def class_margins(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def true_class_leads(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """How far the score of each row's class is ahead of the best other class."""
     if scores.shape[1] == 1:
         return (2.0 * labels - 1) * scores[:, 0]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from stagewise.explain.suspects import class_margins
+from stagewise.explain.suspects import true_class_leads
 from stagewise.plot.inputs import checked_round, labelled_rows, require
 from stagewise.plot.style import BLUE, GREY, INK, RED, axes_or_new, integer_ticks, label, legend
 
@@ -70,7 +70,7 @@ def margins(
     ax, lines = axes_or_new(ax), []
     for number, scores in enumerate(model.staged_decision_function(X), 1):
         if number in wanted:
-            values = class_margins(scores.reshape(len(labels), -1), labels)
+            values = true_class_leads(scores.reshape(len(labels), -1), labels)
             if weights is not None:  # with two classes, a round moves the score by half its weight
                 values /= np.abs(weights[:number]).sum() * scores.ndim / 2 or 1.0
             lines.append(ax.ecdf(values, label=f"round {number:,}"))

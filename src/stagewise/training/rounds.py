@@ -49,7 +49,7 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
     form = algorithm.form
     baseline = start.forest.baseline if stages else form.baseline
     earlier = start.forest.trees_per_round, start.link, start.link_scale, start.aggregation
-    if stages and form[1:] != earlier:
+    if stages and (form.trees_per_round, form.link, form.link_scale, form.aggregation) != earlier:
         raise ValueError("warm_start cannot continue a model of another loss or algorithm.")
 
     def model_after(n_rounds: int) -> Model:
