@@ -75,6 +75,29 @@ def test_an_id_that_never_returns_is_not_memorised(kind):
     assert_array_equal(fit(frame[PAST], y[PAST], **chosen).predict(frame), model.predict(frame))
 
 
+@pytest.mark.parametrize("kind", [int, float, str])
+def test_entities_in_order_that_do_return_get_their_own_effects(kind, tmp_path):
+    people = 3 * (ROWS // 20) + ROWS // 20 % 2
+    frame = pd.DataFrame({"person": people.astype(kind), "x": X})
+    y, is_new = X + RNG.normal(size=400)[people] + NOISE, ROWS % 4 == 0
+    model = fit(frame[~is_new], y[~is_new])
+    assert model.chosen_parameters_["group_effects"]
+    assert rmse(model, frame[is_new], y[is_new]) < 0.4  # 1 without the id
+    model.save(tmp_path / "m")
+    assert_array_equal(load(tmp_path / "m").predict(frame), model.predict(frame))
+    assert_allclose(model.predict_contributions(frame).sum(axis=1), model.predict(frame), atol=1e-9)
+
+    strangers = pd.DataFrame({"person": [*np.array([-5, 2, 999]).astype(kind), None], "x": 0.5})
+    *_, before, after = model.staged_predict(strangers)
+    assert_array_equal(before, after)
+
+
+def test_effects_vanish_if_entities_do_not_differ():
+    frame = pd.DataFrame({"person": ROWS // 10, "x": X})
+    *_, before, after = fit(frame, X + NOISE).staged_predict(frame)
+    assert np.abs(after - before).max() < 0.03
+
+
 def test_an_id_that_returns_is_learned():
     people = RNG.integers(0, 200, N_ROWS)
     frame = pd.DataFrame({"person": people.astype(str), "x": X})
@@ -169,6 +192,7 @@ def test_an_excluded_category_gets_no_statistics():
         ({"time_column": "week"}, "time_column has 'week', which is neither"),
         ({"excluded_features": "day"}, "'excluded_features' parameter"),
         ({"group_column": "x", "time": DAYS}, "take the place of"),
+        ({"group_effects": True}, "group_effects needs"),
         ({"trend_column": "day", "loss": "quantile"}, "loss with curvature"),
     ],
 )

@@ -72,6 +72,7 @@ _CONFIGURATION_RULES = {
     "clip_targets": allowed.FLAG,
     "undo_oversampling": allowed.FLAG,
     "group_column": allowed.COLUMN | allowed.NONE,
+    "group_effects": allowed.FLAG,
     "time_column": allowed.COLUMN | allowed.NONE,
     "trend_column": allowed.COLUMN | allowed.NONE,
     "excluded_features": _COLUMNS | allowed.NONE,
@@ -140,6 +141,8 @@ SHARED_PARAMETERS = """n_estimators : whole number or "auto"
         Columns of strings whose words and character n-grams are read. See docs/text.md.
     group_column : a column, None or "auto" [None]
         Stands for `groups=`. "auto" takes an id whose rows lie together.
+    group_effects : bool or "auto" [False]
+        Whether the last round is a random effect for each known value of `group_column`.
     time_column : a column, None or "auto" [None]
         Stands for `time=`. "auto" takes a date that the rows are in the order of.
     excluded_features : list of columns, None or "auto" [None]
@@ -202,6 +205,7 @@ class GradientBooster(Booster):
     derived_features: Any = "auto"
     text_features: Any = "auto"
     group_column: Any = "auto"
+    group_effects: bool | str = "auto"
     time_column: Any = "auto"
     excluded_features: Any = "auto"
     trend_column: Any = "auto"

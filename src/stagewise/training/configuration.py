@@ -33,6 +33,7 @@ class Configuration:
     clip_targets: bool = False
     undo_oversampling: bool = False
     group_column: ColumnKey | None = None
+    group_effects: bool = False
     time_column: ColumnKey | None = None
     excluded_features: tuple[ColumnKey, ...] = ()
     trend_column: ColumnKey | None = None

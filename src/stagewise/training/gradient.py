@@ -11,6 +11,7 @@ from stagewise.training.blending import BlendSearch, fit_blend
 from stagewise.training.configuration import Configuration
 from stagewise.training.duplicates import Copies, find_copies
 from stagewise.training.first_guess import can_validate, first_guess, plain_settings
+from stagewise.training.group_effects import can_add_effects, with_group_effects
 from stagewise.training.outliers import clip_targets, clip_validation_targets
 from stagewise.training.problem import Problem
 from stagewise.training.related_rows import choose_use_of_time, with_related_rows
@@ -66,6 +67,24 @@ def fit_gradient_boosting(
         _check_squares_fit(*problem.backend.bounds(problem.training.y))
 
     problem, config = _prepare(problem, request, previous)
+    column = None if previous.n_rounds else _column_for_effects(problem, config, request)
+    config = replace(config, group_effects=False)  # a checkpoint does not have them yet
+    if column is None:
+        return _boost(problem, config, request, previous, schedule_for, verbose)
+    request = replace(request, n_rounds=n_rounds and n_rounds - 1)
+    model = _boost(problem, config, request, previous, schedule_for, verbose)
+    return with_group_effects(problem, model, column)
+
+
+def _boost(
+    problem: Problem,
+    config: Configuration,
+    request: Request,
+    previous: Model,
+    schedule_for: ScheduleFor,
+    verbose: int | None,
+) -> Model:
+    n_rounds, stops_early = request.n_rounds, request.stops_early
     validates = request.is_automatic and can_validate(problem) and not config.blend
     searched_rounds = previous.chosen.get(REFIT_ROUNDS)
     if validates and not previous.n_rounds:
@@ -122,6 +141,27 @@ def _prepare(problem: Problem, request: Request, previous: Model) -> tuple[Probl
     return problem, config
 
 
+def _column_for_effects(problem: Problem, config: Configuration, request: Request) -> int | None:
+    if not request.parameters.get("group_effects", request.is_automatic):
+        return None
+    if config.group_column is not None and request.n_rounds != 1:
+        (column,) = problem.positions([config.group_column], "group_column")
+        is_banned = column in problem.positions(request.parameters.get("excluded_features", ()), "")
+        is_wanted = config.group_effects or not is_banned
+        if (
+            is_wanted
+            and not problem.constraints.is_monotone(column)
+            and can_add_effects(problem, column)
+        ):
+            return column
+    if config.group_effects:
+        raise ValueError(
+            "group_effects needs an unconstrained group_column of categories or whole numbers, "
+            "two rounds or more, and one score with curvature. See docs/groups-and-time.md."
+        )
+    return None
+
+
 def _depends_on_copies(config: Configuration) -> bool:
     return config.n_models > 1 or config.undo_oversampling or STATISTICS in config.derived_features
 
@@ -150,7 +190,7 @@ def _earlier_choices(previous: Model, given: dict[str, Any]) -> dict[str, Any]:
     earlier = {
         name: value
         for name, value in previous.chosen.items()
-        if hasattr(Configuration, name) and name != "blend"
+        if hasattr(Configuration, name) and name not in ("blend", "group_effects")
     }
     if previous.n_rounds:  # format 1 has no such entry
         earlier.setdefault("text_features", ())

@@ -12,7 +12,7 @@ from stagewise.training.problem import Problem
 from stagewise.training.rounds import Schedule
 from stagewise.training.search import Search
 from stagewise.training.structure import choose_key_columns, find_identifiers, with_structure
-from stagewise.training.trend import can_follow_trend
+from stagewise.training.trend import has_newton_steps
 
 # The gain, as a fraction of the loss, that one period's trial must show. Log loss moves less.
 _TIME_MARGIN, _TIME_MARGIN_FOR_CLASSES = 0.06, 0.015
@@ -72,6 +72,6 @@ def _trend_candidate(problem: Problem, config: Configuration) -> int | None:
     excluded = problem.positions(config.excluded_features, "excluded_features")
     columns = [at for at in problem.identifiers if at not in excluded]
     columns = [at for at in columns if not schema.category_counts[at]]
-    if not can_follow_trend(problem.loss.make(problem.backend.dataset(problem.training))):
+    if not has_newton_steps(problem.loss.make(problem.backend.dataset(problem.training))):
         return None
     return max(columns, key=lambda at: schema.column(at).kind == "datetime", default=None)

@@ -14,17 +14,16 @@ from stagewise.algorithms.gradient import GradientBoosting
 from stagewise.algorithms.loop import Algorithm, Stage
 from stagewise.algorithms.losses import Loss
 from stagewise.model.fitted import Model
-from stagewise.model.forest import LEAF, NODE
 from stagewise.model.trees import Tree, assemble
 from stagewise.training.fold_ensemble import mean_record
+from stagewise.training.staircase import staircase
 
 _N_STEPS = 256
 _PROBE_ROUNDS = 40
-_LEAST_WEIGHT = 1e-9  # as a fraction, in a step that no row is in; SHAP divides by weights
 
 
-def can_follow_trend(loss: Loss) -> bool:
-    """The slope is found by Newton's method."""
+def has_newton_steps(loss: Loss) -> bool:
+    """Whether there is one score, for which a Newton step is safe."""
     return loss.n_outputs == 1 and loss.has_curvature and loss.prefers_newton
 
 
@@ -33,7 +32,7 @@ def fit_trend(probe: GradientBoosting, start: Model, column: int, direction: int
 
     A `direction` of 1 or -1 is the only sign that the slope may have.
     """
-    if not can_follow_trend(probe.loss):
+    if not has_newton_steps(probe.loss):
         raise ValueError(
             "trend_column needs one target or two classes, and a built-in loss with curvature."
         )
@@ -60,26 +59,11 @@ def fit_trend(probe: GradientBoosting, start: Model, column: int, direction: int
     middles = np.linspace(0, 2, 2 * _N_STEPS + 1)[1::2]
     places = np.ceil(elapsed[rows] * _N_STEPS / 2).astype(np.int32).clip(1, _N_STEPS) - 1
     weights = backend.sum_by(places, probe.loss.weights_of(rows), _N_STEPS)
-    edges = first + span * np.linspace(0, 2, _N_STEPS + 1)
-    tree = _staircase(column, edges, slope * (middles - centre), weights)
+    thresholds = first + span * np.linspace(0, 2, _N_STEPS + 1)[1:-1]
+    latest = _N_STEPS // 2 - 1
+    tree = staircase(column, thresholds, slope * (middles - centre), weights, missing=latest)
     tree.nodes["gain"][0] = (slope * probe.loss.unit) ** 2 * curvature
     return tree
-
-
-def _staircase(column: int, edges: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Tree:
-    """A complete binary tree with a leaf between each two edges. Missing goes to the middle."""
-    nodes, n_splits = np.zeros(2 * len(values) - 1, NODE), len(values) - 1
-    nodes["feature"] = np.where(np.arange(len(nodes)) < n_splits, column, LEAF)
-    nodes["left"][:n_splits] = 2 * np.arange(n_splits) + 1
-    nodes["missing_left"][0] = 1
-    nodes["weight"][n_splits:] = weights + _LEAST_WEIGHT * weights.sum()
-    width = 2
-    while width <= len(values):
-        level = np.arange(len(values) // width) + len(values) // width - 1
-        nodes["threshold"][level] = edges[width // 2 :: width]
-        nodes["weight"][level] = nodes["weight"][2 * level + 1] + nodes["weight"][2 * level + 2]
-        width *= 2
-    return Tree(nodes, np.empty(0, np.uint8), np.append(np.zeros(n_splits), values))
 
 
 class TrendFirst:
