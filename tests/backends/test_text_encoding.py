@@ -78,7 +78,7 @@ def test_a_score_sees_no_target_of_its_own_group_or_of_held_out_rows(units, most
 
     def scores(targets):
         statistics = np.column_stack([targets, np.ones(400)])[None].astype(np.float32)
-        encoder = TextEncoder(training, 1, statistics, thread_pool(1))
+        encoder = TextEncoder(training, 1, [statistics], thread_pool(1))
         return encoder.encode([np.arange(400) < 300], seed=5)[0][0]
 
     before = scores(y)

@@ -160,6 +160,28 @@ def test_constraints_hold():
     assert (high > low).all() and np.ptp(high - low) < 1e-9 < np.ptp(high)
 
 
+def test_text_is_found_beside_a_far_stronger_column():
+    model = Regressor(random_state=0).fit(X, Y + 10 * X.x)
+    assert correlation(model.predict(NEW) - 10.5 * NEW.x, NEW_Y - NEW.x / 2) > 0.7
+
+
+def test_an_excluded_column_is_not_read():
+    model = Regressor(n_estimators=5, excluded_features=["review"]).fit(X, Y)
+    assert model.chosen_parameters_["text_features"] == () and model.feature_importances_[1] == 0
+
+
+def test_chosen_parameters_repeat_a_fit_in_time():
+    days = pd.date_range("2020-01-01", periods=len(Y)).strftime("%m/%d/%Y")
+    table, y = (
+        X.assign(day=days, id=[f"u{n * 7919 % 1000}" for n in range(len(Y))]),
+        Y + X.index / 200,
+    )
+    model = Regressor(random_state=0).fit(table, y)
+    assert model.chosen_parameters_["text_features"] == ("review",)
+    again = Regressor(**model.chosen_parameters_, random_state=0).fit(table, y)
+    np.testing.assert_array_equal(again.predict(table), model.predict(table))
+
+
 def test_rows_count_by_their_weights():
     is_wrong = np.arange(len(Y)) % 2 == 0
     weights = np.where(is_wrong, 1e-3, 1)
@@ -186,6 +208,15 @@ def test_a_warm_start_on_the_same_rows_continues_the_fit():
     model = Regressor(**NAMED | {"n_estimators": 15}, warm_start=True).fit(X, Y)
     model.set_params(n_estimators=40).fit(X, Y)
     np.testing.assert_array_equal(model.predict(NEW), Regressor(**NAMED).fit(X, Y).predict(NEW))
+
+
+@pytest.mark.parametrize("n_seen", [0, 400])
+def test_a_warm_start_splits_on_scores_only_if_its_text_is_new(n_seen):
+    model = Regressor(**NAMED | {"n_estimators": 2}, warm_start=True).fit(X, Y)
+    table, y = reviews(400, seed=2)
+    model.set_params(n_estimators=30).fit(pd.concat([table, X[:n_seen]]), np.append(y, Y[:n_seen]))
+    nodes = model.trees_to_frame()
+    assert ("text(review)[0]" in nodes["feature"][nodes["round"] >= 2]) == (not n_seen)
 
 
 def test_a_warm_start_on_other_rows_keeps_the_weights(model):

@@ -248,5 +248,5 @@ class Backend(Protocol):
     ) -> TargetEncoder: ...
 
     def text_encoder(
-        self, training: TrainingSet, column: int, statistics: Array
+        self, training: TrainingSet, column: int, targets: Sequence[Array]
     ) -> TextEncoder: ...

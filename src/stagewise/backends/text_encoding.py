@@ -26,6 +26,7 @@ from stagewise.runtime.threads import ThreadPool
 _N_FOLDS = LANES - 1  # the last lane learns from them all
 _MOST_ROWS, _MOST_CHARACTERS = 250_000, 30_000_000  # in the sample
 _MOST_NGRAMS, _MOST_WEIGHTS, _MOST_WITH_SINGLES = 2**17, 2**20, 2**15
+_FEW_OUTPUTS = 5
 _PENALTIES = 0.03 * 3.0 ** np.arange(LANES)
 _ENOUGH_VALIDATION_ROWS = 2000
 _WORK, _FEWEST_STEPS, _MOST_STEPS = 10_000_000, 8, 50  # the work is steps times matrix entries
@@ -37,17 +38,21 @@ class _Sample(NamedTuple):
     is_drawn: np.ndarray  # for each of this worker's rows
     cells: list[str]  # distinct
     codes: np.ndarray  # for each drawn row of any worker, a position in `cells`
-    residuals: np.ndarray  # output, row; weighted, and of unit size
+    tested: np.ndarray  # output, row: weighted residuals, of unit size
+    residuals: np.ndarray  # likewise, of all the targets that are scored
     weights: np.ndarray  # their mean is 1
 
 
 class TextEncoder:
     def __init__(
-        self, training: TrainingSet, column: int, statistics: np.ndarray, pool: ThreadPool
+        self, training: TrainingSet, column: int, targets: Sequence[np.ndarray], pool: ThreadPool
     ) -> None:
-        """`statistics` has, for each output and row, the weighted residual and the weight."""
+        """Each of `targets` has, for each output and row, the weighted residual and the weight.
+
+        The first is the one that `is_predictive` tests. With many outputs only the last is scored.
+        """
         self._training, self._column, self._pool = training, column, pool
-        self._sample = self._draw_sample(statistics)
+        self._sample = self._draw_sample(targets)
         self._encoded: dict[tuple[int, bytes], np.ndarray] = {}
 
     def is_predictive(self) -> bool:
@@ -59,7 +64,7 @@ class TextEncoder:
         n_cells = len(sample.cells)
         tested = draw_lots(np.arange(n_cells), 0).argsort()[:_TESTED_CELLS]
         totals = np.bincount(sample.codes, sample.weights)[tested]
-        sums = np.array([np.bincount(sample.codes, each)[tested] for each in sample.residuals])
+        sums = np.array([np.bincount(sample.codes, each)[tested] for each in sample.tested])
         means, weights = sums / np.maximum(totals, 1e-30), np.minimum(totals, 1)
         sums = weights * (means - np.average(means, axis=1, weights=weights, keepdims=True))
         _, matrix = _vectorize([sample.cells[at] for at in tested], np.ones(len(tested)), len(sums))
@@ -73,7 +78,7 @@ class TextEncoder:
         if products.sum() <= _LEAST_Z_SCORE * np.sqrt((products**2).sum()):
             return False
         explained = products.sum() ** 2 / (weights * scores**2).sum() * n_cells / len(tested)
-        return bool(explained > _LEAST_GAIN * sample.residuals.size)
+        return bool(explained > _LEAST_GAIN * sample.tested.size)
 
     @cached_property
     def model(self) -> TextModel:
@@ -101,7 +106,7 @@ class TextEncoder:
                 self._encoded[keys[at]] = self._scores(weights, lanes)
         return [self._encoded[key] for key in keys]
 
-    def _draw_sample(self, statistics: np.ndarray) -> _Sample:
+    def _draw_sample(self, targets: Sequence[np.ndarray]) -> _Sample:
         table, shard, column = self._training.table, self._training.shard, self._column
         own = [batch.texts[column].lengths() for _, batch in batches_of(table)]
         n_characters = shard.comm.sum(sum(int(n.clip(0, MOST_CHARACTERS).sum()) for n in own))
@@ -115,11 +120,11 @@ class TextEncoder:
         strings = all_rows(np.array(strings, object), drawn).tolist()
         positions = {cell: code for code, cell in enumerate(dict.fromkeys(strings))}
         codes = np.fromiter(map(positions.__getitem__, strings), np.intp, len(strings))
-        pairs = all_rows(statistics[:, is_drawn].swapaxes(0, 1), drawn).astype(np.float64, "C")
-        residuals, weights = pairs[..., 0].T, pairs[:, 0, 1]
-        residuals, weights = residuals / weights.mean(), weights / weights.mean()
-        size = np.sqrt((residuals**2 / np.maximum(weights, 1e-30)).mean())
-        return _Sample(is_drawn, list(positions), codes, residuals / (size or 1), weights)
+        weights = all_rows(targets[0][0, is_drawn, 1], drawn).astype(np.float64)
+        weights /= weights.mean()
+        parts = [_unit_sized(all_rows(t[:, is_drawn, 0].T, drawn), weights).T for t in targets]
+        scored = np.vstack(parts if len(parts[0]) <= _FEW_OUTPUTS else parts[-1:])
+        return _Sample(is_drawn, list(positions), codes, parts[0], scored, weights)
 
     def _gathered(self, values: np.ndarray) -> np.ndarray:
         """The entries of the sample's rows."""
@@ -181,6 +186,12 @@ class TextEncoder:
             found = score_cells(texts.cells(), vocabulary, weights).reshape(-1, LANES, n_outputs)
             scores[:, rows] = found[texts.codes, lanes[rows]].T
         return scores
+
+
+def _unit_sized(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of weighted residuals by row and output."""
+    residuals = residuals.astype(np.float64, "C")
+    return residuals / (np.sqrt((residuals**2 / np.maximum(weights, 1e-30)[:, None]).mean()) or 1)
 
 
 def _n_steps(matrix: scipy.sparse.csr_array, work: int) -> int:

@@ -78,6 +78,10 @@ def fit_table(
     estimator = spec.estimator(task)
     _check_roles(estimator, roles)
     rows = _labelled_table(fields, labelled, estimator, task)
+    named = [column.name for column in table.find(flags.categorical)]
+    if estimator.categorical_features == "from_dtype" and rows.X.columns.keys() & named:
+        # Otherwise the estimator might read their strings as dates or as text.
+        estimator.set_params(categorical_features=[n for n in rows.X.columns if n in named])
     echo(f"Task: {task}, " + (f"from {reason}." if required else f"as {reason}; --task overrides."))
     report_validation(estimator, rows, validation)
     model = fitted_on(estimator, rows)
@@ -89,6 +93,8 @@ def fit_table(
         "version": VERSION,
         "n_columns": len(table.columns) if file.has_header is False else None,
     }
+    if texts := [column.name for column in model.schema_.columns if column.is_text]:
+        echo(f"Read as text: {', '.join(texts)}.")
     model.save(model_path)
     echo(f"Saved {model_path}: {model.n_estimators_:,} rounds on all {len(rows.y):,} rows.")
 

@@ -19,6 +19,7 @@ from stagewise.io.inference import iso_times
 from stagewise.io.migration import is_first_version, migrate_table
 from stagewise.io.table import RawTable, read_file
 from stagewise.io.targets import numeric_targets
+from stagewise.model.schema import Column
 
 
 def load_model(path: Path, threads: int | None) -> Any:
@@ -56,7 +57,7 @@ def open_table(file: TableFile, model: Any, others: Sequence[str]) -> RawTable:
 def read_unlabelled(table: RawTable, model: Any, roles: Roles) -> tuple[Features, dict[str, Field]]:
     """The features, and the column of each role."""
     names, fitted = _feature_names(model), model.schema_.columns
-    wanted = [("category" if c.categories or c.is_empty else c.kind, c.categories) for c in fitted]
+    wanted = [("category" if _takes_strings(c) else c.kind, c.categories) for c in fitted]
     wanted += [(KINDS[role], None) for role in roles.columns]
     conventions = model.metadata_.get("conventions")
     fields = read_fields(table, [*names, *roles.columns.values()], wanted, conventions)
@@ -85,6 +86,11 @@ def read_labelled(table: RawTable, model: Any, roles: Roles) -> LabelledTable:
     is_new = (rows.class_positions(model) == NO_CLASS) & (row_metadata.get("sample_weight", 1) > 0)
     refuse(targets[0].column, [is_new], "one of the model's classes")
     return rows
+
+
+def _takes_strings(column: Column) -> bool:
+    """A model that was fitted on written dates knows the order of their day and month."""
+    return bool(column.categories) or column.is_empty or column.date_format.startswith(("%d", "%m"))
 
 
 def _feature_names(model: Any) -> list[str]:

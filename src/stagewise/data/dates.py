@@ -22,12 +22,11 @@ _CLOCK_FORMATS = "%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", 
 
 def date_formats(coded: Coded) -> list[str]:
     """Those that read every string. Two that are left differ in the order of day and month."""
-    held = coded.value_counts()[0]
-    first = next((cell for cell in held if not _is_blank(cell)), None)
-    if not (isinstance(first, str) and any(_reads(first, written) for written in DATE_FORMATS)):
+    code = coded.codes[0] if len(coded) else -1
+    if code >= 0 and not _may_be_date(coded.values[code]):  # which settles nearly every column
         return []
-    cells = [cell for cell in held if not _is_blank(cell)]
-    if not all(isinstance(cell, str) for cell in cells):
+    cells = [cell for cell in coded.value_counts()[0] if not _is_blank(cell)]
+    if not (cells and all(isinstance(cell, str) for cell in cells)):
         return []
     readings: dict[str, list[Any]] = {}
     for written in DATE_FORMATS:
@@ -62,8 +61,10 @@ def read_dates(coded: Coded, written: str) -> Vector:
     return Numbers(utc.view(np.int64), "datetime", missing, MICROSECOND, zone)
 
 
-def _reads(text: str, written: str) -> bool:
-    return bool(_YEAR.search(text)) and read_date(text, written) is not text
+def _may_be_date(cell: Any) -> bool:
+    if isinstance(cell, str) and _YEAR.search(cell):
+        return any(read_date(cell, written) is not cell for written in DATE_FORMATS)
+    return _is_blank(cell)
 
 
 def _is_blank(cell: Any) -> bool:

@@ -11,12 +11,12 @@ from stagewise.model.table import Texts
 from stagewise.model.zone import UTC
 
 # With fewer strings, or more rows for each, their means say all that n-grams could.
-_FEWEST_STRINGS, _MOST_ROWS_PER_STRING = 30, 200
+FEWEST_STRINGS, _MOST_ROWS_PER_STRING = 30, 200
 
 
 def may_be_text(column: Column, summary: Vector) -> bool:
     """Whether its n-grams are worth validating: it has many strings, and most have letters."""
-    if column.kind != "category" or len(column.categories) < _FEWEST_STRINGS:
+    if column.kind != "category" or len(column.categories) < FEWEST_STRINGS:
         return False
     if str not in column.category_types:
         return False

@@ -1,7 +1,7 @@
 """Reading the arguments of `fit`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,9 @@ class TrainingSet:
     offsets: np.ndarray | None = None  # row, score; one column may stand for all the scores
     groups: np.ndarray | None = None  # numbered from 0; validation keeps each group whole
     groups_are_times: bool = False
+    new_text: frozenset[int] = (
+        frozenset()
+    )  # on a warm start, columns whose text the model never saw
 
     @property
     def shard(self) -> Shard:
@@ -129,10 +132,11 @@ def read_further_set(
     source, target, weights = _open_labelled(
         X, y, sample_weight, model.classes, "", class_weight, multi_output, owner
     )
-    model = extend_schema(model, source, options, max_bins, owner)
+    model, new_text = extend_schema(model, source, options, max_bins, owner)
     schema, classes, given = model.schema, model.classes, _given_shard(source)
     table = encode_rows(source, schema, owner)
-    return model, TrainingSet(schema, table, target, weights, classes, source.kept, given)
+    rows = TrainingSet(schema, table, target, weights, classes, source.kept, given)
+    return model, replace(rows, new_text=new_text)
 
 
 def read_labelled_set(

@@ -26,17 +26,22 @@ from stagewise.model.literals import Category, read_text
 from stagewise.model.recoding import recoded
 from stagewise.model.schema import Column
 
+_NEARLY = 0.9
+
 
 def extend_schema(
     model: Model, source: Source, options: ColumnOptions, max_bins: int, owner: str
-) -> Model:
-    """The model with the new categories, and with the columns that were empty learned afresh."""
-    schema, new_codes = model.schema, {}
+) -> tuple[Model, frozenset[int]]:
+    """The model with the new categories, and with the columns that were empty learned afresh.
+
+    Also the text columns that have about as many new strings as new rows would bring.
+    """
+    schema, new_codes, new_text = model.schema, {}, set()
     positions = match_columns(source, schema, owner)
     empty = {at: positions[at] for at, column in schema.described.items() if column.is_empty}
     described = {at: column for at, column in schema.described.items() if not column.is_empty}
     if source.sparse is not None:  # it has only numbers
-        return replace(model, schema=replace(schema, described=described))
+        return replace(model, schema=replace(schema, described=described)), frozenset()
     # An external estimator would not treat a new code as a missing value.
     growing = {
         at: positions[at]
@@ -46,6 +51,9 @@ def extend_schema(
     for at, summary in summarize(source, growing, ColumnOptions(False, set(growing), set())):
         with error_context(source.subject(positions[at])):
             grown, rows = _with_new_categories(described[at], summary.coded())
+        n_new = rows[len(described[at].categories) :].sum()
+        if grown.is_text and n_new >= _NEARLY * grown.singleton_share * rows.sum():
+            new_text.add(at)
         order = np.argsort(-rows, kind="stable")[:max_bins]
         order = order[rows[order] > 0]
         if order.max(initial=0) >= max_bins:  # only the first codes get bins
@@ -54,7 +62,7 @@ def extend_schema(
             grown = replace(grown, categories=tuple(grown.categories[c] for c in order.tolist()))
         described[at] = grown
     schema, *_ = learn_columns(source, empty, replace(schema, described=described), options)
-    return recoded(model, schema, new_codes)
+    return recoded(model, schema, new_codes), frozenset(new_text)
 
 
 def _with_new_categories(column: Column, coded: Coded) -> tuple[Column, np.ndarray]:

@@ -1,7 +1,7 @@
 """Choosing a model's derived features, and adding them to the tables that it is fitted on."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -43,6 +43,7 @@ class FeatureMaker:
     backend: Backend
     residuals: Callable[[], Array]  # the `statistics` of a TargetEncoder
     importances: Callable[[], np.ndarray]  # of the columns, to a quick model
+    residuals_without: Callable[[Iterable[int]], Array]  # of a quick model of the other columns
 
     def choose(self, kinds: Collection[str], text_features: Collection[Label] = ()) -> Derived:
         training, backend, derived = self.training, self.backend, Derived()
@@ -72,9 +73,13 @@ class FeatureMaker:
         validation = validation and self._with(validation, derived)
         if not self._was_learned_here(derived):
             # A warm start's rows may include some whose targets are in the stored statistics, so
-            # its trees split on the categories themselves.
-            n_features = len(model.category_counts)
-            excluded = range(n_features - derived.n_supervised, n_features)
+            # its trees split on the categories themselves, unless new text shows that they do not.
+            sources = list(enumerate(derived.sources(), model.schema.n_features))
+            excluded = [
+                feature
+                for feature, columns in sources[derived.n_features - derived.n_supervised :]
+                if not self.training.new_text.issuperset(columns)
+            ]
             return Prepared(
                 [self._with(self.training, derived)] * len(held_out), validation, excluded
             )
@@ -100,7 +105,8 @@ class FeatureMaker:
 
     @cached_property
     def text(self) -> TextColumns:
-        return TextColumns(self.training, self.backend, functools.cache(self.residuals))
+        sources = self.residuals, self.residuals_without
+        return TextColumns(self.training, self.constraints, self.backend, *sources)
 
     def _was_learned_here(self, derived: Derived) -> bool:
         """Whether these rows give the same lookups and weights."""

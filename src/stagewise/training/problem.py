@@ -31,7 +31,8 @@ from stagewise.training.trend import TrendFirst, fit_trend
 _PROBE = Configuration(
     0.2, min_samples_leaf=5, l2_regularization=1.0, max_features=0.5, vector_leaves=True
 )
-_PROBE_ROUNDS = 30
+_SMALL_PROBE = Configuration(0.3, max_leaf_nodes=8, l2_regularization=1.0, vector_leaves=True)
+_PROBE_ROUNDS, _SMALL_ROUNDS = 30, 20
 
 HeldOut = Sequence[Array | None]  # for each booster, flags on the rows that it leaves out
 
@@ -56,7 +57,7 @@ class Problem:
 
     @cached_property
     def features(self) -> FeatureMaker:
-        sources = self._residuals, self._importances
+        sources = self._residuals, self._importances, self._residuals_without
         return FeatureMaker(self.training, self.constraints, self.backend, *sources)
 
     def has_folds(self, config: Configuration) -> bool:
@@ -140,12 +141,13 @@ class Problem:
         boosters = (self.boosters(probe, start, [rows])[0] for rows in held_out)
         return [fit_trend(booster, start, column, direction) for booster in boosters]
 
-    def _residuals(self) -> Array:
-        """The pseudo-residuals at the best constant, which suit any loss, and the rows' weights."""
+    def _residuals(self, model: Model | None = None) -> Array:
+        """The pseudo-residuals of a model or of the best constant, and the rows' weights."""
         data = self.backend.dataset(clip_weights(self.training, self.backend))
         loss, pairs = self.loss.make(data), np.empty((len(data.y), 2), np.float32)
         baseline = loss.baseline()
-        loss.attach(loss.constant_scores(baseline), pairs, use_hessian=False)
+        scores = loss.constant_scores(baseline) if model is None else data.scores(model.forest)
+        loss.attach(scores, pairs, use_hessian=False)
         loss.evaluate()
         mixtures = output_mixtures(baseline, data.n_classes, self.seed)
         statistics = np.zeros((mixtures.shape[1], *pairs.shape), np.float32)
@@ -155,6 +157,13 @@ class Problem:
                 statistics[number, :, 0] += factors[number] * pairs[:, 0]
         statistics[..., 1] = pairs[:, 1]
         return statistics
+
+    def _residuals_without(self, columns: Iterable[int]) -> Array:
+        """Those of a few small trees, which have no room to remember a row."""
+        probe = replace(_SMALL_PROBE, excluded_features=tuple(columns))
+        start = self.blank_model(probe)
+        algorithm = self.algorithm(probe, start, [None])
+        return self._residuals(fit_model(algorithm, start, Schedule(_SMALL_ROUNDS, None)))
 
     def _importances(self) -> np.ndarray:
         start = self.blank_model(_PROBE)

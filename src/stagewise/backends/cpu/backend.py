@@ -136,6 +136,6 @@ class CpuBackend:
         return TargetEncoder(training.table, pairs, statistics, *groups)
 
     def text_encoder(
-        self, training: TrainingSet, column: int, statistics: np.ndarray
+        self, training: TrainingSet, column: int, targets: Sequence[np.ndarray]
     ) -> TextEncoder:
-        return TextEncoder(training, column, statistics, self.pool)
+        return TextEncoder(training, column, targets, self.pool)
