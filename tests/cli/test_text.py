@@ -25,7 +25,7 @@ def fit(*flags):
 
 def predict(rows):
     rows.to_csv("new.csv", index=False)
-    assert main(["predict", "new.csv", "--model", "model", "--output", "out.csv"]) == 0
+    assert main(["predict", "model", "new.csv", "--output", "out.csv"]) == 0
     return pd.read_csv("out.csv").iloc[:, -1]
 
 

@@ -18,6 +18,7 @@ from distributed import get_worker
 from numpy.testing import assert_array_equal
 from oracles.clusters import CUTS, cut, eventually, local_client, messy_sample, plant, state_of
 from oracles.samples import as_classes, regression_sample, weights_around_one
+from oracles.text import reviews
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.tree import DecisionTreeClassifier
@@ -314,3 +315,13 @@ def test_groups_and_times_may_be_collections(client):
         in_memory = {argument: keys[name] for argument, name in names.items()}
         model = quick(n_models=3, early_stopping=True)
         assert_same_fit(model, {"X": cut(MATRIX)} | collections, MATRIX, AMOUNTS, **in_memory)
+
+
+def test_text_and_written_dates_are_read_as_on_one_machine(client):
+    X, y = reviews(len(Y))
+    X["day"] = [f"{1 + at % 28}/{1 + at % 12}/2020" for at in range(len(y))]
+    lazy = dd.from_pandas(X.assign(y=y), npartitions=3)
+    given = {"X": lazy[list(X)], "y": lazy["y"]}
+    model = assert_same_fit(quick(learning_rate="auto"), given, X, y)
+    assert model.chosen_parameters_["text_features"] == ("review",)
+    assert_array_equal(model.predict(given["X"]).compute(), model.predict(X))
