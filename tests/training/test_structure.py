@@ -61,6 +61,7 @@ def test_what_the_order_of_the_rows_shows(key, expected):
     assert found == ({expected: 1} if expected else {})
 
 
+@pytest.mark.filterwarnings("error")  # new ids are expected
 @pytest.mark.parametrize("kind", [int, str])
 def test_an_id_that_never_returns_is_not_memorised(kind):
     people = ROWS // 10
@@ -178,6 +179,13 @@ def test_a_trend_in_the_odds():
 def test_excluded_features_are_never_split_on(form):
     model = fit(form(np.column_stack([X, NOISE, ROWS % 7])), X + NOISE, excluded_features=[0])
     assert model.feature_importances_[0] == 0 < model.feature_importances_[1]
+
+
+def test_excluded_text_is_not_read():
+    words = np.array(["good", "bad", "fine", "poor"])[ROWS % 4]
+    frame = pd.DataFrame({"note": [f"{w} item number {n}" for n, w in enumerate(words)], "x": X})
+    assert fit(frame, ROWS % 2 + X).feature_importances_[0] > 0
+    assert fit(frame, ROWS % 2 + X, excluded_features=["note"]).feature_importances_[0] == 0
 
 
 def test_an_excluded_category_gets_no_statistics():

@@ -253,7 +253,7 @@ class Booster(CallbackSupportMixin, BaseEstimator):
         """The features that the trees see."""
         fitted = fitted or self._state
         model, owner = fitted.model, type(self).__name__
-        table = read_table(self._flat(X), model.schema, owner=owner, used=model.used_columns)
+        table = read_table(self._flat(X), model.schema, owner=owner, used=model.recurring_columns)
         return extended(table, self._derive(table, model)) if fitted.has_derived else table
 
     def _read_labelled(

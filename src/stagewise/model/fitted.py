@@ -12,7 +12,7 @@ from stagewise.model.file import Arrays, Header, damaged
 from stagewise.model.forest import LEAF, NODE, Forest
 from stagewise.model.forest_checks import forest_from_arrays, forest_to_arrays
 from stagewise.model.link import Aggregation, Link
-from stagewise.model.schema import Schema
+from stagewise.model.schema import Schema, find_columns
 from stagewise.model.values import decode_value, encode_value
 from stagewise.runtime.forking import cached_property
 
@@ -84,6 +84,13 @@ class Model:
         features = range(count) if self.external else split_on
         groups = ([at] if at < count else sources[at - count] for at in features if at != LEAF)
         return frozenset().union(*groups)
+
+    @cached_property
+    def recurring_columns(self) -> frozenset[int]:
+        """The used columns whose categories new rows should repeat: all but an entity's id."""
+        schema = self.schema
+        ids = find_columns([self.chosen.get("group_column")], schema.names, schema.n_features)
+        return self.used_columns.difference(ids)
 
     def feature_importances(self) -> np.ndarray:
         """Each feature's fraction of the gain of all splits."""
