@@ -6,7 +6,7 @@ import scipy.sparse
 from oracles.text import ngrams, reviews
 
 from stagewise.backends import text_encoding
-from stagewise.backends.ridge import LANES, solve_ridge
+from stagewise.backends.ridge import LANES, Penalty, solve_ridge
 from stagewise.backends.text_encoding import TextEncoder
 from stagewise.data.training import read_training_set
 from stagewise.inference.ngrams import hash_ngrams, tf_idf
@@ -55,21 +55,24 @@ def test_unknown_ngrams_count_in_a_vectors_length():
 def test_ridge_solves_the_normal_equations():
     rng = np.random.default_rng(0)
     X = (rng.random((50, 20)) * (rng.random((50, 20)) < 0.3)).astype(np.float32)
-    weights, penalties = rng.integers(0, 3, (3, 50, LANES)), np.geomspace(0.3, 30, LANES)
-    sums = weights * rng.normal(size=weights.shape)
+    weights = rng.integers(0, 3, (3, 50, LANES))
+    penalties = [Penalty(size, relief) for size in (1, 3, 10, 30) for relief in (1, 4)]
+    sums = weights * (rng.normal(size=weights.shape) + 5 * X[:, :1])
     sums[0, :, 0] = 0
     found = solve_ridge(scipy.sparse.csr_array(X), sums, weights, penalties, 50, thread_pool(2))
     for task, lane in np.ndindex(3, LANES):
-        gram = X.T * weights[task, :, lane] @ X + penalties[lane] * np.eye(20)
-        expected = np.linalg.solve(gram, X.T @ sums[task, :, lane])
-        np.testing.assert_allclose(found[task, :, lane], expected, atol=5e-3)
+        own, weight, (size, most) = sums[task, :, lane], weights[task, :, lane], penalties[lane]
+        gram, variance = X.T * weight @ X, np.mean(own[weight > 0] ** 2 / weight[weight > 0])
+        z_squared = (X.T @ own) ** 2 / (gram.diagonal() * variance + 1e-30)
+        expected = np.linalg.solve(gram + np.diag(size / (z_squared - 2).clip(1, most)), X.T @ own)
+        np.testing.assert_allclose(found[task, :, lane], expected, atol=1e-2)
 
 
 @pytest.mark.parametrize("most_rows", [1000, 200])
 @pytest.mark.parametrize("units", ["rows", "groups", "times"])
 def test_a_score_sees_no_target_of_its_own_group_or_of_held_out_rows(units, most_rows, monkeypatch):
     monkeypatch.setattr(text_encoding, "_MOST_ROWS", most_rows)
-    monkeypatch.setattr(TextEncoder, "_penalty", 1.0)
+    monkeypatch.setattr(TextEncoder, "_penalty", Penalty(1, 100))
     X, y = reviews(400)
     groups = np.arange(400) // (1 if units == "rows" else 10)
     training = read_training_set(X, y, classify=False, text_features=["review"])

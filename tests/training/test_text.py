@@ -37,6 +37,17 @@ def test_text_is_found_and_read_in_any_script(script):
     assert model.score(*reviews(300, 1, script)) > 0.75
 
 
+@pytest.mark.parametrize("gap", [" ", ""])
+def test_one_telling_word_is_found_among_many(gap):
+    rng = np.random.default_rng(0)
+    fillers = ["".join(rng.choice(list("abcdefghijklmnop"), 5)) for _ in range(500)]
+    words, labels = rng.choice(fillers, (900, 40)), rng.integers(0, 2, 900)
+    words[np.arange(900), rng.integers(40, size=900)] = np.array(["awful", "super"])[labels]
+    table = pd.DataFrame({"note": list(map(gap.join, words))})
+    model = Classifier(random_state=0).fit(table[:400], labels[:400])
+    assert model.score(table[400:], labels[400:]) > 0.97
+
+
 def test_misspelled_titles_are_understood_and_not_stored(tmp_path):
     rng, titles = np.random.default_rng(0), ["Engineer", "Librarian", "Accountant", "Mechanic"]
     kinds = rng.integers(0, 4, 700)

@@ -3,6 +3,9 @@
 A pass over the matrix costs about the same for a vector of regressions as for one.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 import numpy.typing as npt
 import scipy.sparse
@@ -13,14 +16,25 @@ from stagewise.runtime.threads import ThreadPool, parallel
 
 LANES = 8
 _TOLERANCE = 1e-6  # of the squared gradient, relative to the first
-_GRADIENT, _DIRECTION, _PRODUCT, _SCALE = range(4)
+_GRADIENT, _DIRECTION, _PRODUCT, _SCALE, _PENALTY = range(5)
+_CHANCE_Z_SQUARED = 3
+
+
+class Penalty(NamedTuple):
+    """A column that alone predicts the target beyond chance is penalised less, by its z-score.
+
+    Otherwise a few telling words drown among thousands that say nothing.
+    """
+
+    size: float
+    most_relief: float = 1.0  # the most that `size` is divided by
 
 
 def solve_ridge(
     matrix: scipy.sparse.csr_array,
     sums: npt.ArrayLike,
     weights: npt.ArrayLike,
-    penalties: np.ndarray,
+    penalties: Sequence[Penalty],
     n_steps: int,
     pool: ThreadPool,
 ) -> np.ndarray:
@@ -29,10 +43,13 @@ def solve_ridge(
     `sums` has each row's weighted target and `weights` its weight, by task, row and lane.
     `penalties` has one for each lane.
     """
-    given = [np.require(part, np.float32, ["C", "W"]) for part in (sums, weights, penalties)]
+    given = [
+        np.require(part, np.float32, ["C", "W"])
+        for part in (sums, weights, np.transpose(penalties))
+    ]
     n_tasks, n_columns = len(given[0]), matrix.shape[1]
     coefficients = np.zeros((n_tasks, n_columns, LANES), np.float32)
-    scratch = np.empty((pool.size, 4, n_columns, LANES), np.float32)
+    scratch = np.empty((pool.size, 5, n_columns, LANES), np.float32)
     columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)  # never negative
     rows = matrix.indptr.astype(np.int64), columns, matrix.data
     _solve(pool, n_tasks, *rows, *given, n_steps, coefficients, scratch)
@@ -66,20 +83,29 @@ def _solve(
     sums, weights, coefficients = all_sums[task], all_weights[task], all_coefficients[task]
     gradient, direction = scratch[thread, _GRADIENT], scratch[thread, _DIRECTION]
     product, scale = scratch[thread, _PRODUCT], scratch[thread, _SCALE]
-    zero, penalty = splat(np.float32(0), LANES), load(penalties, 0, LANES)
+    penalty, zero = scratch[thread, _PENALTY], splat(np.float32(0), LANES)
     for column in range(len(gradient)):
         _put(gradient, column, zero)
         _put(direction, column, zero)
-        _put(scale, column, penalty)
+        _put(scale, column, zero)
+    squares, count = zero, zero
     for row in range(len(sums)):
         target, weight = _get(sums, row), _get(weights, row)
+        squares += where(weight > 0, target * target / weight, zero)
+        count += where(weight > 0, zero + 1, zero)
         for entry in range(starts[row], starts[row + 1]):
             at, value = columns[entry], values[entry]
             _put(gradient, at, _get(gradient, at) + target * value)
             _put(scale, at, _get(scale, at) + weight * (value * value))
     size = zero
     for column in range(len(gradient)):
-        _put(scale, column, 1 / _get(scale, column))
+        by_chance = _get(scale, column) * squares / count
+        z_squared = where(
+            by_chance > 0, _get(gradient, column) * _get(gradient, column) / by_chance, zero
+        )
+        relief = min(1 + max(z_squared - _CHANCE_Z_SQUARED, zero), load(penalties, (1, 0), LANES))
+        _put(penalty, column, load(penalties, (0, 0), LANES) / relief)
+        _put(scale, column, 1 / (_get(scale, column) + _get(penalty, column)))
         size += _get(gradient, column) * _get(gradient, column) * _get(scale, column)
 
     enough, momentum = size * _TOLERANCE, zero
@@ -91,8 +117,8 @@ def _solve(
             ahead = _get(gradient, column) * _get(scale, column)
             ahead += momentum * _get(direction, column)
             _put(direction, column, ahead)
-            _put(product, column, penalty * ahead)
-            curvature += penalty * ahead * ahead
+            _put(product, column, _get(penalty, column) * ahead)
+            curvature += _get(product, column) * ahead
         for row in range(len(sums)):
             own, own_values = columns[starts[row] : starts[row + 1]], values[starts[row] :]
             score = zero

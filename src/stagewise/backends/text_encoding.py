@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from stagewise.backends.ridge import LANES, solve_ridge
+from stagewise.backends.ridge import LANES, Penalty, solve_ridge
 from stagewise.backends.row_ranks import all_rows
 from stagewise.backends.sampling import draw_lots
 from stagewise.data.training import TrainingSet
@@ -27,10 +27,10 @@ _N_FOLDS = LANES - 1  # the last lane learns from them all
 _MOST_ROWS, _MOST_CHARACTERS = 250_000, 30_000_000  # in the sample
 _MOST_NGRAMS, _MOST_WEIGHTS, _MOST_WITH_SINGLES = 2**17, 2**20, 2**15
 _FEW_OUTPUTS = 5
-_PENALTIES = 0.03 * 3.0 ** np.arange(LANES)
-_ENOUGH_VALIDATION_ROWS = 2000
+_PENALTIES = [*map(Penalty, (0.04, 0.15, 0.6, 2.5)), *(Penalty(n, 100) for n in (1, 4, 16, 64))]
+_ENOUGH_VALIDATION_ROWS = 4000
 _WORK, _FEWEST_STEPS, _MOST_STEPS = 10_000_000, 8, 50  # the work is steps times matrix entries
-_TESTED_CELLS, _TESTED_WORK, _TEST_PENALTY = 5000, 2_000_000, 1.0
+_TESTED_CELLS, _TESTED_WORK, _TEST_PENALTY = 5000, 2_000_000, Penalty(2, 100)
 _LEAST_Z_SCORE, _LEAST_GAIN = 4.0, 0.005
 
 
@@ -71,7 +71,7 @@ class TextEncoder:
         rows = np.arange(len(tested))
         is_seen = (rows % LANES)[:, None] != np.arange(LANES)
         problem = sums[..., None] * is_seen, [weights[:, None] * is_seen] * len(sums)
-        penalties, n_steps = np.full(LANES, _TEST_PENALTY), _n_steps(matrix, _TESTED_WORK)
+        penalties, n_steps = [_TEST_PENALTY] * LANES, _n_steps(matrix, _TESTED_WORK)
         solved = solve_ridge(matrix, *problem, penalties, n_steps, self._pool)
         scores = np.array([(matrix @ each)[rows, rows % LANES] for each in solved], np.float64)
         products = (scores * sums).sum(axis=0)
@@ -84,7 +84,7 @@ class TextEncoder:
     def model(self) -> TextModel:
         """Learned from all the rows."""
         is_seen = np.ones((len(self._sample.codes), LANES), bool)
-        (weights,) = self._fit([is_seen], np.full(LANES, self._penalty))
+        (weights,) = self._fit([is_seen], [self._penalty] * LANES)
         return TextModel(self._column, self._vectors[0], np.ascontiguousarray(weights[..., 0].T))
 
     def encode(self, are_training: Sequence[np.ndarray], seed: int) -> list[np.ndarray]:
@@ -100,7 +100,7 @@ class TextEncoder:
         for start in range(0, len(order), step):
             chosen = order[start : start + step]
             masks = [is_seen & flags[at][:, None] for at in chosen]
-            fits = self._fit(masks, np.full(LANES, self._penalty))
+            fits = self._fit(masks, [self._penalty] * LANES)
             for at, weights in zip(chosen, fits, strict=True):
                 lanes = np.where(are_training[at], folds, _N_FOLDS)
                 self._encoded[keys[at]] = self._scores(weights, lanes)
@@ -145,7 +145,7 @@ class TextEncoder:
         return _vectorize(sample.cells, np.bincount(sample.codes), len(sample.residuals))
 
     @cached_property
-    def _penalty(self) -> float:
+    def _penalty(self) -> Penalty:
         """The best on a few folds. Trees do not mind a score's scale, so that is fitted too."""
         sample, folds = self._sample, self._gathered(self._folds(-1))
         n_folds = min(-(-_ENOUGH_VALIDATION_ROWS * _N_FOLDS // len(folds)), _N_FOLDS)
@@ -158,9 +158,9 @@ class TextEncoder:
                 scores = matrix @ weights
                 products += (residuals[is_held, None] * scores).sum(axis=0)
                 squares += (sample.weights[is_held, None] * scores**2).sum(axis=0)
-        return float(_PENALTIES[(products / np.sqrt(squares)).argmax()])
+        return _PENALTIES[(products / np.sqrt(squares)).argmax()]
 
-    def _fit(self, masks: Sequence[np.ndarray], penalties: np.ndarray) -> np.ndarray:
+    def _fit(self, masks: Sequence[np.ndarray], penalties: Sequence[Penalty]) -> np.ndarray:
         """Weights by mask, output, n-gram and lane. A mask flags the rows that each lane sees."""
         sample, matrix = self._sample, self._vectors[1]
 

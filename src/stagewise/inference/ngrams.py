@@ -22,7 +22,7 @@ _CELLS_AT_ONCE = 2048
 _MOST_NGRAMS = 5  # for each character
 _SPACE, _LETTER, _SYMBOL, _UNSPACED = range(4)
 _WORD_KEY, _CHARACTER_KEY, _PREFIX_KEY = 1, 2, 3
-_PREFIX_LETTERS = 5
+_PREFIX_LETTERS, _SHORT_WORD = 5, 7
 
 
 class Ngrams(NamedTuple):
@@ -106,7 +106,8 @@ def _hash_cells(
     """Overwrite `starts`, which is of the characters, with that of the buckets.
 
     A word is a run of letters and digits, or any other one character. A cell has its words, their
-    pairs and their prefixes, and character 3- and 4-grams at its start and in unspaced scripts.
+    pairs and their prefixes, and character 3- and 4-grams at its start, in long words and in
+    unspaced scripts.
     """
     count, start = 0, 0
     for cell in range(len(starts) - 1):
@@ -131,7 +132,7 @@ def _hash_cells(
             character, last_kind = 0x20 if kind == _SPACE else character, kind
             four, three = mix(three, character), mix(two, character)
             two, one = mix(one, character), mix(_CHARACTER_KEY, character)
-            if at - start < SPELLED_CHARACTERS or kind == _UNSPACED:
+            if at - start < SPELLED_CHARACTERS or kind == _UNSPACED or length > _SHORT_WORD:
                 count = _add(three, seen, buckets, count)
                 count = _add(four, seen, buckets, count)
         for entry in range(first, count):
