@@ -58,8 +58,8 @@ def test_an_automatic_fit_ends_in_time_and_can_be_repeated(clock, limit, scheme)
 
 
 def test_more_time_gives_a_better_blend_which_is_in_the_checkpoint(tmp_path):
-    rows = np.random.default_rng(0).normal(size=(4600, 6))
-    y = np.abs(rows).sum(axis=1)  # which small trees fit best
+    rows = np.random.default_rng(0).normal(size=(4600, 12))
+    y = rows[:, 0] * rows[:, 1]  # the usual fit wastes splits on the other columns
     usual = GradientBoostingRegressor(random_state=0, learning_rate=0.2, derived_features=None)
     longer = clone(usual).set_params(time_limit=4000, checkpoint=tmp_path / "m")
     scores = [m.fit(rows[:600], y[:600]).score(rows[600:], y[600:]) for m in (usual, longer)]

@@ -31,6 +31,7 @@ class _Member(NamedTuple):
     changes: dict[str, Any]  # to the first configuration
     model: Model
     scores: Array  # of all the boosters' validation rows
+    scoring_seconds: float
 
 
 def fit_blend(runs: Runs, start: Model) -> Model:
@@ -51,6 +52,7 @@ class BlendSearch:
     def __init__(self, runs: Runs, start: Model) -> None:
         self.runs, self.start = runs, start
         self.members: list[_Member] = []
+        self.picks = Counter([0])
 
     def run(self, tunable: Collection[str]) -> Model:
         runs, started = self.runs, time.monotonic()
@@ -58,29 +60,32 @@ class BlendSearch:
         if not self._has_time(time.monotonic() - started):
             return validated
         self._add({}, runs, validated)
-        best, seconds, picks = self.members[0].model, time.monotonic() - started, Counter([0])
+        seconds = time.monotonic() - started
         schedule = runs.schedule_for(self.start, 1, None)
         with progress_bar(schedule.verbose, 1, None, "configurations") as show:
             for changes in candidates(runs.config, runs.problem.seed):
                 if not self._has_time(seconds / 2):
                     break
                 self._try({name: value for name, value in changes.items() if name in tunable})
-                earlier, (picks, loss) = picks, self._select(picks)
+                earlier, (self.picks, loss) = self.picks, self._select()
                 show({"validation_loss": loss})
-                if picks != earlier:
-                    best = self._blend(picks)
-                    if schedule.checkpoint:
-                        schedule.checkpoint(best)
-        return best
+                if schedule.checkpoint and self.picks != earlier:
+                    schedule.checkpoint(self._blend())
+        return self._blend()
 
     def _has_time(self, seconds: float) -> bool:
-        return time.monotonic() + seconds < self.runs.problem.deadline
+        return time.monotonic() + seconds < self._deadline()
+
+    def _deadline(self) -> float:
+        """Joining the members, and preparing to predict, take about as long as scoring them did."""
+        picked = (member for number, member in enumerate(self.members) if number in self.picks)
+        return self.runs.problem.deadline - sum(member.scoring_seconds for member in picked)
 
     def _try(self, changes: dict[str, Any]) -> None:
         """A run that time cuts short still counts, with the rounds that it has."""
         if any(changes == member.changes for member in self.members):
             return
-        now, deadline = time.monotonic(), self.runs.problem.deadline
+        now, deadline = time.monotonic(), self._deadline()
         # Its refit, or its scores, need time too.
         early_deadline = now + (deadline - now) * (0.4 if self.runs.needs_refit else 0.7)
 
@@ -92,14 +97,16 @@ class BlendSearch:
         self._add(changes, runs, runs.stop_early(self.start, None))
 
     def _add(self, changes: dict[str, Any], runs: Runs, validated: Model) -> None:
-        FoldEnsemble([booster for booster, _ in self._scorers]).start(validated)
+        boosters, started = [booster for booster, _ in self._scorers], time.monotonic()
+        FoldEnsemble(boosters).start(validated)
+        seconds = time.monotonic() - started
         scores = [booster.scores[:, part.rows].copy() for booster, part in self._scorers]
         model = runs.refit(validated) if runs.needs_refit else validated
-        self.members.append(_Member(changes, model, np.hstack(scores)))
+        self.members.append(_Member(changes, model, np.hstack(scores), seconds))
 
-    def _select(self, earlier: Counter[int]) -> tuple[Counter[int], float]:
+    def _select(self) -> tuple[Counter[int], float]:
         """How often each member is picked, when each pick is the one that most lowers the loss."""
-        numbers = sorted({*earlier, *range(len(self.members))[-_N_RECENT:]})
+        numbers = sorted({*self.picks, *range(len(self.members))[-_N_RECENT:]})
         picks, losses, total = [], [], np.zeros_like(self.members[0].scores)
         for count in range(1, _N_PICKS + 1):
             loss, pick = min(
@@ -118,7 +125,9 @@ class BlendSearch:
             losses.append(booster.loss.total(part) / part.total_weight)
         return sum(losses) / len(losses)
 
-    def _blend(self, picks: Counter[int]) -> Model:
+    def _blend(self) -> Model:
+        if (picks := self.picks).keys() == {0}:
+            return self.members[0].model
         members = [self.members[number] for number in picks]
         blend = tuple(
             member.changes

@@ -41,9 +41,8 @@ class Search:
     def run(self) -> None:
         n_rows, counts = self.problem.training.n_rows, self.problem.training.schema.category_counts
         if self.best.excluded_features and not self.problem.training.groups_are_times:
-            # Chance depends on the number of groups, and not of rows.
-            rows_per_group = n_rows / self.problem.splitter.n_separable
-            self.attempt(_MARGIN * math.sqrt(rows_per_group), excluded_features=())
+            # No margin: whole groups are held out, so memorising an id cannot flatter it.
+            self.attempt(0.0, excluded_features=())
         if len(columns_to_encode(counts)):
             self.attempt(derived_features=(CALENDAR,))
         # Whatever makes the boosters differ gains from their average, which no single booster's
