@@ -135,6 +135,8 @@ def test_explanations_credit_the_column(model):
     grid = NEW.review[:3].tolist()
     expected = [model.predict(NEW.assign(review=cell)).mean() for cell in grid]
     np.testing.assert_allclose(model.partial_dependence(NEW, "review", grid)[1], expected)
+    rows = NEW.iloc[[0, 1, 1]]
+    assert model.partial_dependence(rows, "review")[0].tolist() == [grid[1], grid[0]]
     _, means = model.partial_dependence(NEW, "x", [1.0], max_rows=None)
     np.testing.assert_allclose(means, [model.predict(NEW.assign(x=1.0)).mean()])
 

@@ -46,6 +46,8 @@ def partial_dependence(
     size = _GRID_SIZES[len(positions)]
 
     def axis_of(at: int, values: Any) -> tuple[np.ndarray, np.ndarray]:
+        if values is None and schema.column(at).is_text and isinstance(table, DenseTable):
+            values = _commonest_cells(table.texts[at], size)
         if values is not None:
             return _given_axis(values, schema.column(at))
         return _default_axis(column_values(table, at), readable_column(X, schema, at), size)
@@ -60,6 +62,13 @@ def partial_dependence(
     means = _means(model, predictor, pool, _sample(table, max_rows), points, texts)
     means = means.reshape(*map(len, axes), -1)
     return labels if is_several else labels[0], means[..., 0] if means.shape[-1] == 1 else means
+
+
+def _commonest_cells(texts: Texts, size: int) -> list[str]:
+    """A model scores any text, and not just what it was trained on."""
+    cells = texts.cells()
+    codes, counts = np.unique(texts.codes, return_counts=True)
+    return [cells[code] for code in codes[np.argsort(-counts, kind="stable")[:size]]]
 
 
 def _default_axis(values: np.ndarray, column: Column, size: int) -> tuple[np.ndarray, np.ndarray]:
