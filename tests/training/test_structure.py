@@ -207,3 +207,12 @@ def test_an_excluded_category_gets_no_statistics():
 def test_bad_parameters_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         fit(DATED, X, **arguments)
+
+
+@pytest.mark.parametrize("key", [ROWS // 10, DAYS])
+def test_a_resumed_checkpoint_gives_the_whole_fit(key, tmp_path):
+    frame, y = pd.DataFrame({"key": key, "x": X}), X + ROWS / 100 + np.sin(ROWS // 10) + NOISE
+    whole = fit(frame, y, checkpoint=tmp_path / "m", checkpoint_seconds=0, n_estimators=20)
+    resumed = load(tmp_path / "m").set_params(warm_start=True).fit(frame, y)
+    assert whole.n_estimators_ == 20
+    assert_array_equal(resumed.predict(frame), whole.predict(frame))

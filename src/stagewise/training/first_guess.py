@@ -45,7 +45,6 @@ def first_guess(problem: Problem, given: dict[str, Any]) -> dict[str, Any]:
         "vector_leaves": has_vectors,
         "n_models": _N_FOLDS if has_folds else 1,
         "derived_features": (CALENDAR, STATISTICS),
-        "text_features": given.get("text_features") or problem.features.text.predictive(),
         "clip_targets": not n_classes and isinstance(loss, str) and loss != RANKING,
     }
 

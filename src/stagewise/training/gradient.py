@@ -67,8 +67,10 @@ def fit_gradient_boosting(
         _check_squares_fit(*problem.backend.bounds(problem.training.y))
 
     problem, config = _prepare(problem, request, previous)
-    column = None if previous.n_rounds else _column_for_effects(problem, config, request)
-    config = replace(config, group_effects=False)  # a checkpoint does not have them yet
+    # A checkpoint has no group effects yet, so the fit that resumes it adds them.
+    is_continued = previous.n_inherited or previous.chosen.get("group_effects")
+    column = None if is_continued else _column_for_effects(problem, config, request)
+    config = replace(config, group_effects=False)
     if column is None:
         return _boost(problem, config, request, previous, schedule_for, verbose)
     request = replace(request, n_rounds=n_rounds and n_rounds - 1)
@@ -138,6 +140,8 @@ def _prepare(problem: Problem, request: Request, previous: Model) -> tuple[Probl
             smallest = max(min(config.min_samples_leaf, n_explained // 4), 1)
             changes: dict[str, Any] = {"min_samples_leaf": smallest, "max_features": 1.0}
             config = replace(config, **changes | request.parameters)
+    if request.is_automatic and "text_features" not in fixed and can_validate(problem):
+        config = replace(config, text_features=problem.features.text.predictive())
     return problem, config
 
 
