@@ -5,7 +5,8 @@
 
 Without --data the tables are bundled or generated. A Parquet file needs a column `target`, which is
 taken for classes if it has at most 26 values. Loss is log loss or RMSE on a quarter of the rows,
-averaged over three splits for tables of under 10,000 rows.
+averaged over three splits for tables of under 10,000 rows. A table with a boolean column `is_test`
+keeps its order, and is split by that.
 """
 
 import argparse
@@ -57,7 +58,8 @@ def generated_tables(rng):
 def tables_in(folder, names, seed):
     for path in [folder / f"{name}.parquet" for name in names] or sorted(folder.glob("*.parquet")):
         table = pd.read_parquet(path)
-        table = table.sample(min(len(table), MOST_ROWS), random_state=seed)
+        if "is_test" not in table:
+            table = table.sample(min(len(table), MOST_ROWS), random_state=seed)
         yield path.stem, table.drop(columns="target"), table["target"].to_numpy()
 
 
@@ -86,14 +88,22 @@ def fitted(library, classify, X, y, changes):
     return lambda X: (model.predict_proba if classify else model.predict)(prepare(X))
 
 
+def splits(X, y, classify, seed):
+    if "is_test" in X:
+        is_test, X = X["is_test"].to_numpy(), X.drop(columns="is_test")
+        yield X[~is_test], X[is_test], y[~is_test], y[is_test]
+        return
+    for split in range(3 if len(y) < 10_000 else 1):
+        yield train_test_split(
+            X, y, random_state=3 * seed + split, stratify=y if classify else None
+        )
+
+
 def measure(library, X, y, seed, changes):
     classify = len(np.unique(y)) <= MOST_CLASSES
     y = np.unique(y, return_inverse=True)[1] if classify else y.astype(float)
     X, losses, seconds = pd.DataFrame(X).rename(columns=str), [], []
-    for split in range(3 if len(y) < 10_000 else 1):
-        X_train, X_test, y_train, y_test = train_test_split(
-            X, y, random_state=3 * seed + split, stratify=y if classify else None
-        )
+    for X_train, X_test, y_train, y_test in splits(X, y, classify, seed):
         start = perf_counter()
         predict = fitted(library, classify, X_train, y_train, changes)
         seconds.append(perf_counter() - start)
