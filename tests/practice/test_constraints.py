@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRanker, GradientBoostingRegressor
+from stagewise.features.derivation import DERIVED_KINDS
 
 RNG, N = np.random.default_rng(0), 600
 X = pd.DataFrame(RNG.random((N, 4)), columns=list("abcd")).assign(
@@ -18,7 +19,7 @@ Y = np.exp(
     + X.town.astype(int) % 2 * (1 + X.firm.astype(int) % 2) / 2 + RNG.normal(0, 0.2, N)
 )  # fmt: skip
 DIRECTIONS = {"a": 1, "b": -1, "day": 1}
-EVERY_KIND = ["calendar", "category_statistics", "components", "pairs"]
+EVERY_KIND = list(DERIVED_KINDS)
 
 
 def sweep(predict, column):

@@ -176,6 +176,21 @@ def test_every_kind_of_derived_feature(check_sharded, kind):
     assert len(derived.calendar) and len(derived.directions) > 8 and len(derived.grouped) > 0
 
 
+@pytest.mark.parametrize("kind", [Regressor, Classifier])
+def test_generated_features(check_sharded, kind):
+    rng = np.random.default_rng(0)
+    (a, b), (town, plan) = rng.normal(size=(2, 1500)), rng.integers(0, 12, (2, 1500))
+    table = pd.DataFrame({"a": a + 3 * np.sin(town), "b": b, "c": rng.normal(size=1500)})
+    table["town"], table["plan"] = town.astype(str), plan.astype(str)
+    y = a + b * table["c"].to_numpy() + 2 * rng.normal(size=(12, 12))[town, plan]
+    y = y if kind is Regressor else np.digitize(y, [-1, 1])
+    estimator = kind(derived_features=["arithmetic", "group_statistics", "crosses"], **FEW)
+    layout = np.array([0, 300, 1000, 1500]), np.array([2, 0, 2])
+    found = check_sharded(estimator, table, y, sample_weight=WEIGHTS, layout=layout).model_.derived
+    assert len(found.combinations.means) and len(found.grouped)
+    assert not found.combinations.mean_counts.all()
+
+
 @pytest.mark.parametrize("loss", ["squared_error", "poisson", "log_loss"])
 def test_the_defaults(check_sharded, loss):
     table, y = rich_table(400)

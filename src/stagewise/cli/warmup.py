@@ -40,7 +40,7 @@ CONSTRAINTS: list[dict[str, Any]] = [
 ]
 QUICK = {"n_estimators": 2, "learning_rate": 0.1, "random_state": 0}
 QUICK_AUTOMATIC = {
-    "derived_features": ["components", "category_statistics", "pairs"],
+    "derived_features": ["components", "category_statistics", "pairs", "arithmetic"],
     "learning_rate": 1.0,
     "n_iter_no_change": 1,
     "random_state": 0,

@@ -136,7 +136,8 @@ SHARED_PARAMETERS = """n_estimators : whole number or "auto"
     n_models : whole number or "auto" [1]
         How many models are averaged, each of which leaves out one fold of the rows.
     derived_features : list, None or "auto" [None]
-        Any of "calendar", "category_statistics", "components" and "pairs".
+        Any of "calendar", "category_statistics", "components", "pairs", "arithmetic",
+        "group_statistics" and "crosses".
     text_features : names, positions, None or "auto" [None]
         Columns of strings whose words and character n-grams are read. See docs/text.md.
     group_column : a column, None or "auto" [None]

@@ -1,8 +1,8 @@
 """Dividing the contribution of a derived feature that mixes several columns among them.
 
-Such a feature is a sum of terms, one for each column. A column gets its term times the slope of
-the contribution against the feature, as in expected gradients. The remainder is divided by the
-fixed fractions of `Derived.sources`.
+Such a feature is, at least roughly, a sum of terms, one for each column. A column gets its term
+times the slope of the contribution against the feature, as in expected gradients. The remainder is
+divided by the fixed fractions of `Derived.sources`.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,8 @@ from functools import partial
 import numpy as np
 
 from stagewise.explain.columns import column_values
-from stagewise.model.derived import Derived
+from stagewise.model.combinations import Combinations
+from stagewise.model.derived import SPREAD, Derived
 from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF
 from stagewise.model.table import DenseTable, Table
@@ -31,7 +32,7 @@ class MixedFeature:
         self, features: Table, shap_values: np.ndarray, knots: np.ndarray
     ) -> dict[int, np.ndarray]:
         """What each column gets beyond its fixed fraction of the feature's `shap_values`."""
-        values = column_values(features, self.feature)[:, None]
+        values = column_values(features, self.feature)[:, None].astype(np.float64)
         rises = runs = 0.0  # of a weighted least-squares slope through the knots
         for knot in knots:
             distances = values - knot[0]
@@ -39,7 +40,7 @@ class MixedFeature:
             rises += weights * (shap_values - knot[1:])
             runs += weights * distances
         terms = {at: term(column_values(features, at)) for at, term in self.terms.items()}
-        total, slopes = sum(terms.values()), rises / runs
+        total, slopes = sum(terms.values()), np.nan_to_num(rises / runs)  # a ratio may be missing
         return {at: slopes * (terms[at] - self.fractions[at] * total)[:, None] for at in terms}
 
     def knots(self, probes: Table, shap_values: np.ndarray) -> np.ndarray:
@@ -57,8 +58,10 @@ def mixed_features(model: Model) -> list[MixedFeature]:
             number, count = feature - n_columns - len(derived.calendar), len(derived.directions)
             if number < count:
                 terms, spread = _projection_terms(derived, number)
+            elif number - count < len(derived.combinations):
+                terms, spread = _combination_terms(derived.combinations, number - count)
             else:
-                terms, spread = _pair_terms(derived, number - count)
+                terms, spread = _pair_terms(derived, number - count - len(derived.combinations))
             terms = {at: terms[at] for at in fractions}
             mixed.append(MixedFeature(feature, fractions, terms, spread / 2))
     return mixed
@@ -78,14 +81,32 @@ def probe_rows(model: Model, mixed: list[MixedFeature]) -> Table:
     return DenseTable(columns, n_rows)
 
 
-def _projection_terms(derived: Derived, number: int) -> tuple[dict[int, Callable], float]:
-    def term(standard: np.ndarray, weight: float, values: np.ndarray) -> np.ndarray:
-        low, high, centre, spread = standard
-        return weight * np.nan_to_num((values.clip(low, high) - centre) / spread)
+def _linear_term(standard: np.ndarray, weight: float, values: np.ndarray) -> np.ndarray:
+    low, high, centre, spread = standard
+    return weight * np.nan_to_num((values.clip(low, high) - centre) / spread)
 
+
+def _projection_terms(derived: Derived, number: int) -> tuple[dict[int, Callable], float]:
     weights = derived.directions[number]
     parts = zip(derived.projected.tolist(), derived.standards, weights, strict=True)
-    return {at: partial(term, *part) for at, *part in parts}, float(np.linalg.norm(weights))
+    return {at: partial(_linear_term, *part) for at, *part in parts}, float(np.linalg.norm(weights))
+
+
+def _combination_terms(
+    combinations: Combinations, number: int
+) -> tuple[dict[int, Callable], float]:
+    """The terms of the feature's regression on its operands."""
+
+    def second_term(values: np.ndarray) -> np.ndarray:
+        if len(means):
+            values = means[np.where(values < len(means) - 1, values.astype(np.int64) + 1, 0)]
+        return _linear_term(standards[1], weights[1], values)
+
+    _, first, second = combinations.operands[number].tolist()
+    means, standards = combinations.means_by_feature()[number], combinations.standards[number]
+    spread = float(standards[-1, SPREAD])
+    weights = combinations.slopes[number] * spread
+    return {first: partial(_linear_term, standards[0], weights[0]), second: second_term}, spread
 
 
 def _pair_terms(derived: Derived, number: int) -> tuple[dict[int, Callable], float]:

@@ -20,6 +20,7 @@ def feature_names(model: Model) -> list[str]:
     derived, names = model.derived, [column.name for column in model.schema.columns]
     made = [f"{CALENDAR_PARTS[part]}({names[at]})" for at, part in derived.calendar.tolist()]
     made += [f"projection({number})" for number in range(len(derived.directions))]
+    made += derived.combinations.names(names)
     width = derived.values.shape[1]
     for group in derived.grouped.tolist():
         listed = ", ".join(names[at] for at in group if at != NO_COLUMN)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +17,21 @@ from stagewise.features.category_statistics import (
     pairs_to_encode,
 )
 from stagewise.features.constraints import Constraints
+from stagewise.features.generated import (
+    ARITHMETIC,
+    CROSSES,
+    GROUP_STATISTICS,
+    LARGE_TABLE,
+    FeatureGenerator,
+)
 from stagewise.features.text import Label, TextColumns
 from stagewise.model.derived import Derived
 from stagewise.model.fitted import Model
 from stagewise.runtime.forking import cached_property
 
 CALENDAR, STATISTICS, COMPONENTS, PAIRS = "calendar", "category_statistics", "components", "pairs"
-DERIVED_KINDS = CALENDAR, STATISTICS, COMPONENTS, PAIRS
+DERIVED_KINDS = CALENDAR, STATISTICS, COMPONENTS, PAIRS, ARITHMETIC, GROUP_STATISTICS, CROSSES
+_FEWEST_ROWS_TO_GENERATE = 400  # with fewer, validation cannot tell a good feature from a lucky one
 
 
 class Prepared(NamedTuple):
@@ -34,6 +42,11 @@ class Prepared(NamedTuple):
     excluded: Sequence[int]  # features that new trees may not split on
 
 
+class _Encoding(NamedTuple):
+    encoder: TargetEncoder | None
+    values: np.ndarray  # of its lookups
+
+
 @dataclass(frozen=True)
 class FeatureMaker:
     """What is costly is computed once, when a kind of feature first needs it."""
@@ -41,9 +54,23 @@ class FeatureMaker:
     training: TrainingSet
     constraints: Constraints
     backend: Backend
-    residuals: Callable[[], Array]  # the `statistics` of a TargetEncoder
-    importances: Callable[[], np.ndarray]  # of the columns, to a quick model
+    residuals: Callable[..., Array]  # the `statistics` of a TargetEncoder, or those after a model
+    fit_probe: Callable[[], Model]  # a quick model of the user's columns
     residuals_without: Callable[[Iterable[int]], Array]  # of a quick model of the other columns
+    _encodings: dict[tuple, _Encoding] = field(default_factory=dict)
+
+    def worth_trying(self, is_small: bool) -> list[tuple[str, ...]]:
+        """The kinds to add in each of a search's trials."""
+        training = self.training
+        has_numbers = np.count_nonzero(training.schema.category_counts == 0) > 1
+        trials = [(COMPONENTS if is_small else PAIRS,) * int(has_numbers)]
+        if training.n_rows >= _FEWEST_ROWS_TO_GENERATE and training.schema.n_features > 1:
+            generator = self.generator
+            found = {GROUP_STATISTICS: generator.group_statistics, CROSSES: generator.crosses}
+            trials += [(ARITHMETIC,) * bool(generator.arithmetic), tuple(filter(found.get, found))]
+        if training.n_rows > LARGE_TABLE:  # there is time for one trial
+            trials = [sum(trials[1:], ()) or trials[0]]
+        return list(filter(None, trials))
 
     def choose(self, kinds: Collection[str], text_features: Collection[Label] = ()) -> Derived:
         training, backend, derived = self.training, self.backend, Derived()
@@ -57,8 +84,10 @@ class FeatureMaker:
             derived = projections.with_components(derived, training, np.sort(columns), backend)
         if PAIRS in kinds:
             derived = projections.with_pairs(derived, training, self._by_importance, backend)
-        if STATISTICS in kinds and self._encoder:
-            derived = self._encoder.added_to(derived)
+        if ARITHMETIC in kinds or GROUP_STATISTICS in kinds:
+            derived = replace(derived, combinations=self.generator.combinations(kinds))
+        if encoder := self._encoding(kinds).encoder:
+            derived = encoder.added_to(derived)
         return self.text.added_to(derived, text_features)
 
     def prepare(
@@ -71,7 +100,7 @@ class FeatureMaker:
         """`held_out` flags the rows that each booster leaves out."""
         derived, backend = model.derived, self.backend
         validation = validation and self._with(validation, derived)
-        if not self._was_learned_here(derived):
+        if not self._was_learned_here(derived, kinds):
             # A warm start's rows may include some whose targets are in the stored statistics, so
             # its trees split on the categories themselves, unless new text shows that they do not.
             sources = list(enumerate(derived.sources(), model.schema.n_features))
@@ -91,8 +120,8 @@ class FeatureMaker:
             scores = [self.text.encoder(t.column).encode(flags, model.seed) for t in derived.texts]
             for number, is_training in enumerate(flags):
                 parts = [each[number] for each in scores]
-                if derived.n_looked_up and self._encoder:
-                    parts.insert(0, self._encoder.encode(is_training, model.seed + number))
+                if derived.n_looked_up and (encoder := self._encoding(kinds).encoder):
+                    parts.insert(0, encoder.encode(is_training, model.seed + number))
                 table = functools.reduce(backend.with_columns, parts, training.table)
                 trainings[number] = replace(training, table=table)
         # On a warm start's new rows, a column that had no statistics may have become useful.
@@ -108,9 +137,9 @@ class FeatureMaker:
         sources = self.residuals, self.residuals_without
         return TextColumns(self.training, self.constraints, self.backend, *sources)
 
-    def _was_learned_here(self, derived: Derived) -> bool:
+    def _was_learned_here(self, derived: Derived, kinds: Collection[str]) -> bool:
         """Whether these rows give the same lookups and weights."""
-        if derived.n_looked_up and not np.array_equal(self._lookup_values, derived.values):
+        if derived.n_looked_up and not np.array_equal(self._encoding(kinds).values, derived.values):
             return False
         return all(
             np.array_equal(self.text.encoder(text.column).model.weights, text.weights)
@@ -126,22 +155,40 @@ class FeatureMaker:
             return self.training.n_rows
         return self.backend.count(np.count_nonzero(self.training.target_columns, axis=1))
 
-    @cached_property
-    def _encoder(self) -> TargetEncoder | None:
+    def _encoding(self, kinds: Collection[str]) -> _Encoding:
         counts = self.training.schema.category_counts
-        if not len(columns_to_encode(counts)):
-            return None
-        statistics = self.residuals()
-        pairs = pairs_to_encode(counts, len(statistics), self.constraints)
-        return self.backend.target_encoder(self.training, pairs, statistics)
+        has_statistics = STATISTICS in kinds and len(columns_to_encode(counts)) > 0
+        crosses = tuple(self.generator.crosses) if CROSSES in kinds else ()
+        if not (has_statistics or crosses):
+            return _Encoding(None, Derived().values)
+        if (has_statistics, crosses) not in self._encodings:
+            statistics, pairs = self.residuals(), []
+            if has_statistics:
+                pairs = pairs_to_encode(counts, len(statistics), self.constraints)
+            pairs += [pair for pair in crosses if pair not in pairs and pair[::-1] not in pairs]
+            encoder = self.backend.target_encoder(self.training, pairs, statistics)
+            values = encoder.added_to(Derived()).values
+            self._encodings[has_statistics, crosses] = _Encoding(encoder, values)
+        return self._encodings[has_statistics, crosses]
 
     @cached_property
-    def _lookup_values(self) -> np.ndarray:
-        return (self._encoder.added_to(Derived()) if self._encoder else Derived()).values
+    def generator(self) -> FeatureGenerator:
+        residuals = self.residuals(self._probe)[..., 0]
+        return FeatureGenerator(
+            self.training, self.constraints, self.backend, self._ranked, residuals
+        )
+
+    @cached_property
+    def _probe(self) -> Model:
+        return self.fit_probe()
+
+    @cached_property
+    def _ranked(self) -> np.ndarray:
+        """All the columns, the most important first."""
+        return np.argsort(-self._probe.feature_importances(), kind="stable")
 
     @cached_property
     def _by_importance(self) -> np.ndarray:
         """The numeric columns that may be combined."""
-        ranked = np.argsort(-self.importances(), kind="stable")
-        is_numeric = self.training.schema.category_counts[ranked] == 0
-        return self.constraints.combinable(ranked[is_numeric])
+        is_numeric = self.training.schema.category_counts[self._ranked] == 0
+        return self.constraints.combinable(self._ranked[is_numeric])

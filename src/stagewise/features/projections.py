@@ -12,9 +12,9 @@ from stagewise.data.training import TrainingSet
 from stagewise.model.derived import Derived
 
 MOST_COLUMNS_FOR_COMPONENTS = 256
+SAMPLE_ROWS = 10_000
 _N_COMPONENTS = 8
 _COLUMNS_TO_PAIR = 5
-_SAMPLE_ROWS = 10_000
 _CLIPPED_FRACTION = 0.002
 
 
@@ -69,26 +69,36 @@ def _standardise(
     training: TrainingSet, columns: np.ndarray, backend: Backend
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The columns that vary, their `Derived.standards`, and their standardised sample."""
-    n_rows = training.n_rows
-    if n_rows > _SAMPLE_ROWS:
-        rows = np.sort(np.random.default_rng(0).choice(n_rows, _SAMPLE_ROWS, replace=False))
-    else:
-        rows = np.arange(n_rows)
+    rows = sample_rows(training.n_rows, SAMPLE_ROWS)
     sample = backend.sample_columns(training.table, columns.tolist(), rows)
     kept, standards, standardised = [], [], []
     for column, cells in zip(columns, sample, strict=True):
-        values = cells.astype(np.float64)
-        finite = np.sort(values[np.isfinite(values)])
-        margin = int(len(finite) * _CLIPPED_FRACTION)
-        if len(finite) and (low := finite[margin]) < (high := finite[-1 - margin]):
-            size = max(-low, high)  # dividing by it first keeps the squares in range
-            shrunk = values.clip(low, high) / size
-            centre, spread = np.nanmean(shrunk), np.nanstd(shrunk)
-            if spread * size > 0:
-                kept.append(column)
-                standards.append((low, high, centre * size, spread * size))
-                standardised.append(np.nan_to_num((shrunk - centre) / spread))
+        if found := standardise(cells):
+            kept.append(column)
+            standards.append(found[0])
+            standardised.append(found[1])
     return np.array(kept, np.int64), np.array(standards), np.array(standardised)
+
+
+def sample_rows(n_rows: int, most: int) -> np.ndarray:
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
+
+
+def standardise(cells: np.ndarray) -> tuple[tuple[float, ...], np.ndarray] | None:
+    """A row of `Derived.standards` and the standardised values, unless they hardly ever vary."""
+    values = cells.astype(np.float64)
+    finite = np.sort(values[np.isfinite(values)])
+    margin = int(len(finite) * _CLIPPED_FRACTION)
+    if not (len(finite) and (low := finite[margin]) < (high := finite[-1 - margin])):
+        return None
+    size = max(-low, high)  # dividing by it first keeps the squares in range
+    shrunk = values.clip(low, high) / size
+    centre, spread = np.nanmean(shrunk), np.nanstd(shrunk)
+    if not spread * size > 0:
+        return None
+    return (low, high, centre * size, spread * size), np.nan_to_num((shrunk - centre) / spread)
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from stagewise.inference.columns import column_directory, read_column
+from stagewise.inference.combinations import combine
 from stagewise.inference.ngrams import text_scores
 from stagewise.model.calendar import calendar_part
 from stagewise.model.derived import CENTRE, HIGH, LOW, NO_COLUMN, SPREAD, Derived
@@ -22,18 +23,24 @@ def derive(table: Table, derived: Derived, schema: Schema, pool: ThreadPool) -> 
     """The derived features, a row for each."""
     features = np.empty((derived.n_features, table.n_rows), np.float32)
     projections = features[len(derived.calendar) :][: len(derived.directions)]
+    combinations = derived.combinations
+    combined = features[len(derived.calendar) + len(projections) :][: len(combinations)]
     if isinstance(table, SparseTable):  # it has only numbers
-        matrix = table.matrix[:, derived.projected].tocsr()
+        matrix = table.matrix[:, np.append(derived.projected, combinations.columns)].tocsr()
         for start in range(0, table.n_rows, _SPARSE_ROWS_AT_ONCE):
             cells = matrix[start : start + _SPARSE_ROWS_AT_ONCE].toarray()
             part = DenseTable(cells.T, len(cells))
-            _project(column_directory(part), part.n_rows, derived, start, projections, pool)
+            projected, paired = np.split(column_directory(part), [len(derived.projected)])
+            _project(projected, part.n_rows, derived, start, projections, pool)
+            combine(paired, part.n_rows, combinations, start, combined, pool)
         return features
     for position, (column, part) in enumerate(derived.calendar.tolist()):
         features[position] = calendar_part(table.columns[column], schema.column(column), part)
     directory = column_directory(table)
     if len(projections):
         _project(directory[derived.projected], table.n_rows, derived, 0, projections, pool)
+    if len(combined):
+        combine(directory[combinations.columns], table.n_rows, combinations, 0, combined, pool)
     supervised = features[len(features) - derived.n_supervised :]
     if derived.n_looked_up:
         lookups = derived.grouped, derived.key_counts.cumsum(), derived.keys, derived.values

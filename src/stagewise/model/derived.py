@@ -3,18 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from stagewise.model.calendar import CALENDAR_PARTS
+from stagewise.model.combinations import Combinations
 from stagewise.model.file import Arrays, damaged
 from stagewise.model.schema import Schema
 from stagewise.model.text import TextModel
 
 NO_COLUMN = -1
 LOW, HIGH, CENTRE, SPREAD = range(4)
-_PREFIX, _TEXT_PREFIX = "derived.", "text."
+_PREFIX, _COMBINED_PREFIX, _TEXT_PREFIX = "derived.", "combined.", "text."
+_NO_COMBINATIONS = Combinations()
 
 
 def _empty(dtype: type, *shape: int) -> Callable[[], np.ndarray]:
@@ -23,7 +25,7 @@ def _empty(dtype: type, *shape: int) -> Callable[[], np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class Derived:
-    """In this order: calendar parts, projections, lookups by category, and scores of text."""
+    """In this order: calendar parts, projections, combinations, lookups, and scores of text."""
 
     # A calendar part is a column and a position in CALENDAR_PARTS.
     calendar: np.ndarray = field(default_factory=_empty(np.int64, 0, 2))
@@ -31,6 +33,7 @@ class Derived:
     projected: np.ndarray = field(default_factory=_empty(np.int64, 0))
     standards: np.ndarray = field(default_factory=_empty(np.float64, 0, 4))  # for each column
     directions: np.ndarray = field(default_factory=_empty(np.float64, 0, 0))  # by projection
+    combinations: Combinations = _NO_COMBINATIONS  # on the class, for pickles that lack it
     # A lookup maps the categories of one or two columns to a row of values, or else to zeros.
     # The second may be NO_COLUMN. Its keys are (code + 1) << 32 | (second code + 1), sorted.
     grouped: np.ndarray = field(default_factory=_empty(np.int64, 0, 2))
@@ -50,7 +53,9 @@ class Derived:
 
     @property
     def n_features(self) -> int:
-        return len(self.calendar) + len(self.directions) + self.n_supervised
+        return (
+            len(self.calendar) + len(self.directions) + len(self.combinations) + self.n_supervised
+        )
 
     def unsupervised(self) -> Self:
         blank, names = Derived(), ("grouped", "key_counts", "keys", "values", "texts")
@@ -62,6 +67,7 @@ class Derived:
         for squares in self.directions**2:
             parts = zip(self.projected.tolist(), (squares / squares.sum()).tolist(), strict=True)
             fractions.append({column: fraction for column, fraction in parts if fraction})
+        fractions += self.combinations.sources()
         for first, second in self.grouped.tolist():
             group = {first: 1.0} if second == NO_COLUMN else {first: 0.5, second: 0.5}
             fractions += [group] * self.values.shape[1]
@@ -70,20 +76,19 @@ class Derived:
         return fractions
 
     def to_arrays(self) -> Arrays:
-        arrays = {_PREFIX + name: getattr(self, name) for name in _ARRAYS if self.n_features}
+        arrays = _arrays_of(self, _PREFIX) if self.n_features else {}
+        if self.combinations:
+            arrays |= _arrays_of(self.combinations, _COMBINED_PREFIX)
         for text in self.texts:
             arrays |= text.to_arrays(_TEXT_PREFIX)
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, schema: Schema) -> Self:
-        parts, blank = {}, cls()
-        for name in _ARRAYS:
-            like = getattr(blank, name)
-            array = arrays.get(_PREFIX + name, like)
-            if (array.dtype, array.ndim) != (like.dtype, like.ndim):
-                raise damaged(f"the array {_PREFIX + name!r} is of the wrong type")
-            parts[name] = np.require(array, requirements=["C", "A", "W"])
+        parts = _read_like(cls(), arrays, _PREFIX)
+        parts["combinations"] = Combinations(
+            **_read_like(_NO_COMBINATIONS, arrays, _COMBINED_PREFIX)
+        )
         texts = (TextModel.from_arrays(arrays, _TEXT_PREFIX, at) for at in schema.text_columns)
         derived = cls(**parts, texts=tuple(texts))
         if not (derived._has_sound_shapes() and derived._suits(schema)):
@@ -108,7 +113,8 @@ class Derived:
 
         first, second = self.grouped.T
         return (
-            kinds(self.calendar[:, 0]) <= {"datetime"}
+            self.combinations.suits(schema)
+            and kinds(self.calendar[:, 0]) <= {"datetime"}
             and set(self.calendar[:, 1].tolist()) <= set(range(len(CALENDAR_PARTS)))
             and not kinds(self.projected) & {"", "category"}
             and kinds(np.append(first, second[second != NO_COLUMN])) <= {"category"}
@@ -118,4 +124,17 @@ class Derived:
         )
 
 
-_ARRAYS = [part.name for part in fields(Derived) if part.name != "texts"]
+def _arrays_of(owner: Any, prefix: str = "") -> Arrays:
+    parts = ((part.name, getattr(owner, part.name)) for part in fields(owner))
+    return {prefix + name: value for name, value in parts if isinstance(value, np.ndarray)}
+
+
+def _read_like(blank: Any, arrays: Arrays, prefix: str) -> dict[str, Any]:
+    """The stored arrays for the fields of `blank`, whose own stand in for absent ones."""
+    parts = {}
+    for name, like in _arrays_of(blank).items():
+        array = arrays.get(prefix + name, like)
+        if (array.dtype, array.ndim) != (like.dtype, like.ndim):
+            raise damaged(f"the array {prefix + name!r} is of the wrong type")
+        parts[name] = np.require(array, requirements=["C", "A", "W"])
+    return parts

@@ -17,6 +17,7 @@ def recoded(model: Model, schema: Schema, new_codes: NewCodes) -> Model:
     if not new_codes:
         return replace(model, schema=schema)
     forest, derived = _recode_sets(model.forest, new_codes), _recode_keys(model.derived, new_codes)
+    derived = replace(derived, combinations=derived.combinations.recoded(new_codes))
     return replace(model, schema=schema, forest=forest, derived=derived)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from stagewise.features.derivation import STATISTICS
+from stagewise.features.generated import CROSSES
 from stagewise.model.fitted import Model
 from stagewise.training import search
 from stagewise.training.blending import BlendSearch, fit_blend
@@ -163,7 +164,8 @@ def _column_for_effects(problem: Problem, config: Configuration, request: Reques
 
 
 def _depends_on_copies(config: Configuration) -> bool:
-    return config.n_models > 1 or config.undo_oversampling or STATISTICS in config.derived_features
+    has_means = not {STATISTICS, CROSSES}.isdisjoint(config.derived_features)
+    return config.n_models > 1 or config.undo_oversampling or has_means
 
 
 def _search(

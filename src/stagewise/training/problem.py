@@ -15,6 +15,7 @@ from stagewise.data.training import TrainingSet
 from stagewise.features.category_statistics import output_mixtures
 from stagewise.features.constraints import Constraints, column_positions
 from stagewise.features.derivation import CALENDAR, FeatureMaker
+from stagewise.features.generated import withheld
 from stagewise.features.text import schema_for
 from stagewise.model.fitted import Model
 from stagewise.model.table import SparseTable
@@ -32,7 +33,8 @@ _PROBE = Configuration(
     0.2, min_samples_leaf=5, l2_regularization=1.0, max_features=0.5, vector_leaves=True
 )
 _SMALL_PROBE = Configuration(0.3, max_leaf_nodes=8, l2_regularization=1.0, vector_leaves=True)
-_PROBE_ROUNDS, _SMALL_ROUNDS = 30, 20
+_PROBE_ROUNDS = 12  # few enough to leave generated features some residuals to explain
+_SMALL_ROUNDS = 20
 
 HeldOut = Sequence[Array | None]  # for each booster, flags on the rows that it leaves out
 
@@ -57,7 +59,7 @@ class Problem:
 
     @cached_property
     def features(self) -> FeatureMaker:
-        sources = self._residuals, self._importances, self._residuals_without
+        sources = self._residuals, self._fit_probe, self._residuals_without
         return FeatureMaker(self.training, self.constraints, self.backend, *sources)
 
     def has_folds(self, config: Configuration) -> bool:
@@ -103,15 +105,16 @@ class Problem:
         tree = self.constraints.imposed_on(config.settings.tree, start.schema.n_features, derived)
         settings = replace(config.settings, tree=tree, n_models=len(held_out))
         prepared = self.features.prepare(start, config.derived_features, self.validation, held_out)
-        boosters = []
+        boosters: list[GradientBoosting] = []
         for training, rows in zip(prepared.trainings, held_out, strict=True):
+            unshared = withheld(start, training.n_rows, len(boosters), len(held_out))
             data = self.backend.dataset(
                 training,
                 prepared.validation,
                 rows,
                 max_bins=config.max_bins,
                 n_derived=derived.n_features,
-                excluded=[*prepared.excluded, *excluded],
+                excluded=[*prepared.excluded, *excluded, *unshared],
             )
             loss = self.loss.make(data)
             boosters.append(gradient_booster(data, loss, settings, config.vector_leaves))
@@ -165,7 +168,7 @@ class Problem:
         algorithm = self.algorithm(probe, start, [None])
         return self._residuals(fit_model(algorithm, start, Schedule(_SMALL_ROUNDS, None)))
 
-    def _importances(self) -> np.ndarray:
+    def _fit_probe(self) -> Model:
         start = self.blank_model(_PROBE)
         algorithm = self.algorithm(_PROBE, start, [None])
-        return fit_model(algorithm, start, Schedule(_PROBE_ROUNDS, None)).feature_importances()
+        return fit_model(algorithm, start, Schedule(_PROBE_ROUNDS, None))

@@ -6,10 +6,9 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from stagewise.features.category_statistics import columns_to_encode
 from stagewise.features.derivation import CALENDAR, COMPONENTS, PAIRS
+from stagewise.features.generated import LARGE_TABLE
 from stagewise.training.configuration import Configuration
 from stagewise.training.first_guess import SMALL_TABLE
 from stagewise.training.problem import HeldOut, Problem
@@ -20,6 +19,7 @@ USUAL_STEP_BUDGET = 10.0
 _RATE, _PATIENCE, _MOST_ROUNDS, _TOLERANCE = 0.3, 8, 400, 2e-3
 _ENOUGH_VALIDATION_ROWS = 3_000
 _MARGIN, _AVERAGING_GAIN = 0.3, 1.0  # fractions of the loss, times the root of the validation rows
+_GAIN_FOR_MORE_COLUMNS = 0.01  # of the loss; less does not repay their time on a large table
 _COARSE_BINS = 127
 _TIME_FOR_TRIALS, _TIME_TO_SPARE = 0.35, 1.5
 _ROUNDS_TO_AIM_FOR, _LOWEST_RATE, _HIGHEST_RATE, _HIGHEST_FITTED_RATE = 250, 0.05, 0.12, 0.5
@@ -58,14 +58,16 @@ class Search:
         if self.attempt(_MARGIN + bias, rows_per_threshold=None):
             self.attempt(_MARGIN + bias, max_features=1.0)
 
-        if np.count_nonzero(counts == 0) > 1:
-            kinds = *self.best.derived_features, COMPONENTS if n_rows < SMALL_TABLE else PAIRS
-            self.attempt(_MARGIN - 2 * bias, derived_features=kinds)
+        if self._may_change("derived_features"):
+            for kinds in self.problem.features.worth_trying(n_rows < SMALL_TABLE):
+                margin = _MARGIN - 2 * bias if COMPONENTS in kinds else _MARGIN
+                if n_rows > LARGE_TABLE and PAIRS not in kinds:
+                    margin = max(margin, _GAIN_FOR_MORE_COLUMNS * math.sqrt(self.n_rows))
+                self.attempt(margin, derived_features=(*self.best.derived_features, *kinds))
 
     def attempt(self, margin: float = _MARGIN, **changes: Any) -> bool:
         """Adopt the changes if they lower the loss beyond chance, and return whether they did."""
-        has_time = time.monotonic() < self.schedule.deadline
-        if not (self.n_rows and has_time and changes.keys() <= set(self.tunable)):
+        if not self._may_change(*changes):
             return False
         config = replace(self.best, **changes)
         loss, step_budget, seconds = self._trial(config)
@@ -83,6 +85,10 @@ class Search:
         seconds = self.seconds_per_round * max(self.best.n_models, 2) * _TIME_TO_SPARE
         n_rounds = (self.problem.deadline - time.monotonic()) / seconds if seconds else math.inf
         return fitted_rate(budget, max(n_rounds, 1))
+
+    def _may_change(self, *names: str) -> bool:
+        has_time = time.monotonic() < self.schedule.deadline
+        return self.n_rows > 0 and has_time and set(names) <= set(self.tunable)
 
     def _trial(self, config: Configuration) -> tuple[float, float, float]:
         config = replace(config, learning_rate=_RATE)

@@ -106,9 +106,3 @@ class Loss:
     def first_move(self, leaves: Leaves) -> float:
         """How far the line search may go in its first move."""
         return self.step_limit
-
-
-def unit_for(size: float) -> float:
-    """1, unless numbers of this size are too large or small for float32; then a power of two."""
-    exponent = math.frexp(size)[1]
-    return 1.0 if abs(exponent) < 40 else 2.0 ** -max(exponent, -1000)

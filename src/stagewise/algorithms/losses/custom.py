@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.algorithms.losses.base import Loss, unit_for
+from stagewise.algorithms.losses.base import Loss
 from stagewise.algorithms.losses.classification import LOG_ODDS_LIMIT
 from stagewise.backends.protocol import Dataset, LeafDerivatives, Leaves, Part
+from stagewise.formulas.units import unit_for
 from stagewise.model.link import Link
 
 _RUNAWAY = 1e30  # a search that has gone this many times its first move has found no minimum

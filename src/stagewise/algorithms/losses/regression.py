@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from stagewise.algorithms.losses.base import Loss, unit_for
+from stagewise.algorithms.losses.base import Loss
 from stagewise.backends.protocol import Array, Dataset, Leaves, Part
 from stagewise.formulas import losses
 from stagewise.formulas.losses import Formula
+from stagewise.formulas.units import unit_for
 
 
 class SquaredError(Loss):

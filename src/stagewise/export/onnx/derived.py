@@ -3,6 +3,7 @@
 import numpy as np
 
 from stagewise.export.onnx.calendar import calendar_part
+from stagewise.export.onnx.combinations import combined
 from stagewise.export.onnx.graph import Tensor
 from stagewise.export.onnx.inputs import ColumnGetter
 from stagewise.model.calendar import CALENDAR_PARTS
@@ -18,6 +19,7 @@ def derived_features(columns: ColumnGetter, derived: Derived, schema: Schema) ->
     ]
     if len(derived.directions):
         parts.append(_projections(columns, derived))
+    parts += combined(columns, derived.combinations)
     stops = derived.key_counts.cumsum()
     for group, start, stop in zip(derived.grouped, stops - derived.key_counts, stops, strict=True):
         parts.append(_lookup(columns, group, derived.keys[start:stop], derived.values[start:stop]))
