@@ -116,7 +116,9 @@ def test_fit_reports_types_task_and_scores(run, frame):
     assert re.search("Task: classification, .*2 distinct labels; --task", printed)
     ours, constant = scores(printed, "accuracy")
     assert ours > 0.8
-    assert constant == pytest.approx(frame.churn.value_counts(normalize=True).max(), abs=0.02)
+    assert "Rows are in order of 'joined'" in printed
+    earlier, latest = np.split(frame.churn.to_numpy(), [N_ROWS * 4 // 5])
+    assert constant == pytest.approx(np.mean(latest == pd.Series(earlier).mode()[0]), abs=0.02)
 
 
 def test_the_score_is_from_rows_that_the_model_has_not_seen(run, frame):
