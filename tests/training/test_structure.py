@@ -216,3 +216,16 @@ def test_a_resumed_checkpoint_gives_the_whole_fit(key, tmp_path):
     resumed = load(tmp_path / "m").set_params(warm_start=True).fit(frame, y)
     assert whole.n_estimators_ == 20
     assert_array_equal(resumed.predict(frame), whole.predict(frame))
+
+
+def test_classes_that_come_one_era_after_another_are_learned():
+    eras = ROWS * 3 // N_ROWS
+    assert GradientBoostingClassifier(random_state=0).fit(DATED, eras).score(DATED, eras) > 0.98
+
+
+@pytest.mark.parametrize("key", [ROWS // 10, days(ROWS // 10)])
+def test_a_warm_start_may_bring_a_single_entity_or_date(key):
+    frame, y = pd.DataFrame({"key": key, "x": X}), X + NOISE
+    model = fit(frame[:-10], y[:-10], warm_start=True)
+    n_rounds = model.n_estimators_
+    assert model.fit(frame[-10:], y[-10:]).n_estimators_ > n_rounds

@@ -98,3 +98,9 @@ def test_a_blend_keeps_constraints():
 def test_bad_values_are_named(parameters):
     with pytest.raises(ValueError, match=f"The '{next(iter(parameters))}' parameter"):
         GradientBoostingRegressor(**parameters).fit(X, Y)
+
+
+@pytest.mark.parametrize("loss", ["quantile", "huber", "absolute_error"])
+def test_any_loss_can_be_blended(loss):
+    model = GradientBoostingRegressor(loss, quantile=[0.2, 0.8], time_limit=2500, random_state=0)
+    assert model.fit(X, Y).score(X, Y) > 0.5

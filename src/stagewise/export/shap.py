@@ -38,7 +38,7 @@ def to_shap(model: Model) -> dict[str, Any]:
     require_expressible(model, "shap", _OUTPUTS)
     forest = never_empty(model.forest)
     spans = [slice(*ends) for ends in pairwise(forest.tree_starts.tolist())]
-    runs = [[_runs(forest, at) for at in range(span.start, span.stop)] for span in spans]
+    runs = [_runs_of_tree(forest, span) for span in spans]
     if sum(map(_count_unfolded, runs)) - len(forest.nodes) > MAX_ADDED_NODES:
         raise ValueError(
             "shap's format has no splits on sets of categories, and writing this model's as "
@@ -55,6 +55,25 @@ def to_shap(model: Model) -> dict[str, Any]:
     }
 
 
+def _runs_of_tree(forest: Forest, span: slice) -> list[list[Run]]:
+    """A tree on one column of categories is one lookup, which needs no copies of its splits."""
+    nodes = forest.nodes[span]
+    splits = np.flatnonzero(nodes["feature"] != LEAF)
+    if len(splits) > 1 and nodes["set_size"][0] and not np.ptp(nodes["feature"][splits]):
+        reached = np.zeros(nodes["set_size"].max() + 1, np.int64)  # by code
+        for at in splits:
+            goes_right = ~category_bits(forest, span.start + at, len(reached))
+            reached = np.where(reached == at, nodes["left"][at] + goes_right, reached)
+        if len(np.unique(reached)) == len(splits) + 1:  # so that no leaf's weight is lost
+            return [_runs_of_codes(reached), *([] for _ in nodes[1:])]
+    return [_runs(forest, at) for at in range(span.start, span.stop)]
+
+
+def _runs_of_codes(children: np.ndarray) -> list[Run]:
+    ends = [*np.flatnonzero(children[:-1] != children[1:]).tolist(), len(children) - 1]
+    return [(end + 0.5, int(children[end]), end == ends[-1]) for end in ends]
+
+
 def _runs(forest: Forest, number: int) -> list[Run]:
     node = forest.nodes[number]
     if node["feature"] == LEAF:
@@ -63,9 +82,7 @@ def _runs(forest: Forest, number: int) -> list[Run]:
     if not node["set_size"]:
         return [(node["threshold"], left, missing_left), (np.inf, left + 1, not missing_left)]
     # One code more stands for all those past the set, which go as missing values do.
-    bits = category_bits(forest, number, node["set_size"] + 1)
-    ends = [*np.flatnonzero(bits[:-1] != bits[1:]).tolist(), len(bits) - 1]
-    runs = [(end + 0.5, left + (not bits[end]), end == ends[-1]) for end in ends]
+    runs = _runs_of_codes(left + ~category_bits(forest, number, node["set_size"] + 1))
     # A child that no code reaches still has its part of the weight.
     return runs if len(runs) > 1 else [(-np.inf, left + missing_left, False), *runs]
 

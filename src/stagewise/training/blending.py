@@ -122,7 +122,7 @@ class BlendSearch:
         for booster, part in self._scorers:
             n_rows = part.rows.stop - part.rows.start
             booster.scores[:, part.rows], scores = scores[:, :n_rows], scores[:, n_rows:]
-            losses.append(booster.loss.total(part) / part.total_weight)
+            losses.append(booster.loss.evaluate()["validation_loss"])
         return sum(losses) / len(losses)
 
     def _blend(self) -> Model:

@@ -63,7 +63,11 @@ class Problem:
         return FeatureMaker(self.training, self.constraints, self.backend, *sources)
 
     def has_folds(self, config: Configuration) -> bool:
-        return config.n_models > 1 and self.validation is None
+        """A warm start's new rows may have too few periods, or entities, to fill them."""
+        if config.n_models == 1 or self.validation is not None:
+            return False
+        is_keyed = self.training.groups_are_times or config.group_column is not None
+        return not is_keyed or self.splitter.n_separable >= config.n_models
 
     def held_out(self, config: Configuration, stops_early: bool) -> HeldOut:
         if self.has_folds(config):

@@ -8,6 +8,7 @@ from typing import Any
 from stagewise.algorithms.losses import RANKING
 from stagewise.backends.protocol import Array
 from stagewise.training.configuration import Configuration
+from stagewise.training.first_guess import can_validate
 from stagewise.training.problem import Problem
 from stagewise.training.rounds import Schedule
 from stagewise.training.search import Search
@@ -34,14 +35,14 @@ def with_related_rows(
     identifiers = set(columns.values())
     if has_identifiers:
         identifiers.update(find_identifiers(training, backend))
-    if may_detect:
-        chosen["excluded_features"] = tuple(map(problem.key_of, sorted(identifiers)))
 
     # An id or a time must not come back inside a projection. An id that is text keeps its words.
     excluded = set(problem.positions(fixed.get("excluded_features", ()), "excluded_features"))
     numeric = {at for at in identifiers if not training.schema.category_counts[at]}
     constraints = replace(problem.constraints, excluded=frozenset(excluded - identifiers | numeric))
     problem = replace(problem, training=training, constraints=constraints)
+    if may_detect and can_validate(problem):  # or nothing could let them back in
+        chosen["excluded_features"] = tuple(map(problem.key_of, sorted(identifiers)))
     return replace(problem, identifiers=tuple(sorted(identifiers))), chosen
 
 

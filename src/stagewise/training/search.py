@@ -21,6 +21,7 @@ _ENOUGH_VALIDATION_ROWS = 3_000
 _MARGIN, _AVERAGING_GAIN = 0.3, 1.0  # fractions of the loss, times the root of the validation rows
 _GAIN_FOR_MORE_COLUMNS = 0.01  # of the loss; less does not repay their time on a large table
 _COARSE_BINS = 127
+_GAIN_FOR_TIME = 0.25  # of the loss; more than splits on time gain by interpolating
 _TIME_FOR_TRIALS, _TIME_TO_SPARE = 0.35, 1.5
 _ROUNDS_TO_AIM_FOR, _LOWEST_RATE, _HIGHEST_RATE, _HIGHEST_FITTED_RATE = 250, 0.05, 0.12, 0.5
 
@@ -40,9 +41,10 @@ class Search:
 
     def run(self) -> None:
         n_rows, counts = self.problem.training.n_rows, self.problem.training.schema.category_counts
-        if self.best.excluded_features and not self.problem.training.groups_are_times:
-            # No margin: whole groups are held out, so memorising an id cannot flatter it.
-            self.attempt(0.0, excluded_features=())
+        if self.best.excluded_features:
+            # Memorising an id cannot flatter new groups, but a held-out period has neighbours.
+            fraction = _GAIN_FOR_TIME if self.problem.training.groups_are_times else 0.0
+            self.attempt(fraction * math.sqrt(self.n_rows), excluded_features=())
         if len(columns_to_encode(counts)):
             self.attempt(derived_features=(CALENDAR,))
         # Whatever makes the boosters differ gains from their average, which no single booster's
