@@ -16,6 +16,7 @@ from stagewise import (
     load,
 )
 from stagewise.algorithms import loop
+from stagewise.training.search import Search
 
 X, Y = regression_sample(500)
 MEMBERS = [
@@ -104,3 +105,11 @@ def test_bad_values_are_named(parameters):
 def test_any_loss_can_be_blended(loss):
     model = GradientBoostingRegressor(loss, quantile=[0.2, 0.8], time_limit=2500, random_state=0)
     assert model.fit(X, Y).score(X, Y) > 0.5
+
+
+def test_spare_time_tries_features_that_the_trials_did_not(monkeypatch):
+    monkeypatch.setattr(Search, "run", lambda self: None)
+    rows = np.random.default_rng(0).normal(size=(600, 4))
+    model = GradientBoostingRegressor(time_limit=4000, learning_rate=0.3, random_state=0)
+    model.fit(rows, rows[:, 0] * rows[:, 1])
+    assert "arithmetic" in model.chosen_parameters_["derived_features"]

@@ -23,6 +23,7 @@ from stagewise.training.progress import progress_bar
 from stagewise.training.rounds import Schedule
 from stagewise.training.runs import Runs
 
+_FITS_FOR_THE_BLEND = 6  # features are tried only while there is time for so many more
 _N_PICKS = 12
 _N_RECENT = 10  # members that may join those of the last blend; more would slow each selection
 
@@ -59,9 +60,12 @@ class BlendSearch:
         validated = runs.stop_early(self.start, None)
         if not self._has_time(time.monotonic() - started):
             return validated
-        self._add({}, runs, validated)
-        seconds = time.monotonic() - started
-        schedule = runs.schedule_for(self.start, 1, None)
+        seconds, schedule = time.monotonic() - started, runs.schedule_for(self.start, 1, None)
+        if "derived_features" in tunable:
+            validated = self._try_features(validated, seconds)
+        self._add({}, self.runs, validated)
+        if schedule.checkpoint:
+            schedule.checkpoint(self._blend())
         with progress_bar(schedule.verbose, 1, None, "configurations") as show:
             for changes in candidates(runs.config, runs.problem.seed):
                 if not self._has_time(seconds / 2):
@@ -81,10 +85,31 @@ class BlendSearch:
         picked = (member for number, member in enumerate(self.members) if number in self.picks)
         return self.runs.problem.deadline - sum(member.scoring_seconds for member in picked)
 
+    def _try_features(self, best: Model, seconds: float) -> Model:
+        """Give the kinds that quick trials refused a whole fit, which measures them better."""
+        if not self._has_time(_FITS_FOR_THE_BLEND * seconds):  # screening takes time too
+            return best
+        for kinds in self.runs.problem.features.worth_trying(is_small=False):
+            earlier = self.runs.config.derived_features
+            if not self._has_time(_FITS_FOR_THE_BLEND * seconds):
+                break
+            runs = self._quiet_runs(derived_features=tuple(dict.fromkeys((*earlier, *kinds))))
+            start = runs.blank_like(self.start)
+            if start.derived.n_features == self.start.derived.n_features:
+                continue
+            model = runs.stop_early(start, None)
+            if _validation_loss(model) < _validation_loss(best):
+                best, self.start, self.runs = model, start, replace(self.runs, config=runs.config)
+        return best
+
     def _try(self, changes: dict[str, Any]) -> None:
         """A run that time cuts short still counts, with the rounds that it has."""
         if any(changes == member.changes for member in self.members):
             return
+        runs = self._quiet_runs(**changes)
+        self._add(changes, runs, runs.stop_early(self.start, None))
+
+    def _quiet_runs(self, **changes: Any) -> Runs:
         now, deadline = time.monotonic(), self._deadline()
         # Its refit, or its scores, need time too.
         early_deadline = now + (deadline - now) * (0.4 if self.runs.needs_refit else 0.7)
@@ -93,8 +118,7 @@ class BlendSearch:
             return Schedule(n_rounds, patience, deadline=early_deadline if patience else deadline)
 
         config = replace(self.runs.config, **changes)
-        runs = replace(self.runs, config=config, schedule_for=schedule_for)
-        self._add(changes, runs, runs.stop_early(self.start, None))
+        return replace(self.runs, config=config, schedule_for=schedule_for)
 
     def _add(self, changes: dict[str, Any], runs: Runs, validated: Model) -> None:
         boosters, started = [booster for booster, _ in self._scorers], time.monotonic()
@@ -144,6 +168,10 @@ class BlendSearch:
         problem, config = self.runs.problem, self.runs.config
         boosters = problem.boosters(config, self.start, problem.held_out(config, stops_early=True))
         return [(booster, part) for booster in boosters if (part := booster.data.validation)]
+
+
+def _validation_loss(model: Model) -> float:
+    return float(model.history["validation_loss"][model.n_rounds - 1])
 
 
 def _average(models: Sequence[Model], config: Configuration) -> Model:
