@@ -44,7 +44,10 @@ def test_callbacks_are_refused():
     class Callback:
         setup = teardown = on_fit_task_begin = on_fit_task_end = lambda *_, **__: None
 
-    with pytest.raises(ValueError, match="set_callbacks does not work"):
+    with pytest.raises(ValueError, match="A callback does not work"):
+        GradientBoostingRegressor().fit(X, Y, callbacks=[print])
+    pytest.importorskip("sklearn.callback")
+    with pytest.raises(ValueError, match="A callback does not work"):
         GradientBoostingRegressor().set_callbacks(Callback()).fit(X, Y)
 
 

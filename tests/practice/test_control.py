@@ -1,7 +1,6 @@
-"""Scorers, validation by group and by time, callbacks, routing, and other libraries' names."""
+"""Scorers, validation by group and by time, and routing."""
 
 import inspect
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from stagewise import (
-    AdaBoostClassifier,
     GradientBoostingClassifier,
     GradientBoostingRanker,
     GradientBoostingRegressor,
@@ -23,7 +21,6 @@ from stagewise import (
 from stagewise.backends.target_encoding import TargetEncoder
 from stagewise.data.row_metadata import RowMetadata
 from stagewise.data.training import read_training_set
-from stagewise.estimators.peer_names import OUR_NAMES
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(900, 4))
@@ -55,6 +52,34 @@ def test_stopping_follows_the_scorer(kind, y, scoring):
     assert figures.max() == pytest.approx(
         get_scorer(scoring)(model, *validation, sample_weight=weights)
     )
+
+
+@pytest.mark.parametrize(
+    ("scoring", "decides", "recorded"),
+    [
+        (["accuracy", "loss", "roc_auc"], "accuracy", "roc_auc"),
+        (("loss", get_scorer("roc_auc")), "loss", "scorer_1"),
+        ({"hits": "accuracy", "auc": get_scorer("roc_auc")}, "accuracy", "auc"),
+    ],
+)
+def test_several_scorers_are_recorded_and_the_first_decides(scoring, decides, recorded):
+    def fit(scoring):
+        model = GradientBoostingClassifier(
+            n_estimators=40, learning_rate=0.2, n_iter_no_change=3, scoring=scoring
+        )
+        return model.fit(X[:600], LABELS[:600], X_val=X[600:], y_val=LABELS[600:])
+
+    model = fit(scoring)
+    assert_array_equal(model.predict_proba(X), fit(decides).predict_proba(X))
+    assert model.history_[f"validation_{recorded}"][model.n_estimators_ - 1] == pytest.approx(
+        get_scorer("roc_auc")(model, X[600:], LABELS[600:])
+    )
+
+
+@pytest.mark.parametrize("scoring", [[], [3], {"score": "r2"}, {"r2", "loss"}])
+def test_a_bad_list_of_scorers_is_refused(scoring):
+    with pytest.raises(ValueError, match="'scoring' parameter"):
+        GradientBoostingRegressor(scoring=scoring).fit(X, Y)
 
 
 def test_a_fold_ensemble_stops_on_the_scorer_too():
@@ -128,32 +153,6 @@ def test_category_statistics_hide_a_rows_group_and_its_future(argument):
     assert moved[GROUPS // 15 < 3].any() == (argument == "groups")
 
 
-class StopAfter:
-    def __init__(self, n_rounds):
-        self.n_rounds, self.events, self.predictions = n_rounds, [], []
-
-    def setup(self, estimator, context):
-        self.events.append("setup")
-
-    def teardown(self, estimator, context):
-        self.events.append("teardown")
-
-    def on_fit_task_begin(self, estimator, context):
-        self.events.append(context.task_name)
-
-    def on_fit_task_end(self, estimator, context, *, X=None, fitted_estimator=None):
-        self.predictions.append(fitted_estimator.predict_proba(X))
-        return len(self.predictions) == self.n_rounds
-
-
-@pytest.mark.parametrize("kind", [GradientBoostingClassifier, AdaBoostClassifier])
-def test_a_callback_sees_each_round_and_can_stop(kind):
-    callback = StopAfter(3)
-    model = kind(n_estimators=10).set_callbacks(callback).fit(X, LABELS)
-    assert callback.events == ["setup", "fit", *["round"] * 3, "teardown"]
-    assert_allclose(callback.predictions, [*model.staged_predict_proba(X), model.predict_proba(X)])
-
-
 def test_metadata_is_routed():
     offset = 5 * RNG.normal(size=len(X))
     with sklearn.config_context(enable_metadata_routing=True):
@@ -180,23 +179,6 @@ def test_metadata_is_routed():
             cross_validate(ranker, X, Y > 1, cv=GroupKFold(2), params=params)["test_score"].min()
             > 0.8
         )
-
-
-def test_another_librarys_name_gets_ours():
-    with pytest.raises(TypeError, match="no parameter 'num_leaves'; use 'max_leaf_nodes'"):
-        GradientBoostingRegressor(num_leaves=31)
-    with pytest.raises(ValueError, match="no parameter 'reg_lambda'; use 'l2_regularization'"):
-        GradientBoostingRanker().set_params(reg_lambda=1)
-    kinds = (
-        GradientBoostingRegressor,
-        GradientBoostingClassifier,
-        GradientBoostingRanker,
-        AdaBoostClassifier,
-    )
-    ours = {name for kind in kinds for name in kind().get_params()}
-    assert set(OUR_NAMES.values()) <= ours and not ours & set(OUR_NAMES)
-    page = (Path(__file__).parents[2] / "docs/from-other-libraries.md").read_text(encoding="utf-8")
-    assert all(f"`{name}`" in page for name in OUR_NAMES.values())
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from stagewise.data.training import (
     read_labelled_set,
     read_training_set,
 )
+from stagewise.estimators.scorers import stopping_scorer
 from stagewise.model.fitted import Model
 from stagewise.training.warm_start import moved_to_rows
 
@@ -96,7 +97,7 @@ def checksums_of(estimator: Any, *sets: TrainingSet | None) -> tuple[int, int]:
         for values in rows.y, rows.weights, rows.offsets, rows.groups:
             if values is not None:
                 of_targets = checksum(values, rows.shard, of_targets)
-    scoring = getattr(estimator, "scoring", None) or "loss"
+    scoring = stopping_scorer(getattr(estimator, "scoring", None))
     total = of_targets + zlib.crc32(scoring.encode() if isinstance(scoring, str) else b"")
     for rows in filter(None, sets):
         total += table_checksum(rows.table, rows.schema.n_features, total)

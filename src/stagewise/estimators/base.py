@@ -11,7 +11,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
-from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
@@ -24,7 +23,7 @@ from stagewise.data.targets import read_matrix
 from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.estimators import lazy, persistence
 from stagewise.estimators.arguments import Rows, read_arguments
-from stagewise.estimators.callbacks import CallbackObserver
+from stagewise.estimators.callbacks import WithCallbacks, checked, with_functions
 from stagewise.estimators.cluster import fit_on_dask, has_dask, unsupported_on_dask
 from stagewise.estimators.parameters import (
     Allowed,
@@ -32,7 +31,12 @@ from stagewise.estimators.parameters import (
     check_unchanged,
     with_constructor,
 )
-from stagewise.estimators.peer_names import OUR_NAMES, advice_on
+from stagewise.estimators.peer_names import (
+    SEE_DOCS,
+    advice_on,
+    has_peer_names,
+    refusing_peer_arguments,
+)
 from stagewise.estimators.scorers import drop_lone_axis
 from stagewise.estimators.state import Fitted, on_one_model, pinned
 from stagewise.export.nodes import centred
@@ -57,7 +61,7 @@ _ndarray = np.ndarray  # one lookup fewer in `predict`
 
 
 @with_constructor
-class Booster(CallbackSupportMixin, BaseEstimator):
+class Booster(WithCallbacks, BaseEstimator):
     _rules: ClassVar[dict[str, Allowed]]
     _centres_scores = False  # whether `decision_function` makes several scores add up to 0
 
@@ -74,7 +78,7 @@ class Booster(CallbackSupportMixin, BaseEstimator):
     _fitted: Fitted | None = None  # the class's value stands until a fit sets the instance's
 
     def __new__(cls, *arguments: Any, **parameters: Any) -> Self:
-        if parameters.keys() & OUR_NAMES.keys():
+        if has_peer_names(parameters):
             cls._refuse_peer_names(parameters, TypeError)
         return super().__new__(cls)
 
@@ -86,8 +90,9 @@ class Booster(CallbackSupportMixin, BaseEstimator):
     @classmethod
     def _refuse_peer_names(cls, given: dict[str, Any], error: type[Exception]) -> None:
         if advice := advice_on(given, inspect.signature(cls.__init__).parameters, cls.__name__):
-            raise error(f"{advice} See docs/from-other-libraries.md.")
+            raise error(f"{advice} {SEE_DOCS}")
 
+    @refusing_peer_arguments
     def fit(
         self,
         X: Any,
@@ -97,6 +102,7 @@ class Booster(CallbackSupportMixin, BaseEstimator):
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        callbacks: Any = None,
     ) -> Self:
         """Fit the model.
 
@@ -110,12 +116,17 @@ class Booster(CallbackSupportMixin, BaseEstimator):
             Only their ratios matter. Rows of weight zero are left out.
         X_val, y_val, sample_weight_val : optional
             Rows for early stopping to use, in place of a fraction of the training rows.
+        callbacks : list of functions, optional
+            Each is called as `callback(round, metrics)` after every round, and ends the rounds
+            by returning True. See docs/control.md.
         """
-        return self._fit(Rows(X, y, sample_weight), Rows(X_val, y_val, sample_weight_val))
+        return self._fit(
+            Rows(X, y, sample_weight), Rows(X_val, y_val, sample_weight_val), callbacks
+        )
 
-    @with_callbacks
-    def _fit(self, given: Rows, given_val: Rows) -> Self:
+    def _fit(self, given: Rows, given_val: Rows, callbacks: Any = None) -> Self:
         check_parameters(self, self._rules)
+        functions = self._functions + checked(callbacks)
         deadline = time.monotonic() + (self.time_limit or math.inf)
         fitted = self._fitted if self.warm_start else None
         previous, metadata = (fitted.model, self.metadata_) if fitted else (None, {})
@@ -124,25 +135,23 @@ class Booster(CallbackSupportMixin, BaseEstimator):
         if has_dask(given, given_val):
             if self._has_external_learner():
                 raise unsupported_on_dask("A learner given as estimator=", "Use the built-in trees")
+            if functions or self._has_task_callbacks():
+                raise unsupported_on_dask("A callback", "Use verbose= and checkpoint=")
             save = None if self.checkpoint is None else self._save_checkpoint
             model = fit_on_dask(self, given, given_val, previous, self._train_on_worker, save)
             self._adopt(model, metadata)
             return self
         rows = read_arguments(self, given, given_val, previous)
-        task = self._init_callback_context(
-            max_subtasks=None if self.n_estimators == "auto" else self.n_estimators
-        )
-        routed = {} if given.sample_weight is None else {"sample_weight": given.sample_weight}
-        callbacks = CallbackObserver(
-            self, task, self._snapshot, X=given.X, y=given.y, metadata=routed
-        )
-        callbacks.before_fit()
-        schedule_for = partial(self._schedule, callbacks.of_rounds(), deadline=deadline)
-        context = FitContext(
-            *rows, self._backend(rows[1]), schedule_for, warn_user, given.input_form, deadline
-        )
-        self._adopt(self._train(context), metadata)
-        callbacks.after_fit()
+
+        def train(observer: Observer) -> None:
+            observer = with_functions(observer, functions)
+            schedule_for = partial(self._schedule, observer, deadline=deadline)
+            context = FitContext(
+                *rows, self._backend(rows[1]), schedule_for, warn_user, given.input_form, deadline
+            )
+            self._adopt(self._train(context), metadata)
+
+        self._run_as_task(train, given)
         return self
 
     @classmethod

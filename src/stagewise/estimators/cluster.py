@@ -13,7 +13,6 @@ from stagewise.data.cells import NUMBER_TYPES
 from stagewise.data.lazy import is_dask
 from stagewise.data.row_metadata import RowMetadata
 from stagewise.estimators.arguments import Rows, draw_seed
-from stagewise.estimators.callbacks import has_callbacks
 from stagewise.model.fitted import Model
 
 if TYPE_CHECKING:
@@ -112,7 +111,6 @@ def _refuse_unsupported(estimator: Any) -> None:
         (estimator.time_limit is not None, "time_limit=", "Set n_estimators"),
         (bool(getattr(estimator, "blend", None)), "blend=", "Fit it in memory"),
         (is_scored, "scoring= other than 'loss'", "Let early stopping use the loss"),
-        (has_callbacks(estimator), "set_callbacks", "Use verbose= and checkpoint="),
     ):
         if is_asked:
             raise unsupported_on_dask(subject, advice)

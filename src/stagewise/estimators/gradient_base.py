@@ -8,7 +8,8 @@ from stagewise.data.row_metadata import RowMetadata
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.arguments import Rows
 from stagewise.estimators.base import Booster
-from stagewise.estimators.scorers import make_scorer
+from stagewise.estimators.peer_names import refusing_peer_arguments
+from stagewise.estimators.scorers import SCORING, make_scorer
 from stagewise.estimators.state import on_one_model
 from stagewise.features.constraints import PATH_LIMITS, read_constraints
 from stagewise.features.derivation import DERIVED_KINDS
@@ -96,15 +97,12 @@ RULES = (
     | {
         "monotonic_cst": _DIRECTIONS | allowed.NONE,
         "interaction_cst": _LIST_OF_GROUPS | allowed.one_of(*PATH_LIMITS) | allowed.NONE,
-        "scoring": allowed.Allowed(
-            "a scorer or its name", lambda v: isinstance(v, str) or callable(v)
-        )
-        | allowed.NONE,
+        "scoring": SCORING,
     }
 )
 
-LOSS_PARAMETERS = """scoring : "loss", the name of a scikit-learn scorer, or a scorer
-        What early stopping uses.
+LOSS_PARAMETERS = """scoring : "loss", a scikit-learn scorer or its name, or a list or dict of them
+        What `history_` records for the validation rows. Early stopping uses the first.
     method : "newton", "gradient" or "auto"
         Whether splits use the loss's curvature.
     leaf_fit : "newton", "exact" or "auto"
@@ -217,6 +215,7 @@ class GradientBooster(Booster):
     validation_fraction: float | str = "auto"
     n_iter_no_change: int | str = "auto"
 
+    @refusing_peer_arguments
     def fit(
         self,
         X: Any,
@@ -230,10 +229,12 @@ class GradientBooster(Booster):
         y_val: Any = None,
         sample_weight_val: Any = None,
         offset_val: Any = None,
+        callbacks: Any = None,
     ) -> Self:
         return self._fit(
             Rows(X, y, sample_weight, RowMetadata(offset, groups, time)),
             Rows(X_val, y_val, sample_weight_val, RowMetadata(offset_val)),
+            callbacks,
         )
 
     fit.__doc__ = (

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 
+from stagewise.estimators.peer_names import our_spelling
+
 Kind = TypeVar("Kind", bound=type)
 
 
@@ -109,9 +111,11 @@ COMMON = {
 def check_parameters(estimator: Any, rules: dict[str, Allowed]) -> None:
     for name, allowed in rules.items():
         if hasattr(estimator, name) and not allowed.accepts(value := getattr(estimator, name)):
+            spelling = our_spelling(name, value)
             raise ValueError(
                 f"The {name!r} parameter of {type(estimator).__name__} must be "
                 f"{allowed.description}. Got {value!r} instead."
+                + (f" For that, use {spelling}." if spelling else "")
             )
 
 

@@ -1,37 +1,84 @@
-"""Running a scikit-learn scorer on scores that the fit already has, with no tree walked again."""
+"""Running scikit-learn's scorers on scores that the fit already has, with no tree walked again."""
 
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from stagewise.algorithms.loop import ModelForm
+from stagewise.algorithms.loop import VALIDATION_SCORE, ModelForm
+from stagewise.estimators.parameters import NONE, Allowed
+from stagewise.estimators.peer_names import our_spelling
 from stagewise.inference.predictor import Predictor
 from stagewise.model.trees import assemble
 from stagewise.training.scoring import Scorer
 
 
-def make_scorer(scoring: Any, classes: np.ndarray | None) -> Scorer | None:
-    if scoring is None or scoring == "loss":
-        return None
-    from sklearn.metrics import get_scorer
+def _is_scorer(value: Any) -> bool:
+    return isinstance(value, str) or callable(value)
 
-    scorer, reader = get_scorer(scoring), _ValueReader() if classes is None else _ClassReader()
+
+def _are_scorers(value: Any) -> bool:
+    if isinstance(value, dict):  # a name must not take the place of another entry in the history
+        has_names = all(isinstance(name, str) and name not in ("loss", "score") for name in value)
+        return has_names and _are_scorers(list(value.values()))
+    return isinstance(value, list | tuple) and len(value) > 0 and all(map(_is_scorer, value))
+
+
+SCORING = (
+    Allowed("a scorer or its name", _is_scorer)
+    | Allowed("a list of those, or a dict without the keys 'loss' and 'score',", _are_scorers)
+    | NONE
+)
+
+
+def stopping_scorer(scoring: Any) -> Any:
+    """The one that early stopping follows: the first."""
+    return next(iter(_by_history_name(scoring).values()))
+
+
+def _by_history_name(scoring: Any) -> dict[str, Any]:
+    if isinstance(scoring, list | tuple):
+        scoring = {
+            each if isinstance(each, str) else f"scorer_{position}": each
+            for position, each in enumerate(scoring)
+        }
+    if isinstance(scoring, dict):
+        return {f"validation_{name}": each for name, each in scoring.items()}
+    return {VALIDATION_SCORE: scoring or "loss"}
+
+
+def make_scorer(scoring: Any, classes: np.ndarray | None) -> Scorer | None:
+    given = _by_history_name(scoring)
+    scorers = {name: _get_scorer(each) for name, each in given.items() if each != "loss"}
+    if not scorers:
+        return None
+    first, reader = next(iter(given)), _ValueReader() if classes is None else _ClassReader()
     reader.classes_ = classes
 
-    def score(form: ModelForm, scores: np.ndarray, y: np.ndarray, weights: Any) -> float:
+    def score(form: ModelForm, scores: np.ndarray, y: np.ndarray, weights: Any) -> dict[str, float]:
         if reader.predictor is None:
             no_trees = assemble([], np.zeros(scores.shape[1]), 1)
             reader.predictor = Predictor(
                 no_trees, np.zeros(1, np.int64), form.link, form.link_scale
             )
         options = {} if weights is None else {"sample_weight": weights}
-        figure = float(scorer(reader, scores, y if classes is None else classes[y], **options))
-        if np.isnan(figure):
-            raise ValueError(f"scoring={scoring!r} gave NaN on the validation rows.")
-        return figure
+        y = y if classes is None else classes[y]
+        figures = {name: float(run(reader, scores, y, **options)) for name, run in scorers.items()}
+        if first not in figures:
+            return figures
+        if np.isnan(figures[first]):
+            raise ValueError(f"scoring={given[first]!r} gave NaN on the validation rows.")
+        return figures | {VALIDATION_SCORE: figures[first]}
 
     return score
+
+
+def _get_scorer(scoring: Any) -> Any:
+    from sklearn.metrics import get_scorer, get_scorer_names
+
+    if scoring not in get_scorer_names() and (spelling := our_spelling("scoring", scoring)):
+        raise ValueError(f"{scoring!r} is not a scikit-learn scorer. For that, use {spelling}.")
+    return get_scorer(scoring)
 
 
 def drop_lone_axis(scores: np.ndarray) -> np.ndarray:

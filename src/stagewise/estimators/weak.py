@@ -82,7 +82,7 @@ class WeakLearnerBooster(Booster):
         """A warning, if the fit was cut short."""
         return None
 
-    def _fit(self, given: Rows, given_val: Rows) -> Self:
+    def _fit(self, given: Rows, given_val: Rows, callbacks: Any = None) -> Self:
         X = given.X
         form = (
             X.shape[1:] if self._has_deep_rows(X) else (-1,),
@@ -91,6 +91,7 @@ class WeakLearnerBooster(Booster):
         return super()._fit(
             given._replace(X=self._flat(X), y=one_type(given.y), input_form=form),
             given_val._replace(X=self._flat(given_val.X), y=one_type(given_val.y)),
+            callbacks,
         )
 
     def _train(self, context: FitContext) -> Model:

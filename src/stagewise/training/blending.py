@@ -61,6 +61,8 @@ class BlendSearch:
         if not self._has_time(time.monotonic() - started):
             return validated
         seconds, schedule = time.monotonic() - started, runs.schedule_for(self.start, 1, None)
+        if schedule.observer.has_stopped:
+            return runs.refit(validated) if runs.needs_refit else validated
         if "derived_features" in tunable:
             validated = self._try_features(validated, seconds)
         self._add({}, self.runs, validated)

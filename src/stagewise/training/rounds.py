@@ -18,6 +18,11 @@ REFIT_ROUNDS = "refit_rounds"  # in `Model.chosen`, once validation has found th
 class Observer:
     """Follows the rounds. This one does nothing."""
 
+    has_stopped = False  # whether it has ended any run
+
+    def before_run(self, n_rounds_done: int) -> None:
+        pass
+
     def before_round(self) -> None:
         pass
 
@@ -76,6 +81,7 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
         for stage in stages:
             stopping.observe(stage)
     algorithm.start(model_so_far())
+    schedule.observer.before_run(len(stages))
     saved_at = time.monotonic()
     total = None if stopping else schedule.n_rounds
     with progress_bar(schedule.verbose, len(stages), total) as show:

@@ -1,19 +1,19 @@
-"""Scoring each round by a metric other than the loss."""
+"""Scoring each round by metrics other than the loss."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from stagewise.algorithms.gradient import GradientBoosting
-from stagewise.algorithms.loop import VALIDATION_SCORE, Algorithm, ModelForm, Stage
+from stagewise.algorithms.loop import Algorithm, ModelForm, Stage
 from stagewise.model.fitted import Model
 
-# From the model's form and rows of scores, targets and weights to a metric; higher is better.
-Scorer = Callable[[ModelForm, np.ndarray, np.ndarray, np.ndarray | None], float]
+# From the model's form and rows of scores, targets and weights to entries in the history.
+Scorer = Callable[[ModelForm, np.ndarray, np.ndarray, np.ndarray | None], dict[str, float]]
 
 
 class WithScore:
-    """Adds to each round's record the score of all the boosters' validation rows together."""
+    """Adds to each round's record the scores of all the boosters' validation rows together."""
 
     def __init__(
         self, algorithm: Algorithm, boosters: Sequence[GradientBoosting], scorer: Scorer
@@ -33,5 +33,5 @@ class WithScore:
             weights = None
             if self.validated[0][0].data.weights is not None:
                 weights = np.concatenate([b.loss.weights_of(rows) for b, rows in self.validated])
-            stage.record[VALIDATION_SCORE] = self.scorer(self.form, scores, y, weights)
+            stage.record |= self.scorer(self.form, scores, y, weights)
         return stage

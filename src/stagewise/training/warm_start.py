@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from stagewise.algorithms.loop import VALIDATION_SCORE
 from stagewise.model.fitted import Model
 from stagewise.model.trees import assemble, take_apart
 from stagewise.training.rounds import REFIT_ROUNDS
@@ -18,7 +17,7 @@ def moved_to_rows(model: Model, checksum: int, of_targets: int) -> Model:
     is_resumed = model.rows_checksum == of_targets and not has_stopped
     if not model.n_rounds or model.rows_checksum == checksum or is_resumed:
         return replace(model, rows_checksum=checksum)
-    stale = model.history.keys() & {"validation_loss", VALIDATION_SCORE}
+    stale = [name for name in model.history if name.startswith("validation_")]
     history = model.history | {name: np.full(len(model.history[name]), np.nan) for name in stale}
     chosen = {name: value for name, value in model.chosen.items() if name != REFIT_ROUNDS}
     return replace(
