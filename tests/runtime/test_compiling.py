@@ -1,5 +1,6 @@
 """The disk cache, tried on a copy of the runtime with one small kernel."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import stagewise.runtime
+from stagewise.runtime.target import Target
 
 IMPORT = "from stagewise.runtime.compiling import kernel, subroutine\n"
 CALLEE = IMPORT + "@subroutine\ndef inner(x): return x + {}\n"
@@ -20,16 +22,44 @@ SOURCES = {
     "entry": IMPORT + "from stagewise import middle\n"
     "@kernel\ndef outer(x): return 10 * middle.middle(x)\n",
     "unrelated": "",
+    "cli/warmup": "from stagewise.entry import outer\ndef compile_kernels(): outer(1)\n",
 }
+# Numba tries each folder with a temporary file. Permissions would not stop the superuser.
+NOTHING_WRITABLE = """import tempfile
+def refuse(**_): raise PermissionError
+tempfile.TemporaryFile = refuse"""
+PRECOMPILE = Path(__file__).parents[2] / "scripts" / "precompile.py"
+
+
+def write_package(folder):
+    runtime, package = Path(stagewise.runtime.__file__).parent, folder / "stagewise"
+    compiled = shutil.ignore_patterns("__pycache__", "precompiled")
+    shutil.copytree(runtime, package / "runtime", ignore=compiled)
+    (package / "cli").mkdir()
+    for name, source in SOURCES.items():
+        (package / f"{name}.py").write_text(source)
+    return package
 
 
 @pytest.fixture
 def package(tmp_path):
-    runtime, package = Path(stagewise.runtime.__file__).parent, tmp_path / "stagewise"
-    shutil.copytree(runtime, package / "runtime", ignore=shutil.ignore_patterns("__pycache__"))
-    for name, source in SOURCES.items():
-        (package / f"{name}.py").write_text(source)
+    return write_package(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    package = write_package(tmp_path_factory.mktemp("built"))
+    command = [sys.executable, "-B", PRECOMPILE, package / "runtime" / "precompiled"]
+    # The builder's own settings must not reach the wheel.
+    environment = os.environ | {"PYTHONPATH": str(package.parent), "NUMBA_BOUNDSCHECK": "1"}
+    subprocess.run(command, env=environment, check=True)
     return package
+
+
+@pytest.fixture
+def installed(built, tmp_path):
+    """The package as a wheel holds it, in another folder than it was built in."""
+    return shutil.copytree(built, tmp_path / "stagewise")
 
 
 def run(package, before="", **variables):
@@ -61,11 +91,13 @@ def test_the_cache_goes_stale_with_a_callee_and_with_nothing_else(package):
 
 
 def test_kernels_run_with_nowhere_to_cache_them(package):
-    blocked = package / "__pycache__"
-    blocked.touch()  # a file in the folder's place stops even the superuser
-    home = {name: str(blocked / "home") for name in ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR")}
-    assert run(package, **home)[0] == 20
+    assert run(package, NOTHING_WRITABLE) == (20, True)
     assert not entries(package)
+
+
+def test_the_cache_of_a_read_only_installation_is_read(package):
+    run(package)
+    assert run(package, NOTHING_WRITABLE) == (20, False)
 
 
 def test_a_release_removes_the_entries_of_others_but_not_those_of_other_settings(package):
@@ -123,3 +155,42 @@ def test_the_cache_sees_a_callee_that_a_package_hands_on(package):
     assert run(package) == (20, True)
     (package / "callee.py").write_text(CALLEE.format(2))
     assert run(package) == (30, True)
+
+
+def test_precompiled_kernels_need_no_cache_and_go_stale_with_their_source(installed):
+    assert run(installed, NOTHING_WRITABLE, PYTHONOPTIMIZE="1") == (20, False)
+    assert run(installed, NUMBA_BOUNDSCHECK="1") == (20, True)
+    (installed / "callee.py").write_text(CALLEE.format(2))
+    assert run(installed) == (30, True)
+
+
+def test_precompiled_kernels_are_not_run_on_a_lesser_processor(installed):
+    target = json.loads((installed / "runtime" / "precompiled" / "target.json").read_text())
+    if not target["features"]:
+        pytest.skip("every processor of this architecture can run them")
+    assert run(installed, NUMBA_CPU_NAME="generic") == (20, True)
+
+
+def test_code_for_the_host_is_compiled_on_request_and_then_preferred(installed):
+    request = "from stagewise.runtime.cache import require_host_code; require_host_code()"
+    optimized = {"PYTHONOPTIMIZE": "1"}  # so the targets differ even on the wheel's own processor
+    assert run(installed, request, **optimized) == (20, True)
+    # The count in a precompiled function's name starts at 10**9.
+    check = "outer(1)\nif outer.overloads[outer.signatures[0]].fndesc.uid >= 10**9: exit('wheel')"
+    assert run(installed, check, **optimized) == (20, False)
+
+
+@pytest.mark.parametrize(
+    ("difference", "need"),
+    [
+        ({"python": "cpython-313", "optimize": 1, "processor": "znver5"}, None),
+        ({"features": "+avx512f,+fma,+avx2"}, None),
+        ({"features": "-avx2,+fma"}, "a processor with avx2"),
+        ({"features": ""}, "a processor with avx2, fma"),
+        ({"compiler": "Numba 2"}, "Numba 1"),
+        ({"system": "musl"}, "gnu"),
+    ],
+)
+def test_what_a_host_lacks_to_run_precompiled_code(difference, need):
+    wheel = Target("cpython-311", 0, "Numba 1", "gnu", "x86-64-v3", "+avx2,+fma")
+    assert wheel.unmet_need(wheel._replace(**difference)) == need

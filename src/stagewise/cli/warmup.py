@@ -17,6 +17,7 @@ from stagewise.cli.algorithms import ESTIMATORS, LOSSES, AlgorithmName, Estimato
 from stagewise.cli.printing import echo
 from stagewise.cli.roles import Roles
 from stagewise.data.batches import Batches
+from stagewise.runtime.cache import require_host_code
 from stagewise.runtime.shard import Shard
 
 N_ROWS = 1000  # enough for more bins and more leaves than a byte can number
@@ -51,6 +52,12 @@ Targets = dict[Task, list[np.ndarray]]
 
 def compile_kernels() -> None:
     started = time.perf_counter()
+    require_host_code()
+    reach_every_kernel()
+    echo(f"The kernels are compiled ({time.perf_counter() - started:.1f} s).")
+
+
+def reach_every_kernel() -> None:
     random = np.random.default_rng(0)
     numbers = random.normal(size=(N_ROWS, 3))
     signal = numbers.sum(axis=1) + random.normal(size=N_ROWS)
@@ -67,7 +74,8 @@ def compile_kernels() -> None:
     _warm_automatic_fits(numbers, signal, targets)
     _warm_offsets_and_outputs(numbers, targets)
     _warm_batches(numbers, signal)
-    echo(f"The kernels are compiled ({time.perf_counter() - started:.1f} s).")
+    # A wheel that is built on one core must hold what several need.
+    _exercise(_gradient(Task.REGRESSION, n_jobs=2, **QUICK), numbers, signal)
 
 
 def _gradient(task: Task, **parameters: Any) -> Any:

@@ -2,6 +2,7 @@
 
 Numba's own cache overlooks edits to a callee and compile flags, runs whatever bytes it finds,
 and has an index that an interrupted write can leave pointing at other code.
+A wheel's precompiled kernels are entries of the same kind, for another target.
 """
 
 import contextlib
@@ -10,67 +11,97 @@ import hashlib
 import pickle
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import llvmlite
 import numba
 from numba.core.caching import CompileResultCacheImpl, NullCache
+from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 
 from stagewise.runtime.fingerprints import digest, of_sources
+from stagewise.runtime.forking import cached_property
+from stagewise.runtime.target import PRECOMPILED, Target, host_target, precompiled_target
 
-_PYTHON = f"{sys.implementation.cache_tag}{getattr(sys, 'abiflags', '')}"
 _SETTINGS = "BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+_host_code_only = False
+
+
+def require_host_code() -> None:
+    """From now on, pass over the wheel's kernels unless they are for this very processor."""
+    global _host_code_only
+    _host_code_only = True
 
 
 class KernelCache(NullCache):
     """An entry is `module.python.release.variant.kernel`: a checksum, then a pickle.
 
     The release covers the sources and the compiler. The variant covers the rest, so that other
-    processors and settings can share a folder. Raises RuntimeError if no folder is writable.
+    processors and settings can share a folder. Raises OSError if the function has no source file.
     """
 
     def __init__(self, function: Callable[..., Any], flags: dict[str, Any]) -> None:
         code = function.__code__
-        source = Path(code.co_filename)
-        self._numba = CompileResultCacheImpl(function)
-        self._folder = Path(self._numba.locator.get_cache_path())
-        self._module = f"{source.stem}.{_PYTHON}"
-        release = digest(of_sources(source), numba.__version__, llvmlite.__version__)
-        self._release = f"{self._module}.{release}"
+        self._function, self._source = function, Path(code.co_filename)
+        self._sources = of_sources(self._source)
         self._kernel = function.__qualname__, code.co_firstlineno, flags
 
+    @cached_property
+    def _numba(self) -> Any:
+        """Numba's choice of a folder to write to, or None if there is none."""
+        with contextlib.suppress(RuntimeError):
+            return CompileResultCacheImpl(self._function)
+        return None
+
     @property
-    def cache_path(self) -> str:
-        return str(self._folder)
+    def cache_path(self) -> str | None:
+        return self._numba and self._numba.locator.get_cache_path()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba's cache first loads all of its library, which takes 0.4 s and no kernel needs.
-        entry = self._entry(signature, context.codegen())
-        if (content := _read(entry)) is None:
-            _announce_compilation()
-            return None
-        return self._numba.rebuild(context, pickle.loads(content))
+        for folder, target in self._places():
+            if (content := _read(folder / self._name(signature, target))) is not None:
+                return CompileResult._rebuild(context, *pickle.loads(content))
+        _announce_compilation()
+        return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        if not self._numba.check_cachable(compiled):
+        if not self.cache_path or not self._numba.check_cachable(compiled):
             return
+        folder = Path(self.cache_path)
         with contextlib.suppress(OSError):  # a full disk must not fail a fit
-            self._remove_other_releases()
+            self._remove_other_releases(folder)
         with contextlib.suppress(OSError):
-            _write(self._entry(signature, compiled.codegen), dumps(self._numba.reduce(compiled)))
+            _write(folder / self._name(signature, host_target()), dumps(compiled._reduce()))
 
-    def _entry(self, signature: Any, codegen: Any) -> Path:
-        settings = [getattr(numba.config, name) or 0 for name in _SETTINGS], sys.flags.optimize
-        variant = digest(self._kernel, signature, codegen.magic_tuple(), settings)
-        return self._folder / f"{self._release}.{variant}.kernel"
+    def _places(self) -> Iterator[tuple[Path, Target]]:
+        """Where an entry may be, with code that is tuned to this machine first."""
+        host, wheel = host_target(), precompiled_target()
+        if self.cache_path:
+            yield Path(self.cache_path), host
+        if not numba.config.CACHE_DIR:  # a read-only installation's owner may have warmed it up
+            yield self._source.with_name("__pycache__"), host
+        if wheel and (wheel == host if _host_code_only else not wheel.unmet_need(host)):
+            yield PRECOMPILED, wheel
 
-    def _remove_other_releases(self) -> None:
-        for entry in self._folder.glob(f"{self._module}.*.kernel"):
-            if not entry.name.startswith(self._release):
+    def _name(self, signature: Any, target: Target) -> str:
+        settings = [getattr(numba.config, name) or 0 for name in _SETTINGS]
+        variant = digest(self._kernel, signature, target, settings)
+        return f"{self._module(target)}.{self._release(target)}.{variant}.kernel"
+
+    def _module(self, target: Target) -> str:
+        return f"{self._source.stem}.{target.python}"
+
+    def _release(self, target: Target) -> str:
+        return digest(self._sources, target.compiler)
+
+    def _remove_other_releases(self, folder: Path) -> None:
+        module, release = self._module(host_target()), self._release(host_target())
+        for entry in folder.glob(f"{module}.*.kernel"):
+            if not entry.name.startswith(f"{module}.{release}"):
                 entry.unlink(missing_ok=True)
 
 
@@ -103,4 +134,8 @@ def _checksum(entry: Path, content: bytes | memoryview) -> bytes:
 
 @functools.cache
 def _announce_compilation() -> None:
-    print("stagewise: compiling kernels for this machine; later runs reuse them", file=sys.stderr)
+    wheel = precompiled_target()
+    need = wheel and wheel.unmet_need(host_target())
+    reason = f" (the precompiled ones need {need})" if need else ""
+    message = f"stagewise: compiling kernels for this machine{reason}; later runs reuse them"
+    print(message, file=sys.stderr)

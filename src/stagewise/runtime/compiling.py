@@ -46,7 +46,7 @@ def compile_entry(entry: Callable[..., Any], nogil: bool) -> Any:
     """Make `entry` a cached dispatcher that goes stale with any source file it draws on."""
     flags = FLAGS | {"nogil": nogil, "no_cfunc_wrapper": True}
     dispatcher = numba.njit(_named_by_closure(entry), **flags)
-    with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in each process
+    with contextlib.suppress(OSError):  # no source file: compile in each process
         dispatcher._cache = KernelCache(entry, flags)
     # Pausing under the lock keeps a fork, or a second thread, from finding collection paused.
     dispatcher.compile = global_compiler_lock(_collection_paused()(dispatcher.compile))
