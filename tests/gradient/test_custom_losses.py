@@ -71,9 +71,12 @@ def test_a_faulty_loss_is_named(change, message):
         fit(SimpleNamespace(**{"value": SQUARED.value, "gradient": SQUARED.gradient} | change))
 
 
-@pytest.mark.parametrize("loss", ["exponential", losses.Logistic()])
-def test_binary_losses_refuse_three_classes(loss):
-    with pytest.raises(ValueError, match="needs two classes, but y has 3"):
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [("exponential", "needs two classes, but y has 3"), (losses.Logistic(), "With 3 classes")],
+)
+def test_binary_losses_refuse_three_classes(loss, message):
+    with pytest.raises(ValueError, match=message):
         GradientBoostingClassifier(loss, n_estimators=1, learning_rate=0.1).fit(X, as_classes(Y, 3))
 
 

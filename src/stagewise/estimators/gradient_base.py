@@ -304,6 +304,9 @@ class GradientBooster(Booster):
             raise ValueError(
                 "vector_leaves=True takes Newton steps, so leaf_fit cannot be 'exact'."
             )
+        is_custom = allowed.CUSTOM_LOSS.accepts(getattr(self, "loss", None))
+        if is_custom and given.setdefault("vector_leaves", False):
+            raise ValueError("vector_leaves=True needs loss='log_loss', not a loss of your own.")
         return given
 
     @property

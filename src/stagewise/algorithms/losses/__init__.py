@@ -9,6 +9,7 @@ import numpy as np
 from stagewise.algorithms.losses.base import Loss
 from stagewise.algorithms.losses.classification import Exponential, LogLoss, Multinomial
 from stagewise.algorithms.losses.custom import CustomLoss
+from stagewise.algorithms.losses.custom_multiclass import CustomMulticlassLoss
 from stagewise.algorithms.losses.log_link import Gamma, Poisson, Tweedie
 from stagewise.algorithms.losses.multi_output import MultiOutputLoss
 from stagewise.algorithms.losses.ranking import HIGHEST_GRADE, LambdaRank
@@ -55,6 +56,8 @@ class LossChoice:
     def _single(self, data: Dataset) -> Loss:
         if self.loss == "log_loss":
             return LogLoss(data) if data.n_classes == 2 else Multinomial(data)
+        if data.n_classes > 2 and not isinstance(self.loss, str):
+            return CustomMulticlassLoss(data, self.loss)
         if data.n_classes not in (0, 2):
             raise ValueError(
                 f"loss={self.loss!r} needs two classes, but y has {data.n_classes} "

@@ -11,6 +11,10 @@ from stagewise.formulas.units import unit_for
 from stagewise.model.link import Link
 
 _RUNAWAY = 1e30  # a search that has gone this many times its first move has found no minimum
+WRONG_SIGN = (
+    "Going against loss.gradient does not lower loss.value. Check its sign: "
+    "it is the derivative of the value with respect to the score."
+)
 
 
 class CustomLoss(Loss):
@@ -33,10 +37,7 @@ class CustomLoss(Loss):
             with np.errstate(all="ignore"):
                 falls = self._call("value", y, zeros) - self._call("value", y, zeros + baseline)
             if not self.backend.sum(weights * falls) > 0:
-                raise ValueError(
-                    "Going against loss.gradient does not lower loss.value. Check its sign: "
-                    "it is the derivative of the value with respect to the score."
-                )
+                raise ValueError(WRONG_SIGN)
         # One unit for the whole fit, so that the gains of different rounds can be added up.
         self.unit = unit_for(
             self.backend.bounds(np.abs(self._finite("gradient", y, zeros + baseline)))[1]
@@ -58,7 +59,7 @@ class CustomLoss(Loss):
 
         def leaf_sums(method: str, trial: np.ndarray) -> np.ndarray:
             with np.errstate(all="ignore"):  # the search recovers from a trial that overflows
-                terms = weights * self._call(method, y, trial)
+                terms = weights * self._at_trial(method, y, trial)
             return self.backend.leaf_sums(terms, leaves.starts)
 
         def derivatives(steps: np.ndarray) -> Any:
@@ -74,14 +75,20 @@ class CustomLoss(Loss):
         y, scores, _ = leaves.columns[:, : leaves.starts[-1]]
         return 1.0 if self.data.n_classes else self.backend.mean(np.abs(y - scores))
 
+    def _at_trial(self, method: str, y: np.ndarray, trial: np.ndarray) -> np.ndarray:
+        """A derivative along the line search, for rows that `targets_and_scores` gave."""
+        return self._call(method, y, trial)
+
     def _call(self, method: str, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        shape = y.shape if method == "value" else scores.shape
         if not len(y):
-            return y
+            return np.empty(shape)
         # Copies, so that a method which works in place cannot spoil the fit.
         result = np.asarray(getattr(self.definition, method)(y.copy(), scores.copy()), np.float64)
-        if result.shape != y.shape and (result.ndim or method != "hessian"):
+        if result.shape != shape and (result.ndim or method != "hessian"):
+            classes = f" and {shape[1]} classes" if len(shape) > 1 else ""
             raise ValueError(
-                f"loss.{method} must return a number for each of the {len(y)} rows, "
+                f"loss.{method} must return a number for each of the {len(y)} rows{classes}, "
                 f"but returned shape {result.shape}."
             )
         return result
@@ -89,6 +96,6 @@ class CustomLoss(Loss):
     def _finite(self, method: str, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
         result = self._call(method, y, scores)
         if not np.isfinite(result).all():
-            row = np.isfinite(result).argmin()
+            row = np.argwhere(~np.isfinite(np.atleast_1d(result)))[0, 0]
             raise ValueError(f"loss.{method} is not finite at y={y[row]}, score={scores[row]}.")
         return result
