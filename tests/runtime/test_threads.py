@@ -1,6 +1,8 @@
 import os
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -47,6 +49,68 @@ def test_background_threads_take_tasks():
     met = np.full(3, -1)
     meet(thread_pool(3), 3, np.zeros(1, np.int64), met)
     assert sorted(met) == [0, 1, 2]
+
+
+def test_sleeping_threads_wake_each_other():
+    pool, met = thread_pool(7), np.full(7, -1)
+    time.sleep(0.05)
+    meet(pool, 7, np.zeros(1, np.int64), met)
+    assert sorted(met) == list(range(7))
+
+
+@parallel
+def outlast_the_caller(task, thread, counts):
+    """The caller's task ends once the other has begun, and that goes on for milliseconds."""
+    if thread:
+        for _ in range(2_000_000):
+            atomic_add(counts, 0, 1)
+    for _ in range(2_000_000_000):
+        if atomic_add(counts, 0, 0):
+            return
+
+
+def test_a_caller_that_sleeps_is_woken_when_the_last_task_ends():
+    for _ in range(3):
+        counts = np.zeros(1, np.int64)
+        outlast_the_caller(thread_pool(2), 2, counts)
+        assert counts[0] == 2_000_000
+
+
+def test_python_calls_run_side_by_side_in_the_callers_context():
+    barrier = threading.Barrier(3, timeout=60)
+
+    def call(item):
+        barrier.wait()
+        return item, np.geterr()["over"]
+
+    with np.errstate(over="raise"):
+        assert thread_pool(3).map(call, "abcdef") == [(item, "raise") for item in "abcdef"]
+    assert thread_pool(3).n_callers == 1
+
+
+@pytest.mark.parametrize("n_threads", [1, 2, 5, 20])
+def test_python_calls_may_run_kernels_and_further_calls(n_threads):
+    def inner(n_tasks):
+        run_tally(n_threads, n_tasks)
+        return n_tasks
+
+    pool, sizes = thread_pool(n_threads), [2, 3_000, 7, 500]
+    assert pool.map(lambda _: pool.map(inner, sizes), range(40)) == [sizes] * 40
+
+
+@pytest.mark.parametrize("kind", [ValueError, KeyboardInterrupt])
+def test_the_first_error_is_raised_once_the_running_calls_have_ended(kind):
+    barrier, ended = threading.Barrier(3, timeout=60), []
+
+    def call(item):
+        barrier.wait()
+        time.sleep(0.02 * (item == 0))
+        ended.append(item)
+        raise kind(item)
+
+    with pytest.raises(kind, match="0"):
+        thread_pool(3).map(call, range(9))
+    assert sorted(ended) == [0, 1, 2]
 
 
 def test_callers_may_overlap():

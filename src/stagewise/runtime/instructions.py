@@ -158,8 +158,9 @@ def _atomic_update(operation: str) -> Any:
     return update
 
 
-# Both take (array, index, value) and return what was there before.
+# These take (array, index, value) and return what was there before.
 atomic_add = _atomic_update("add")
+atomic_and = _atomic_update("and")
 atomic_swap = _atomic_update("xchg")
 
 

@@ -1,10 +1,9 @@
 """The thread pool's intrinsics: handing a task to another thread, sleeping and waking."""
 
-import platform
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
@@ -12,13 +11,10 @@ from stagewise.runtime.instructions import call_external
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _TASK = ir.FunctionType(_INT64, [_INT64, _INT64, _INT64])  # (arguments, index, thread) -> failed
-_HAS_PAUSE = platform.machine() in ("x86_64", "AMD64")
+_ARCHITECTURE = binding.get_process_triple().split("-")[0]
+_WHOLE_SYSTEM = 15  # the only operand that ISB takes
 
-_PAUSES_PER_MICROSECOND = 50 if _HAS_PAUSE else 1_500  # roughly
-# How long threads spin before they sleep. A background thread spins through the Python between two
-# kernels; any longer, and on a busy core it would be descheduled in the middle of its next task.
-# The caller spins for as long as a typical task takes.
-THREAD_PAUSES, CALLER_PAUSES = 50 * _PAUSES_PER_MICROSECOND, 200 * _PAUSES_PER_MICROSECOND
+PAUSES_PER_MICROSECOND = 50  # roughly
 
 
 def task_launcher(task: Callable[..., None], run: Callable[..., None]) -> Any:
@@ -29,12 +25,8 @@ def task_launcher(task: Callable[..., None], run: Callable[..., None]) -> Any:
 
     @intrinsic
     def launch(typing: Any, pool: Any, n_tasks: Any, arguments: Any) -> Any:
-        def resolve(function: Any, *given: types.Type) -> tuple[Any, Any]:
-            function_type = typing.resolve_value_type(function)
-            return function_type, typing.resolve_function_type(function_type, given, {})
-
-        task_call = resolve(task, types.int64, types.int64, *arguments)
-        run_call = resolve(run, pool, types.int64, types.int64, types.int64)
+        task_call = _resolve(typing, task, types.int64, types.int64, *arguments)
+        run_call = _resolve(typing, run, pool, types.int64, types.int64, types.int64)
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
             stored = cgutils.alloca_once_value(builder, values[2])
@@ -45,6 +37,37 @@ def task_launcher(task: Callable[..., None], run: Callable[..., None]) -> Any:
         return types.none(pool, types.int64, arguments), generate
 
     return launch
+
+
+def task_address(task: Callable[..., None]) -> Any:
+    """An intrinsic `(arguments)` that gives the task's address, for arguments of those types."""
+
+    @intrinsic
+    def address(typing: Any, arguments: Any) -> Any:
+        task_call = _resolve(typing, task, types.int64, types.int64, *arguments)
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            entry = _task_entry(context, builder.module, task_call, values[0].type.as_pointer())
+            return builder.ptrtoint(entry, _INT64)
+
+        return types.int64(arguments), generate
+
+    return address
+
+
+@intrinsic
+def stack_address(typing: Any, arguments: Any) -> Any:
+    """The address of a copy of a tuple, which lasts until the calling function returns."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(cgutils.alloca_once_value(builder, values[0]), _INT64)
+
+    return types.int64(arguments), generate
+
+
+def _resolve(typing: Any, function: Any, *given: types.Type) -> tuple[Any, Any]:
+    function_type = typing.resolve_value_type(function)
+    return function_type, typing.resolve_function_type(function_type, given, {})
 
 
 def _task_entry(context: Any, module: Any, task_call: tuple[Any, Any], arguments_type: Any) -> Any:
@@ -82,20 +105,22 @@ def pause(typing: Any) -> Any:
     """Tell the processor that this loop only waits."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        if _HAS_PAUSE:
+        if _ARCHITECTURE == "x86_64":
             call_external(builder, "llvm.x86.sse2.pause", [])
+        elif _ARCHITECTURE in ("aarch64", "arm64"):  # YIELD does nothing on most Arm cores
+            call_external(builder, "llvm.aarch64.isb", [_INT32(_WHOLE_SYSTEM)])
 
     return types.none(), generate
 
 
 @intrinsic
-def wait(typing: Any, lock: Any, microseconds: Any) -> Any:
-    """Sleep until `wake(lock)`, or for that long if it is not negative."""
+def wait(typing: Any, lock: Any) -> Any:
+    """Sleep until `wake(lock)`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        call_external(builder, "PyThread_acquire_lock_timed", [*values, _INT32(0)])
+        call_external(builder, "PyThread_acquire_lock", [*values, _INT32(1)], _INT32)
 
-    return types.none(types.int64, types.int64), generate
+    return types.none(types.int64), generate
 
 
 @intrinsic
