@@ -73,7 +73,7 @@ def work():
     assert Lazy().value == 1
 """,
     "starting threads": """
-from stagewise.runtime import threads as pool
+from stagewise.runtime import background as pool
 
 def work():
     with pool._starting:
