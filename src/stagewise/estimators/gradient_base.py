@@ -20,6 +20,7 @@ from stagewise.training.configuration import Configuration
 from stagewise.training.constraint_checks import check_constraints_hold
 from stagewise.training.context import FitContext
 from stagewise.training.gradient import fit_gradient_boosting
+from stagewise.training.leaks import leak_message
 from stagewise.training.portfolio import PARAMETERS
 from stagewise.training.problem import Problem
 from stagewise.training.rounds import REFIT_ROUNDS
@@ -281,6 +282,8 @@ class GradientBooster(Booster):
                 "undo_oversampling=False."
             )
             context.warn(UserWarning(message))
+        if model.leaks and model.leaks != start.leaks:
+            context.warn(UserWarning(leak_message(model)))
         return model
 
     def _loss_choice(self) -> LossChoice:

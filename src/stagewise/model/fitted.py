@@ -20,6 +20,7 @@ from stagewise.runtime.forking import cached_property
 ESTIMATOR_WEIGHT, ESTIMATOR_ERROR = "estimator_weight", "estimator_error"
 
 _HISTORY = "history."
+_COLUMN_LISTS = "id_columns", "leaks"
 NO_TREES = Forest(
     np.empty(0, NODE),
     np.empty((0, 1)),
@@ -47,6 +48,8 @@ class Model:
     calibration: Calibration | None = None
     rows_checksum: int = -1  # of the latest fit's rows, so that a warm start can tell new ones
     n_inherited: int = 0  # the first rounds, which were fitted to other rows than those
+    id_columns: tuple[int, ...] = ()  # whose categories belong to one group each, or one time
+    leaks: tuple[int, ...] = ()  # columns that alone predict the target almost perfectly
 
     @property
     def n_targets(self) -> int:
@@ -87,10 +90,10 @@ class Model:
 
     @cached_property
     def recurring_columns(self) -> frozenset[int]:
-        """The used columns whose categories new rows should repeat: all but an entity's id."""
+        """The used columns whose categories new rows should repeat: all but ids."""
         schema = self.schema
         ids = find_columns([self.chosen.get("group_column")], schema.names, schema.n_features)
-        return self.used_columns.difference(ids)
+        return self.used_columns.difference(ids, self.id_columns)
 
     def feature_importances(self) -> np.ndarray:
         """Each feature's fraction of the gain of all splits."""
@@ -116,6 +119,7 @@ class Model:
             "rows_checksum": self.rows_checksum,
             "n_inherited": self.n_inherited,
         }
+        header |= {name: list(found) for name in _COLUMN_LISTS if (found := getattr(self, name))}
         history = {_HISTORY + name: values for name, values in self.history.items()}
         arrays = forest_to_arrays(self.forest) | self.derived.to_arrays() | history
         return header, arrays | (self.calibration.to_arrays() if self.calibration else {})
@@ -149,6 +153,8 @@ class Model:
             has_offset=header.get("has_offset", ""),
             rows_checksum=header.get("rows_checksum", -1),
             n_inherited=header.get("n_inherited", 0),
+            id_columns=_read_columns(header.get("id_columns", []), schema),
+            leaks=_read_columns(header.get("leaks", []), schema),
         )
         model._check()
         calibration = Calibration.from_arrays(arrays, model.category_counts, model.n_targets)
@@ -189,6 +195,14 @@ class Model:
         return self.link in (Link.SOFTMAX, Link.NORMALISED_LOGISTIC) and n_outputs == len(
             self.classes
         )
+
+
+def _read_columns(positions: Any, schema: Schema) -> tuple[int, ...]:
+    if type(positions) is not list or not all(
+        type(at) is int and 0 <= at < schema.n_features for at in positions
+    ):
+        raise damaged("it names columns that it does not have")
+    return tuple(positions)
 
 
 def _with_derived(schema: Schema, derived: Derived) -> np.ndarray:

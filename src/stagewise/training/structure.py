@@ -14,6 +14,7 @@ from stagewise.backends.protocol import Array, Backend
 from stagewise.data.row_metadata import with_groups, with_times
 from stagewise.data.training import TrainingSet
 from stagewise.features.constraints import column_positions
+from stagewise.model.schema import CODED_KINDS
 from stagewise.model.table import SparseTable
 from stagewise.training.splits import Splitter
 
@@ -87,6 +88,23 @@ def find_identifiers(training: TrainingSet, backend: Backend) -> list[int]:
     return sorted(set(found))
 
 
+def find_id_columns(training: TrainingSet, backend: Backend) -> tuple[int, ...]:
+    """The columns whose categories never cross groups, so that a new group brings new ones."""
+    described = sorted(training.schema.described.items())
+    columns = [at for at, column in described if column.kind in CODED_KINDS]
+    if training.groups is None or not columns:
+        return ()
+    rows = _sampled_rows(training)
+    groups = backend.sample_values(training.groups, rows)
+    sample = zip(columns, backend.sample_columns(training.table, columns, rows), strict=True)
+    return tuple(at for at, codes in sample if _is_nested(codes[codes >= 0], groups[codes >= 0]))
+
+
+def _is_nested(codes: np.ndarray, groups: np.ndarray) -> bool:
+    _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
+    return np.array_equal(groups, groups[firsts[places]])
+
+
 def _filled(training: TrainingSet, column: int, backend: Backend) -> Array:
     if isinstance(training.table, SparseTable):
         raise ValueError("With a sparse X, pass groups= or time= to fit, rather than a column.")
@@ -95,13 +113,17 @@ def _filled(training: TrainingSet, column: int, backend: Backend) -> Array:
 
 
 def _sample(training: TrainingSet, backend: Backend) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Pairs of adjacent rows, from all along the table, and each column's cells in them."""
+    rows, columns = _sampled_rows(training), list(range(training.schema.n_features))
+    return rows, backend.sample_columns(training.table, columns, rows)
+
+
+def _sampled_rows(training: TrainingSet) -> np.ndarray:
+    """Pairs of adjacent rows, from all along the table."""
     rows = np.arange(min(training.n_rows, 2 * _SAMPLED_PAIRS))
     if training.n_rows > len(rows):
         firsts = np.random.default_rng(0).choice(training.n_rows - 1, _SAMPLED_PAIRS, False)
         rows = np.union1d(firsts, firsts + 1)
-    columns = list(range(training.schema.n_features))
-    return rows, backend.sample_columns(training.table, columns, rows)
+    return rows
 
 
 def _is_in_order(dates: np.ndarray, is_adjacent: np.ndarray, n_rows: int) -> bool:
