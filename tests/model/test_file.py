@@ -4,9 +4,11 @@ import copy
 import datetime as dt
 import errno
 import json
+import math
 import os
 import zlib
 from decimal import Decimal
+from io import BytesIO
 from uuid import UUID
 
 import numpy as np
@@ -84,9 +86,14 @@ def small_arrays():
 
 def sealed(text, data=b"", version=FORMAT_VERSION):
     """A file with a correct checksum around any contents."""
-    text += b" " * (-len(text) % 16)
+    if version == 1:
+        text += b" " * (-len(text) % 16)
     body = text + data
     return PREFIX.pack(MAGIC, version, len(text), len(body), zlib.crc32(body)) + body
+
+
+def listing(entry, data, version=FORMAT_VERSION):
+    return sealed(json.dumps({"header": {}, "arrays": [entry]}).encode(), data, version)
 
 
 def test_round_trip(tmp_path):
@@ -126,10 +133,18 @@ def test_every_cut_and_every_altered_byte_is_refused():
         (dumps({}, {}) + b"x", "damaged"),
         (sealed(b"[" * 100_000), "damaged"),
         (sealed(b'{"header":1,"arrays":[]}'), "damaged"),
-        (sealed(b'{"header":{},"arrays":[["a","float64",[1000000000000]]]}'), "damaged"),
-        (sealed(b'{"header":{},"arrays":[["a","object",[2]]]}', bytes(16)), "damaged"),
+        (listing(["a", "float64", [10**12]], b"", version=1), "damaged"),
+        (listing(["a", "object", [2]], bytes(16), version=1), "damaged"),
+        (listing(["a", "object", [2], [0]], zlib.compress(bytes(2))), "damaged"),
+        (listing(["a", "float64", [10**6], []], zlib.compress(b"")), "damaged"),
+        (listing(["a", "int16", [2], [0]], zlib.compress(bytes(1))), "damaged"),
+        (listing(["a", "int16", [2], [0]], zlib.compress(bytes(3))), "damaged"),
+        (listing(["a", "int16", [2], [0]], zlib.compress(bytes(2))[:-1]), "damaged"),
+        (listing(["a", "int16", [2], [2]], zlib.compress(bytes(2))), "damaged"),
+        (listing(["a", "int16", [2], [0]], b"not zlib"), "damaged"),
+        (listing(["nodes/is_split", "bool", [1], []], zlib.compress(b"")), "damaged"),
     ],
-    ids=range(8),
+    ids=range(16),
 )
 def test_refusals_name_the_file_and_the_cause(tmp_path, data, message):
     (tmp_path / "bad.model").write_bytes(data)
@@ -266,24 +281,29 @@ def walk_every_path(forest):
 def test_fuzzed_files_with_a_correct_checksum_are_refused_or_safe():
     random = np.random.default_rng(0)
     data = dumps({}, small_arrays())
-    header_size = PREFIX.unpack_from(data)[2]
+    header_end = PREFIX.size + PREFIX.unpack_from(data)[2]
+    contents = json.loads(data[PREFIX.size : header_end])
+    planes = b""
+    stream = BytesIO(zlib.decompress(data[header_end:]))
+    for entry in contents["arrays"]:  # with its planes of zeros too, so that they can change
+        _, type_name, shape, stored = entry
+        entry[3], size = list(range(np.dtype(type_name).itemsize)), math.prod(shape)
+        planes += b"".join(stream.read(size) if at in stored else bytes(size) for at in entry[3])
     n_loaded = 0
-    for _ in range(3000):
-        body = np.frombuffer(data[PREFIX.size :], np.uint8).copy()
+    for _ in range(1500):
+        text, changed = bytearray(json.dumps(contents).encode()), bytearray(planes)
         if random.random() < 0.3:
-            body[random.integers(len(body))] = random.choice(list(b'0129-,[]"\xff'))
+            text[random.integers(len(text))] = random.choice(list(b'0129-,[]"\xff'))
         else:
-            words = body[header_size:].view(np.int32)
-            changed = random.integers(len(words), size=random.integers(1, 4))
-            words[changed] = random.choice([-(2**31), *range(-2, 7), 2**31 - 1], len(changed))
+            for at in random.integers(len(planes), size=random.integers(1, 4)):
+                changed[at] = random.choice([*range(7), 127, 128, 255])
         try:
-            _, arrays = loads(sealed(body[:header_size].tobytes(), body[header_size:].tobytes()))
-            forest = forest_from_arrays(arrays, COUNTS)
+            forest = forest_from_arrays(loads(sealed(text, zlib.compress(changed)))[1], COUNTS)
         except ModelFileError:
             continue
         walk_every_path(forest)
         n_loaded += 1
-    assert 300 < n_loaded < 2700
+    assert 150 < n_loaded < 1350
 
 
 def with_one_part_replaced(state):

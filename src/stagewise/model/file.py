@@ -1,7 +1,6 @@
-"""The model file: a fixed prefix, a JSON header, then raw arrays. Reading it runs no code."""
+"""The model file: a fixed prefix, a JSON header, then packed arrays. Reading it runs no code."""
 
 import json
-import math
 import os
 import secrets
 import shutil
@@ -15,20 +14,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from stagewise.model.forest import NODE
 from stagewise.model.limits import MAX_FILE_BYTES, MAX_HEADER_BYTES
-from stagewise.model.table import CELL_TYPES
+from stagewise.model.packing import Arrays as Arrays
+from stagewise.model.packing import pack, unpack, unpack_format_1
 
 FORMAT_VERSION = 2
 MAGIC = b"\x89Stagewise\r\n"
 # The magic, the format version, the lengths of the header and the body, and the body's CRC-32.
 PREFIX = struct.Struct(f"<{len(MAGIC)}sIIQI")
-ALIGNMENT = 16
-ARRAY_TYPES = {dtype.name: dtype.newbyteorder("<") for dtype in (*CELL_TYPES, np.dtype(bool))}
-ARRAY_TYPES["node"] = NODE
 
 Header = dict[str, Any]
-Arrays = dict[str, np.ndarray]
 
 
 class ModelFileError(ValueError):
@@ -80,23 +75,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def _serialize(header: Header, arrays: Arrays) -> list[Any]:
-    listed, buffers = [], []
-    for name, array in arrays.items():
-        type_name = "node" if array.dtype == NODE else array.dtype.name
-        if type_name not in ARRAY_TYPES:
-            raise TypeError(f"The array {name!r} has type {array.dtype}, which cannot be saved.")
-        listed.append([name, type_name, array.shape])
-        flat = np.ascontiguousarray(array, ARRAY_TYPES[type_name]).reshape(-1)
-        buffers += [flat.view(np.uint8).data, bytes(-array.nbytes % ALIGNMENT)]
+def _serialize(header: Header, arrays: Arrays) -> list[bytes]:
+    listed, data = pack(arrays)
     text = json.dumps({"header": header, "arrays": listed}, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % ALIGNMENT)
-    body: list[Any] = [text, *buffers]
-    body_size, checksum = sum(map(len, body)), 0
+    body_size, checksum = len(text) + len(data), zlib.crc32(data, zlib.crc32(text))
     _check_sizes(len(text), body_size)
-    for buffer in body:
-        checksum = zlib.crc32(buffer, checksum)
-    return [PREFIX.pack(MAGIC, FORMAT_VERSION, len(text), body_size, checksum), *body]
+    return [PREFIX.pack(MAGIC, FORMAT_VERSION, len(text), body_size, checksum), text, data]
 
 
 def _check_sizes(header_size: int, body_size: int) -> None:
@@ -125,35 +109,20 @@ def _read(file: BinaryIO, file_size: int) -> tuple[Header, Arrays]:
         raise ModelFileError(
             f"The model file is cut short: it has {file_size:,} of its {expected:,} bytes."
         )
-    if version < 1 or file_size > expected or header_size > body_size or header_size % ALIGNMENT:
+    if version < 1 or file_size > expected or header_size > body_size:
         raise damaged("its prefix does not describe it")
     body = np.empty(body_size, np.uint8)
     if file.readinto(body) != body_size or zlib.crc32(body.data) != checksum:  # type: ignore[attr-defined]
         raise damaged("its checksum does not match")
     try:
         contents = json.loads(body[:header_size].tobytes())
-        header, arrays = contents["header"], _split(body[header_size:], contents["arrays"])
-    except (KeyError, OverflowError, RecursionError, TypeError, ValueError):
+        read_arrays = unpack_format_1 if version == 1 else unpack
+        header, arrays = contents["header"], read_arrays(contents["arrays"], body[header_size:])
+    except (LookupError, OverflowError, RecursionError, TypeError, ValueError):
         raise damaged("its header does not describe its arrays") from None
     if not isinstance(header, dict):
         raise damaged("its header is not a JSON object")
     return header, arrays
-
-
-def _split(data: np.ndarray, listed: Any) -> Arrays:
-    """The arrays as views of the data, so that no header can make them larger than the file."""
-    arrays, start = {}, 0
-    for name, type_name, shape in listed:
-        is_shape = len(shape) <= 8 and all(type(size) is int and size >= 0 for size in shape)
-        if type(name) is not str or name in arrays or not is_shape:
-            raise ValueError(name)
-        dtype = ARRAY_TYPES[type_name]
-        n_bytes = math.prod(shape) * dtype.itemsize
-        arrays[name] = data[start : start + n_bytes].view(dtype).reshape(shape)
-        start += n_bytes + -n_bytes % ALIGNMENT
-    if start != len(data):
-        raise ValueError(start)
-    return arrays
 
 
 def damaged(cause: str) -> ModelFileError:
