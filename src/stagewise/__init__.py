@@ -4,24 +4,33 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stagewise.estimators import *  # noqa: F403
+    from stagewise.estimators.adaboost import AdaBoostClassifier as AdaBoostClassifier
+    from stagewise.estimators.gradient import (
+        GradientBoostingClassifier as GradientBoostingClassifier,
+    )
+    from stagewise.estimators.gradient import GradientBoostingRegressor as GradientBoostingRegressor
+    from stagewise.estimators.logitboost import LogitBoostClassifier as LogitBoostClassifier
+    from stagewise.estimators.persistence import load as load
+    from stagewise.estimators.r2 import AdaBoostRegressor as AdaBoostRegressor
+    from stagewise.estimators.ranker import GradientBoostingRanker as GradientBoostingRanker
 
-__all__ = [  # noqa: F405
-    "AdaBoostClassifier",
-    "AdaBoostRegressor",
-    "GradientBoostingClassifier",
-    "GradientBoostingRanker",
-    "GradientBoostingRegressor",
-    "LogitBoostClassifier",
-    "load",
-]
+# Each is imported on first use, so that a program waits only for what it needs.
+_MODULES = {
+    "AdaBoostClassifier": "estimators.adaboost",
+    "AdaBoostRegressor": "estimators.r2",
+    "GradientBoostingClassifier": "estimators.gradient",
+    "GradientBoostingRanker": "estimators.ranker",
+    "GradientBoostingRegressor": "estimators.gradient",
+    "LogitBoostClassifier": "estimators.logitboost",
+    "load": "estimators.persistence",
+}
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `stagewise --help` need not wait for scikit-learn and Numba.
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module 'stagewise' has no attribute {name!r}")
-    return getattr(importlib.import_module("stagewise.estimators"), name)
+    return getattr(importlib.import_module(f"stagewise.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -13,6 +13,7 @@ import typer
 
 from stagewise.cli.commands import app
 from stagewise.cli.printing import printable
+from stagewise.cli.startup import rare_collections
 
 # Typer does not export the class that all its usage errors share.
 UsageError: type[Exception] = typer.BadParameter.__mro__[1]
@@ -23,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes 0.2 s
     try:
-        with _unwinding_on_signals(), _plain_warnings():
+        with _unwinding_on_signals(), _plain_warnings(), rare_collections():
             return app(list(arguments) or ["--help"], "stagewise", standalone_mode=False) or 0
     except UsageError as error:
         _complain("error:", error.format_message())  # type: ignore[attr-defined]

@@ -12,8 +12,8 @@ from stagewise.cli.algorithms import EstimatorSpec, Task
 from stagewise.cli.holdout import Validation, fitted_on, report_validation
 from stagewise.cli.labelled import LabelledTable
 from stagewise.cli.printing import echo
-from stagewise.cli.roles import KINDS, Roles
-from stagewise.cli.target import check_exposure, guess_task, labelled_rows
+from stagewise.cli.roles import KINDS, Roles, check_exposure
+from stagewise.cli.target import guess_task, labelled_rows
 from stagewise.io.conventions import VERSION, Conventions
 from stagewise.io.features import Features
 from stagewise.io.fields import Field, read_row_metadata

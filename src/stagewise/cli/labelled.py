@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from stagewise.data.codes import code_type
-from stagewise.estimators.metrics import Scores, Truth, model_scores, responses
+from stagewise.estimators.metrics import Scores, Truth, model_scores
+from stagewise.estimators.predicting import responses
 from stagewise.io.features import Features
 
 NO_CLASS = -1

@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from stagewise.cli.printing import echo
 from stagewise.cli.roles import OFFSETS, Roles, remembered_targets
-from stagewise.cli.saved import check_offset, count_targets, load_model, open_table, read_unlabelled
-from stagewise.estimators.metrics import quantile_levels, responses
+from stagewise.cli.saved import check_offset, count_targets, open_table, read_unlabelled
+from stagewise.cli.startup import without_pandas
+from stagewise.estimators.predicting import quantile_levels, responses
+from stagewise.estimators.saved import load_to_predict
 from stagewise.io.fields import offset_chunks
 from stagewise.io.files import TableFile, is_parquet
 from stagewise.io.inference import as_text
@@ -28,11 +30,23 @@ def predict_table(
     threads: int | None,
 ) -> None:
     check_destination(output, inputs=[model_path, file.path])
-    model = load_model(model_path, threads)
+    model = load_to_predict(model_path, threads)
     roles = given.or_remembered(model.metadata_, *OFFSETS)
     check_offset(model, roles)
     if coverage is not None and model.model_.calibration is None:
         raise ValueError("--coverage needs a regressor that was calibrated before it was saved")
+    with without_pandas(file):
+        _write_predictions(model, file, output, roles, kept, coverage)
+
+
+def _write_predictions(
+    model: Any,
+    file: TableFile,
+    output: Path,
+    roles: Roles,
+    kept: Sequence[str],
+    coverage: float | None,
+) -> None:
     table = open_table(file, model, [*roles.names, *kept])
     copied = {column.name: column.cells for column in table.find(kept)}
     X, row_metadata = read_unlabelled(table, model, roles)

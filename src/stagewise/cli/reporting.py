@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import stagewise
 from stagewise.cli.printing import echo
 from stagewise.cli.roles import Roles
-from stagewise.cli.saved import load_model, open_table, read_labelled
+from stagewise.cli.saved import open_table
+from stagewise.cli.scored import read_labelled
 from stagewise.io.files import TableFile
 from stagewise.io.writing import check_destination
 from stagewise.model.file import replacing
@@ -19,7 +21,7 @@ def report_table(
         raise ValueError(str(error)) from error
 
     check_destination(output, inputs=[model_path, file.path])
-    model = load_model(model_path, threads)
+    model = stagewise.load(model_path).set_params(n_jobs=threads)
     roles = given.or_remembered(model.metadata_, "target")
     table = open_table(file, model, roles.names)
     rows = read_labelled(table, model, roles)

@@ -55,3 +55,13 @@ def remembered_targets(metadata: Mapping[str, Any]) -> list[str]:
     target = metadata.get("target")
     names: list[Any] = target if isinstance(target, list) else [target]
     return names if all(isinstance(name, str) for name in names) else []
+
+
+def check_exposure(estimator: Any, roles: Roles) -> None:
+    """Only under a log link does adding the log of an exposure multiply the prediction."""
+    if "exposure" not in roles.columns:
+        return
+    from stagewise.algorithms.losses import LOG_LINKED
+
+    if getattr(estimator, "loss", None) not in LOG_LINKED:
+        raise ValueError(f"--exposure needs one of the losses {', '.join(LOG_LINKED)}")

@@ -1,14 +1,11 @@
 """The target column: the rows that lack it, and the task that it suggests."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from stagewise.algorithms.losses import LOG_LINKED
 from stagewise.cli.algorithms import Task
 from stagewise.cli.printing import echo
-from stagewise.cli.roles import Roles
 from stagewise.io.fields import Field
 from stagewise.io.parsing import Parsed
 from stagewise.io.table import RawColumn
@@ -47,9 +44,3 @@ def guess_task(column: RawColumn, parsed: Parsed) -> tuple[Task, str]:
         return Task.REGRESSION, f"{holds} numbers with fractions"
     classes_repeat = len(distinct) <= max(2, min(MAX_NUMBERED_CLASSES, len(parsed.values) / 2))
     return Task.CLASSIFICATION if classes_repeat else Task.REGRESSION, f"{holds} whole numbers"
-
-
-def check_exposure(estimator: Any, roles: Roles) -> None:
-    """Only under a log link does adding the log of an exposure multiply the prediction."""
-    if "exposure" in roles.columns and getattr(estimator, "loss", None) not in LOG_LINKED:
-        raise ValueError(f"--exposure needs one of the losses {', '.join(LOG_LINKED)}")

@@ -8,9 +8,8 @@ from typing import Any, Self
 import narwhals
 import narwhals.dependencies as installed
 import numpy as np
-import scipy.sparse
 
-from stagewise.data.lazy import is_dask
+from stagewise.data.lazy import is_dask, is_sparse
 from stagewise.data.libraries import read_vector
 from stagewise.data.vectors import Vector, as_cells, error_context
 from stagewise.model.integer_scale import EXACT_INTEGERS
@@ -84,7 +83,7 @@ def check_shape(shape: tuple[int, int], argument: str) -> None:
 def open_unchecked(X: Any, argument: str) -> Source:
     if isinstance(X, np.ndarray):
         return _open_matrix(X, argument)
-    if scipy.sparse.issparse(X):
+    if is_sparse(X):
         _check_two_dimensions(X.shape, argument)
         return Source(argument, X.shape[0], X.shape[1], sparse=X)
     if isinstance(X, Mapping):
@@ -209,6 +208,8 @@ def _open_records(records: Sequence[Mapping[Any, Any]], argument: str) -> Source
 
 def read_sparse(source: Source) -> Any:
     """The kept rows as CSR or CSC with sorted, unique, in-range indices. X is not changed."""
+    import scipy.sparse
+
     matrix = source.sparse
     with error_context(source.argument):
         layout = scipy.sparse.csc_array if matrix.format == "csc" else scipy.sparse.csr_array

@@ -6,12 +6,11 @@ from typing import Any
 
 import narwhals.dependencies as installed
 import numpy as np
-import scipy.sparse
-from sklearn.exceptions import DataConversionWarning
 
 from stagewise.data.categories import category_code, learn_levels
 from stagewise.data.cells import NUMBER_TYPES, is_missing, read_cell
 from stagewise.data.codes import first_fraction, look_up
+from stagewise.data.lazy import is_sparse
 from stagewise.data.libraries import is_arrow_vector, is_pandas_vector, read_vector
 from stagewise.data.sources import listing, open_source
 from stagewise.data.vectors import Coded, Numbers, Vector, error_context
@@ -28,7 +27,7 @@ def _as_column(values: Any, argument: str) -> tuple[Any, tuple[int, ...]]:
     """Something that `read_vector` takes if it is one column wide, and the shape it came in."""
     if is_pandas_vector(values) or installed.is_polars_series(values) or is_arrow_vector(values):
         return values, (len(values),)
-    if scipy.sparse.issparse(values):
+    if is_sparse(values):
         raise ValueError(f"{argument} must be dense, not a sparse matrix.")
     if hasattr(values, "columns"):
         source = open_source(values, argument)
@@ -46,6 +45,8 @@ def open_target(y: Any, n_rows: int, suffix: str, owner: str) -> Vector:
         raise ValueError(f"{owner} requires {argument} to be passed, but the target y is None.")
     column, shape = _as_column(y, argument)
     if shape[1:] == (1,):
+        from sklearn.exceptions import DataConversionWarning
+
         warnings.warn(
             f"A column-vector {argument} was passed when a 1d array was expected; "
             "its one column is used.",

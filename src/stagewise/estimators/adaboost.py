@@ -13,8 +13,8 @@ from stagewise.algorithms.weak_learners import WeakLearner
 from stagewise.backends.protocol import Dataset
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators import weak
+from stagewise.estimators.base import BoostedClassifier
 from stagewise.estimators.persistence import loadable
-from stagewise.estimators.predicting import BoostedClassifier
 from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak import RULES, WeakLearnerBooster
 from stagewise.estimators.weak_trees import CLASSIFICATION_TREE, REGRESSION_TREE

@@ -4,27 +4,21 @@ import inspect
 import math
 import os
 import time
-from collections.abc import Iterator
 from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier, is_regressor
-from sklearn.exceptions import NotFittedError
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier, is_regressor
 from sklearn.utils import Tags
 
-from stagewise.backends.choice import open_backend
-from stagewise.backends.protocol import Backend
 from stagewise.data.lazy import is_dask
-from stagewise.data.row_metadata import check_offset_width
-from stagewise.data.tables import read_row, read_table, row_table
-from stagewise.data.targets import read_matrix
-from stagewise.data.training import TrainingSet, read_labelled_set
+from stagewise.data.tables import read_table
 from stagewise.estimators import lazy, persistence
 from stagewise.estimators.arguments import Rows, read_arguments
 from stagewise.estimators.callbacks import WithCallbacks, checked, with_functions
 from stagewise.estimators.cluster import fit_on_dask, has_dask, unsupported_on_dask
+from stagewise.estimators.fitted_base import Predicts
 from stagewise.estimators.parameters import (
     Allowed,
     check_parameters,
@@ -37,8 +31,8 @@ from stagewise.estimators.peer_names import (
     has_peer_names,
     refusing_peer_arguments,
 )
-from stagewise.estimators.scorers import drop_lone_axis
-from stagewise.estimators.state import Fitted, on_one_model, pinned
+from stagewise.estimators.predicting import PredictsClasses, PredictsNumbers
+from stagewise.estimators.state import on_one_model
 from stagewise.export.nodes import centred
 from stagewise.export.requirements import (
     require_package,
@@ -46,24 +40,15 @@ from stagewise.export.requirements import (
     require_sum_of_trees,
     require_trees,
 )
-from stagewise.inference.derived import derive, extended
-from stagewise.inference.predictor import Predictor
 from stagewise.model.fitted import Model
-from stagewise.model.schema import Schema
-from stagewise.model.table import Table
-from stagewise.runtime.shard import Shard
-from stagewise.runtime.threads import ThreadPool, thread_pool
 from stagewise.runtime.user_warnings import warn_user
 from stagewise.training.context import FitContext
 from stagewise.training.rounds import Observer, Schedule
 
-_ndarray = np.ndarray  # one lookup fewer in `predict`
-
 
 @with_constructor
-class Booster(WithCallbacks, BaseEstimator):
+class Booster(Predicts, WithCallbacks, BaseEstimator):
     _rules: ClassVar[dict[str, Allowed]]
-    _centres_scores = False  # whether `decision_function` makes several scores add up to 0
 
     _: KW_ONLY
     time_limit: float | None = None
@@ -74,8 +59,6 @@ class Booster(WithCallbacks, BaseEstimator):
     device: str = "cpu"
     random_state: Any = None
     verbose: int | None = None
-
-    _fitted: Fitted | None = None  # the class's value stands until a fit sets the instance's
 
     def __new__(cls, *arguments: Any, **parameters: Any) -> Self:
         if has_peer_names(parameters):
@@ -201,21 +184,6 @@ class Booster(WithCallbacks, BaseEstimator):
         snapshot.model_ = model
         return snapshot
 
-    def _adopt(
-        self, model: Model, metadata: dict[str, Any], binding: dict[str, Any] | None = None
-    ) -> None:
-        """Without `binding`, the model is taken to come from the present parameters."""
-        has_derived = model.derived.n_features > 0
-        is_direct = model.schema.is_plain and not (has_derived or model.has_offset)
-        fitted = Fitted(
-            model,
-            Predictor.of(model),
-            self._binding() if binding is None else binding,
-            has_derived,
-            (1, model.schema.n_features) if is_direct else None,
-        )
-        self.__dict__.update(_fitted=fitted, metadata_=metadata)
-
     def _binding(self) -> dict[str, Any]:
         """The parameters that say what the whole model is, and not just its next rounds."""
         names = ["categorical_features", *self._objective()]
@@ -230,130 +198,6 @@ class Booster(WithCallbacks, BaseEstimator):
 
     def _parameters_to_save(self) -> dict[str, Any]:
         return dict(self.get_params(deep=False))
-
-    @property
-    def model_(self) -> Model:
-        """The fitted model, which never changes. Its attributes are internal."""
-        return self._state.model
-
-    @model_.setter
-    def model_(self, model: Model) -> None:
-        self._adopt(model, {})
-
-    @property
-    def _predictor(self) -> Any:
-        return self._state.predictor
-
-    @property
-    def _state(self) -> Fitted:
-        if (fitted := self._fitted) is None:
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call 'fit' first.")
-        return fitted
-
-    @property
-    def _pool(self) -> ThreadPool:
-        return thread_pool(self.n_jobs)
-
-    def _backend(self, rows: TrainingSet | Table) -> Backend:
-        shard = rows.shard if isinstance(rows, TrainingSet) else Shard.whole(rows.n_rows)
-        return open_backend(self.n_jobs, shard)
-
-    def _read(self, X: Any, fitted: Fitted | None = None) -> Table:
-        """The features that the trees see."""
-        fitted = fitted or self._state
-        model, owner = fitted.model, type(self).__name__
-        table = read_table(self._flat(X), model.schema, owner=owner, used=model.recurring_columns)
-        return extended(table, self._derive(table, model)) if fitted.has_derived else table
-
-    def _read_labelled(
-        self, X: Any, y: Any, sample_weight: Any = None, **options: Any
-    ) -> TrainingSet:
-        model = self.model_
-        rows = self._flat(X), y, sample_weight, model.schema, model.classes
-        return read_labelled_set(*rows, "", owner=type(self).__name__, **options)
-
-    def _flat(self, X: Any) -> Any:
-        return X
-
-    def _derive(self, table: Table, model: Model) -> np.ndarray:
-        return derive(table, model.derived, model.schema, self._pool)
-
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
-        """The predicted value of each row. If `fit` had `offset=`, so must this."""
-        fitted = self._fitted
-        if (
-            type(X) is _ndarray
-            and fitted is not None
-            and X.shape == fitted.row_shape
-            and X.dtype.char in "fd"
-            and offset is None
-        ):
-            return fitted.predictor.row_responses(X)
-        return self._respond(X, offset)
-
-    @on_one_model
-    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
-        """Yield `predict(X)` as it stood after each round."""
-        for scores in self._staged_scores(X, offset):
-            yield drop_lone_axis(self._predictor.apply_link(scores))
-
-    def _respond(self, X: Any, offset: Any = None) -> np.ndarray:
-        """Predicted values or probabilities, by the quickest path for this input."""
-        fitted = self._state
-        model = fitted.model
-        has_offset = model.has_offset or offset is not None
-        row = None if has_offset else read_row(X, model.schema)
-        if row is not None:
-            if fitted.has_derived:
-                row = np.append(row, self._derive(row_table(X, row, model.schema), model))
-            return fitted.predictor.row_responses(row[None])
-        if is_dask(X):
-            return pinned(self)._lazily(Booster._respond, X, lazy.responses, offset)
-        if has_offset:
-            own = pinned(self)
-            model, responses = own.model_, own._predictor.apply_link(own._scores(X, offset))
-        else:
-            responses = fitted.predictor.responses(self._read(X, fitted), self._pool)
-        return drop_lone_axis(responses) if model.classes is None else responses
-
-    def _lazily(self, method: Any, X: Any, axes_of: Any, *offset: Any) -> Any:
-        """`method(self, X)` as a Dask collection. If `axes_of` is None, it gives labels."""
-        from stagewise.dask.predicting import Prediction
-
-        model, options = self.model_, self._offset_option(*offset) if offset else {}
-        axes, classes = ([], model.classes) if axes_of is None else (axes_of(model), None)
-        prediction = Prediction(self._snapshot(model), method, axes, classes)
-        return prediction.lazily(X, options.get("offset"))
-
-    def _scores(self, X: Any, offset: Any) -> np.ndarray:
-        table = self._read(X)
-        offsets = self._read_offset(offset, table)
-        scores = self._predictor.scores(table, self._pool)
-        return scores if offsets is None else scores + offsets
-
-    def _staged_scores(self, X: Any, offset: Any = None) -> Iterator[np.ndarray]:
-        table = self._read(X)
-        offsets = self._read_offset(offset, table)
-        for scores in self._predictor.staged_scores(table, self._pool):
-            yield scores if offsets is None else scores + offsets
-
-    def _read_offset(self, offset: Any, table: Table) -> np.ndarray | None:
-        if not self._offset_option(offset):
-            return None
-        model, offsets = self.model_, read_matrix(offset, table.n_rows, "offset")
-        check_offset_width(offsets, len(model.forest.baseline), model.classes is not None)
-        return offsets
-
-    def _offset_option(self, offset: Any) -> dict[str, Any]:
-        """The keyword to pass on, once it is known to suit the model."""
-        if self.model_.has_offset and offset is None:
-            raise ValueError(
-                "The model was fitted with an offset, so it needs offset= to predict. "
-                "Zeros give the prediction for one unit of exposure."
-            )
-        if offset is not None and not self.model_.has_offset:
-            raise ValueError("The model was fitted without an offset, so it cannot take one.")
-        return {} if offset is None else {"offset": offset}
 
     @on_one_model
     def predict_contributions(self, X: Any) -> np.ndarray:
@@ -471,13 +315,6 @@ class Booster(WithCallbacks, BaseEstimator):
             require_plain_columns(model, target)
         return model
 
-    def _is_centred(self, model: Model) -> bool:
-        return self._centres_scores and len(model.forest.baseline) > 1
-
-    def _as_scored(self, values: np.ndarray, axis: int) -> np.ndarray:
-        is_centred = self._is_centred(self.model_)
-        return values - values.mean(axis, keepdims=True) if is_centred else values
-
     def _with_our_scores(self, model: Model) -> Model:
         return replace(model, forest=centred(model.forest)) if self._is_centred(model) else model
 
@@ -500,11 +337,6 @@ class Booster(WithCallbacks, BaseEstimator):
     def feature_importances_(self) -> np.ndarray:
         """Each column's fraction of the gain of all splits."""
         return self.model_.feature_importances()
-
-    @property
-    def schema_(self) -> Schema:
-        """The name and kind of each training column."""
-        return self.model_.schema
 
     @property
     def n_features_in_(self) -> int:
@@ -536,3 +368,11 @@ class Booster(WithCallbacks, BaseEstimator):
         self.__dict__.update(state)
         if model is not None:
             self._adopt(model, self.metadata_, binding)
+
+
+class BoostedRegressor(PredictsNumbers, RegressorMixin, Booster):
+    pass
+
+
+class BoostedClassifier(PredictsClasses, ClassifierMixin, Booster):
+    pass

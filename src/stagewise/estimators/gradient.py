@@ -8,6 +8,7 @@ from sklearn.utils import Tags
 
 from stagewise.algorithms.losses import LOG_LINKED
 from stagewise.estimators import parameters as allowed
+from stagewise.estimators.base import BoostedClassifier, BoostedRegressor
 from stagewise.estimators.gradient_base import (
     LOSS_PARAMETERS,
     RULES,
@@ -16,7 +17,6 @@ from stagewise.estimators.gradient_base import (
     suits,
 )
 from stagewise.estimators.persistence import loadable
-from stagewise.estimators.predicting import BoostedClassifier, BoostedRegressor
 
 _RISING_FRACTIONS = allowed.Allowed(
     "a rising list of them",

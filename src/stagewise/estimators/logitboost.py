@@ -9,8 +9,8 @@ from stagewise.algorithms.logitboost import LogitBoost
 from stagewise.algorithms.weak_learners import WeakLearner
 from stagewise.backends.protocol import Dataset
 from stagewise.estimators import parameters as allowed
+from stagewise.estimators.base import BoostedClassifier
 from stagewise.estimators.persistence import loadable
-from stagewise.estimators.predicting import BoostedClassifier
 from stagewise.estimators.weak import RULES, WeakLearnerBooster
 
 

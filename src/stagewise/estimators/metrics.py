@@ -6,11 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn import metrics
-from sklearn.base import is_classifier, is_regressor
 
 from stagewise.algorithms.losses import LOG_LINKED
-from stagewise.backends.choice import open_backend
+from stagewise.estimators.predicting import PredictsClasses, PredictsNumbers, quantile_levels
 from stagewise.runtime.shard import Shard
 
 Scores = dict[str, tuple[float, float]]  # for each measure, the model's and the constant's
@@ -37,17 +35,6 @@ class Truth:
         return np.broadcast_to(0.0, len(self.y)) if self.offset is None else self.offset
 
 
-def responses(model: Any, X: Any, offset: np.ndarray | None = None) -> np.ndarray:
-    """A classifier's probabilities, or any other model's predictions."""
-    method = model.predict_proba if is_classifier(model) else model.predict
-    return method(X) if offset is None else method(X, offset=offset)
-
-
-def quantile_levels(model: Any) -> list[float]:
-    is_quantile = getattr(model, "loss", None) == "quantile"
-    return np.ravel(model.quantile).tolist() if is_quantile else []
-
-
 def model_scores(
     model: Any,
     predicted: np.ndarray,
@@ -60,9 +47,9 @@ def model_scores(
     The constant is the best one for the `known` rows, which by default are the scored ones.
     """
     known = known or truth
-    if is_classifier(model):
+    if isinstance(model, PredictsClasses):
         return _classification_scores(predicted, truth, known)
-    if not is_regressor(model):
+    if not isinstance(model, PredictsNumbers):
         return _ranking_scores(model, predicted, truth)
     if truth.y.ndim == 1:
         return _regression_scores(model, predicted, truth, known)
@@ -105,6 +92,8 @@ def _roc_area(probabilities: np.ndarray, truth: Truth) -> float:
 
 def _ranking_scores(model: Any, predicted: np.ndarray, truth: Truth) -> Scores:
     """A constant sets no order, so it gets the mean of some random ones."""
+    from stagewise.backends.choice import open_backend
+
     assert truth.queries is not None
     if not truth.y.any():
         raise ValueError("NDCG needs a relevant row, but every grade to score on is 0.")
@@ -140,6 +129,8 @@ def _deviances(
     power: float, predicted: np.ndarray, truth: Truth, known: Truth
 ) -> tuple[float, float]:
     """The constant is the one rate, for each unit of exposure, that has the least deviance."""
+    from sklearn import metrics
+
     exposure = np.exp(known.offset_or_zeros())
     rate = known.mean(known.y * exposure ** (1 - power)) / known.mean(exposure ** (2 - power))
 
@@ -155,6 +146,8 @@ def _deviances(
 def _quantile_scores(
     levels: list[float], predicted: np.ndarray, truth: Truth, known: Truth
 ) -> Scores:
+    from sklearn import metrics
+
     pinball = partial(metrics.mean_pinball_loss, truth.y, sample_weight=truth.weights)
     losses, coverages = [], {}
     for level, ours in zip(levels, predicted.T, strict=True):

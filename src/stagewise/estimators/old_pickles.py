@@ -1,6 +1,7 @@
 """The old names in pickles of format 1: of learners given as `estimator=`, and `estimators_`.
 
-Pickle imports an estimator's class before it reads the state, so the names are there in time.
+Pickle imports an estimator's class before it reads the state. All that can hold such names import
+`weak_trees`, which registers them in time.
 """
 
 import sys

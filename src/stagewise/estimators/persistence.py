@@ -1,18 +1,19 @@
 """An estimator in a model file or a pickle. Both carry the same versioned state."""
 
+import importlib
 import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from stagewise.estimators.parameters import Kind
+from stagewise.estimators.saved import KINDS, read_saved
 from stagewise.estimators.state import Fitted
-from stagewise.model.file import damaged, dumps, loads, read_model, write_model
+from stagewise.model.file import damaged, dumps, loads, write_model
 from stagewise.model.fitted import Model
-from stagewise.model.values import decode_value, encode_value
+from stagewise.model.values import encode_value
 
 _LOADABLE: dict[str, tuple[type, Callable[[Model], bool]]] = {}
 _PICKLED_MODEL, _PICKLED_LEARNERS = "_model_file", "_foreign_learners"
@@ -20,7 +21,7 @@ _PICKLED_BINDING = "_binding_parameters"
 
 
 def loadable(suits: Callable[[Model], bool]) -> Callable[[Kind], Kind]:
-    """Let model files name a class. `suits` tells whether it could have fitted a model."""
+    """Let `load` make a class in `KINDS`. `suits` tells whether it could have fitted a model."""
 
     def register(kind: Kind) -> Kind:
         _LOADABLE[kind.__name__] = kind, suits
@@ -53,21 +54,12 @@ def save(
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a model that `save` wrote. The file is checked, and nothing in it is run."""
-    header, arrays = read_model(path)
-    model = Model.from_state(header, arrays)
-    name, parameters = str(header.get("estimator")), header.get("parameters")
-    metadata = decode_value(header.get("metadata"))
-    if name not in _LOADABLE or type(parameters) is not dict or type(metadata) is not dict:
-        raise damaged("it does not describe an estimator")
-    binding = decode_value(header.get("binding"))  # without one, the parameters are the fit's
-    if binding is not None and type(binding) is not dict:
-        raise damaged("it does not say what it was fitted with")
+    name, model, state, metadata, binding = read_saved(path)
+    importlib.import_module(f"stagewise.estimators.{KINDS[name][0]}")
     kind, suits = _LOADABLE[name]
     estimator = kind()
-    is_same_task = is_classifier(estimator) == (model.classes is not None)
-    if not (is_same_task and suits(model)) or parameters.keys() - vars(estimator):
+    if not suits(model) or state.keys() - vars(estimator):
         raise damaged(f"it does not describe a {name}")
-    state = {name: decode_value(value) for name, value in parameters.items()}
     state["checkpoint"] = None  # a file from elsewhere must not choose where a later fit writes
     estimator.__setstate__(state | {"metadata_": metadata, "fit": (model, binding)})
     return estimator

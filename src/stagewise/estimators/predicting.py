@@ -1,4 +1,4 @@
-"""The predicting half of a regressor and of a classifier.
+"""The predicting half of a regressor and of a classifier. It needs no scikit-learn.
 
 `predict` and `predict_proba` count nanoseconds on one row. Their `offset` is not keyword-only,
 because Python calls such functions more slowly.
@@ -10,22 +10,19 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from stagewise.data.lazy import is_dask
 from stagewise.data.targets import accuracy, read_matrix
 from stagewise.estimators import lazy
-from stagewise.estimators.base import Booster
+from stagewise.estimators.fitted_base import Predicts, drop_lone_axis
 from stagewise.estimators.parameters import PROPER_FRACTION
-from stagewise.estimators.scorers import drop_lone_axis
 from stagewise.estimators.state import on_one_model, pinned
 from stagewise.model.link import Link
-from stagewise.training import conformal
 
 _ndarray = np.ndarray
 
 
-class BoostedRegressor(RegressorMixin, Booster):
+class PredictsNumbers(Predicts):
     @on_one_model
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R². Several quantiles are scored by their middle one."""
@@ -41,6 +38,8 @@ class BoostedRegressor(RegressorMixin, Booster):
 
     def calibrate(self, X: Any, y: Any, *, offset: Any = None) -> Self:
         """Prepare `predict_interval`, from rows new to the model. See docs/uncertainty.md."""
+        from stagewise.training import conformal
+
         own = pinned(self)
         fitted, model, table = own._state, own.model_, own._read(X)
         targets = read_matrix(y, table.n_rows, "y")
@@ -61,12 +60,14 @@ class BoostedRegressor(RegressorMixin, Booster):
 
         The shape is (rows, 2), or with several targets (rows, targets, 2).
         """
+        from stagewise.training import conformal
+
         if not PROPER_FRACTION.accepts(coverage):
             raise ValueError(f"coverage must be {PROPER_FRACTION.description}, not {coverage!r}.")
         if self.model_.calibration is None:
             raise ValueError("Call 'calibrate' first, with rows that 'fit' has not seen.")
         if is_dask(X):
-            method = partial(BoostedRegressor.predict_interval, coverage=coverage)
+            method = partial(PredictsNumbers.predict_interval, coverage=coverage)
             return self._lazily(method, X, lazy.intervals, offset)
         predicted, table = self._predicted_columns(X, offset), self._read(X)
         return drop_lone_axis(
@@ -88,7 +89,7 @@ class BoostedRegressor(RegressorMixin, Booster):
         return r2_score(y, middle, sample_weight=sample_weight)
 
 
-class BoostedClassifier(ClassifierMixin, Booster):
+class PredictsClasses(Predicts):
     @property
     def classes_(self) -> np.ndarray:
         """The labels, in the order of the columns of `predict_proba`."""
@@ -103,11 +104,11 @@ class BoostedClassifier(ClassifierMixin, Booster):
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The likeliest label of each row."""
         if type(X) is not _ndarray and is_dask(X):
-            return pinned(self)._lazily(BoostedClassifier.predict, X, None, offset)
+            return pinned(self)._lazily(PredictsClasses.predict, X, None, offset)
         fitted = self._state
         probabilities = self.predict_proba(X) if offset is None else self.predict_proba(X, offset)
         if self._fitted is not fitted:  # quicker than pinning every call
-            return BoostedClassifier.predict(pinned(self), X, offset)
+            return PredictsClasses.predict(pinned(self), X, offset)
         return _likeliest(fitted.model.classes, probabilities)
 
     def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
@@ -126,7 +127,7 @@ class BoostedClassifier(ClassifierMixin, Booster):
     @on_one_model
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         if is_dask(X):
-            return self._lazily(BoostedClassifier.predict_log_proba, X, lazy.responses, offset)
+            return self._lazily(PredictsClasses.predict_log_proba, X, lazy.responses, offset)
         with np.errstate(divide="ignore"):
             return np.log(self._respond(X, offset))
 
@@ -134,7 +135,7 @@ class BoostedClassifier(ClassifierMixin, Booster):
     def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The additive score: one for each row with two classes, else one for each class."""
         if is_dask(X):
-            return self._lazily(BoostedClassifier.decision_function, X, lazy.scores, offset)
+            return self._lazily(PredictsClasses.decision_function, X, lazy.scores, offset)
         return drop_lone_axis(self._as_scored(self._scores(X, offset), axis=1))
 
     @on_one_model
@@ -167,6 +168,17 @@ class BoostedClassifier(ClassifierMixin, Booster):
         """Yield the accuracy after each round."""
         for predicted in self.staged_predict(X, offset=offset):
             yield _accuracy(y, predicted, sample_weight)
+
+
+def responses(model: Any, X: Any, offset: np.ndarray | None = None) -> np.ndarray:
+    """A classifier's probabilities, or any other model's predictions."""
+    method = model.predict_proba if isinstance(model, PredictsClasses) else model.predict
+    return method(X) if offset is None else method(X, offset=offset)
+
+
+def quantile_levels(model: Any) -> list[float]:
+    is_quantile = getattr(model, "loss", None) == "quantile"
+    return np.ravel(model.quantile).tolist() if is_quantile else []
 
 
 def _likeliest(classes: Any, probabilities: np.ndarray) -> np.ndarray:

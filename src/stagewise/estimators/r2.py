@@ -11,8 +11,8 @@ from stagewise.algorithms.weak_learners import WeakLearner
 from stagewise.backends.protocol import Dataset
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators import weak
+from stagewise.estimators.base import BoostedRegressor
 from stagewise.estimators.persistence import loadable
-from stagewise.estimators.predicting import BoostedRegressor
 from stagewise.estimators.state import on_one_model
 from stagewise.estimators.weak import RULES, WeakLearnerBooster, for_every_row
 from stagewise.formulas.draws import derive_key

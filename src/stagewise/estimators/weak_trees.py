@@ -9,6 +9,7 @@ import numpy as np
 from stagewise.algorithms.external import seed_from
 from stagewise.data.tables import read_table
 from stagewise.data.targets import accuracy
+from stagewise.estimators import old_pickles
 from stagewise.export.dump import tree_to_text
 from stagewise.formulas.draws import derive_key
 from stagewise.inference.predictor import Predictor
@@ -16,6 +17,8 @@ from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF
 from stagewise.model.trees import Tree, assemble
 from stagewise.runtime.threads import thread_pool
+
+old_pickles.register_modules()
 
 TREE_SIZE = ("max_depth", "max_leaf_nodes", "min_samples_leaf", "min_weight_fraction_leaf")
 CLASSIFICATION_TREE, REGRESSION_TREE = "DecisionTreeClassifier", "DecisionTreeRegressor"

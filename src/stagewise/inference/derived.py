@@ -1,11 +1,9 @@
 """Computing a model's derived features for the rows of a table."""
 
 import numpy as np
-import scipy.sparse
 
 from stagewise.inference.columns import column_directory, read_column
 from stagewise.inference.combinations import combine
-from stagewise.inference.ngrams import text_scores
 from stagewise.model.calendar import calendar_part
 from stagewise.model.derived import CENTRE, HIGH, LOW, NO_COLUMN, SPREAD, Derived
 from stagewise.model.fitted import Model
@@ -47,6 +45,8 @@ def derive(table: Table, derived: Derived, schema: Schema, pool: ThreadPool) -> 
         outputs = supervised[: derived.n_looked_up], np.empty((pool.size, 2, _BLOCK))
         _look_up_block(pool, -(-table.n_rows // _BLOCK), directory, *lookups, *outputs)
     if derived.texts:
+        from stagewise.inference.ngrams import text_scores  # which imports SciPy
+
         scores = [text_scores(table.texts[text.column], text) for text in derived.texts]
         np.concatenate(scores, out=supervised[derived.n_looked_up :])
     return features
@@ -62,6 +62,8 @@ def with_derived(table: Table, model: Model, pool: ThreadPool) -> Table:
 def extended(table: Table, features: np.ndarray) -> Table:
     """The table with more columns."""
     if isinstance(table, SparseTable):
+        import scipy.sparse
+
         parts = [table.matrix, scipy.sparse.csr_array(features.T)]
         return SparseTable(scipy.sparse.hstack(parts, format="csr"))
     return DenseTable([*table.columns, *features], table.n_rows)

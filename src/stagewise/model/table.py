@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import scipy.sparse
+
+if TYPE_CHECKING:
+    import scipy.sparse
 
 CELL_TYPES = tuple(map(np.dtype, ["f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]))
 
@@ -52,13 +54,20 @@ class DenseTable:
 
 @dataclass(frozen=True, slots=True)
 class SparseTable:
-    """Numeric columns whose absent cells are zero; CSR or CSC with no repeated index."""
+    """Numeric columns, as CSR or CSC with no repeated index."""
 
-    matrix: scipy.sparse.csr_array | scipy.sparse.csc_array
+    matrix: "scipy.sparse.csr_array | scipy.sparse.csc_array"
+    absent: float = 0.0  # what the other cells hold; NaN only for some imported models
 
     @property
     def n_rows(self) -> int:
         return int(self.matrix.shape[0])
+
+    def dense(self) -> np.ndarray:
+        """Rows by columns, as float64."""
+        stored, cells = self.matrix.tocoo(), np.full(self.matrix.shape, self.absent)
+        cells[stored.row, stored.col] = stored.data
+        return cells
 
 
 Table = DenseTable | SparseTable
@@ -66,6 +75,6 @@ Table = DenseTable | SparseTable
 
 def take_rows(table: Table, rows: np.ndarray) -> Table:
     if isinstance(table, SparseTable):
-        return SparseTable(table.matrix[rows])
+        return SparseTable(table.matrix[rows], table.absent)
     texts = {at: each.take(rows) for at, each in table.texts.items()}
     return DenseTable([column[rows] for column in table.columns], len(rows), texts)

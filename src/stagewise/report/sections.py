@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from stagewise import plot
-from stagewise.estimators.metrics import Truth, model_scores, responses
+from stagewise.estimators.metrics import Truth, model_scores
+from stagewise.estimators.predicting import responses
 from stagewise.plot.inputs import labelled_rows
 from stagewise.plot.text import format_value
 from stagewise.report.markup import element, page, paragraph, picture, table
