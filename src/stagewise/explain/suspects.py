@@ -27,7 +27,9 @@ def suspect_rows(
 ) -> np.ndarray:
     scores = _mean_over_rounds(model, predictor, pool, table)
     scores = scores if offsets is None else scores + offsets
-    if model.classes is None:
+    if model.is_multilabel:
+        suspicion = ((1 - 2 * y) * scores).max(axis=1)
+    elif model.classes is None:
         suspicion = _scaled_residuals(scores, y.reshape(len(y), -1), model.link)
     else:
         suspicion = -true_class_leads(scores, y)

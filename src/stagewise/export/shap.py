@@ -24,6 +24,7 @@ _OUTPUTS = {
     Link.IDENTITY: "raw_value",
     Link.LOGISTIC: "log_odds",
     Link.SOFTMAX: None,
+    Link.MULTILABEL: None,
     Link.LOG: None,
     Link.SORTED: None,
     Link.NORMALISED_LOGISTIC: None,

@@ -16,6 +16,7 @@ from stagewise.model.link import Link
 _POSTPROCESSORS = {
     Link.IDENTITY: "identity",
     Link.LOGISTIC: "sigmoid",
+    Link.MULTILABEL: "sigmoid",
     Link.SOFTMAX: "softmax",
     Link.LOG: "exponential",
 }
@@ -25,7 +26,7 @@ def to_treelite(model: Model) -> Any:
     require_expressible(model, "Treelite", _POSTPROCESSORS)
     if model.has_offset:
         raise ValueError("Treelite cannot add the offset that this model needs. Use to_onnx().")
-    forest, scale = never_empty(model.forest), 1.0 if model.classes is None else model.link_scale
+    forest, scale = never_empty(model.forest), model.link_scale if model.is_classifier else 1.0
     forest = replace(forest, values=forest.values * scale, baseline=forest.baseline * scale)
     outputs = _output_of_each_tree(forest)
     builder = _builder(model, forest, outputs)

@@ -29,6 +29,8 @@ def apply_link(
     if link is Link.SORTED:
         # Sorting quantiles that cross never raises their pinball loss (Chernozhukov et al. 2010).
         return np.sort(scores)
+    if link is Link.MULTILABEL:
+        return 1 / (1 + np.exp(np.minimum(-scale * scores, 700.0)))
     if link is Link.IDENTITY:
         return scores
     scores = np.require(scores, np.float64, ["C", "A", "W"])

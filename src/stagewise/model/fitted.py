@@ -13,6 +13,7 @@ from stagewise.model.forest import LEAF, NODE, Forest
 from stagewise.model.forest_checks import forest_from_arrays, forest_to_arrays
 from stagewise.model.link import Aggregation, Link
 from stagewise.model.schema import Schema, find_columns
+from stagewise.model.survival import SurvivalCurves, curves_from_arrays
 from stagewise.model.values import decode_value, encode_value
 from stagewise.runtime.forking import cached_property
 
@@ -48,6 +49,7 @@ class Model:
     calibration: Calibration | None = None
     rows_checksum: int = -1  # of the latest fit's rows, so that a warm start can tell new ones
     n_inherited: int = 0  # the first rounds, which were fitted to other rows than those
+    survival: SurvivalCurves | None = None
     id_columns: tuple[int, ...] = ()  # whose categories belong to one group each, or one time
     leaks: tuple[int, ...] = ()  # columns that alone predict the target almost perfectly
 
@@ -55,6 +57,14 @@ class Model:
     def n_targets(self) -> int:
         """Of a regression model."""
         return 1 if self.link is Link.SORTED else len(self.forest.baseline)
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.link is Link.MULTILABEL
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.classes is not None or self.is_multilabel
 
     @property
     def is_median(self) -> bool:
@@ -122,6 +132,7 @@ class Model:
         header |= {name: list(found) for name in _COLUMN_LISTS if (found := getattr(self, name))}
         history = {_HISTORY + name: values for name, values in self.history.items()}
         arrays = forest_to_arrays(self.forest) | self.derived.to_arrays() | history
+        arrays |= self.survival.to_arrays() if self.survival else {}
         return header, arrays | (self.calibration.to_arrays() if self.calibration else {})
 
     @classmethod
@@ -153,6 +164,7 @@ class Model:
             has_offset=header.get("has_offset", ""),
             rows_checksum=header.get("rows_checksum", -1),
             n_inherited=header.get("n_inherited", 0),
+            survival=curves_from_arrays(arrays),
             id_columns=_read_columns(header.get("id_columns", []), schema),
             leaks=_read_columns(header.get("leaks", []), schema),
         )
@@ -187,7 +199,8 @@ class Model:
         if self.classes is None:
             if n_outputs == 1:
                 return self.link in (Link.IDENTITY, Link.LOG)
-            return self.link in (Link.IDENTITY, Link.LOG, Link.SORTED) and not self.is_median
+            links = Link.IDENTITY, Link.LOG, Link.SORTED, Link.MULTILABEL
+            return self.link in links and not self.is_median
         if not isinstance(self.classes, np.ndarray) or self.classes.ndim != 1:
             return False
         if self.link is Link.LOGISTIC:

@@ -15,5 +15,6 @@ class Link(StrEnum):
     LOG = "log"  # the prediction is exp(score)
     SORTED = "sorted"  # the scores are quantiles, which are put in order
     LOGISTIC = "logistic"  # one score for two classes
+    MULTILABEL = "multilabel"  # the logistic of each score; the model has labels, and no classes
     SOFTMAX = "softmax"
     NORMALISED_LOGISTIC = "normalised_logistic"  # one against all, scaled to add up to 1

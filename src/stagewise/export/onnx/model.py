@@ -29,6 +29,7 @@ _LINKS: dict[Link, Callable[[Tensor], Tensor]] = {
     Link.LOG: lambda scores: scores.apply("Exp"),
     Link.SORTED: lambda scores: scores.sorted_rows()[0],
     Link.LOGISTIC: lambda scores: _softmax(scores * [0.0, 1.0]),
+    Link.MULTILABEL: lambda scores: _log_logistic(scores).apply("Exp"),
     Link.SOFTMAX: _softmax,
     Link.NORMALISED_LOGISTIC: lambda scores: _softmax(_log_logistic(scores)),
 }
@@ -47,7 +48,11 @@ def to_onnx(model: Model) -> ModelProto:
         scores = summed_scores(features, never_empty(model.forest))
     if model.has_offset:
         scores += _offset(graph, n_outputs)
-    if model.classes is None:
+    if model.is_multilabel:
+        probabilities = _LINKS[model.link](scores * model.link_scale)
+        graph.output("label", scores.apply("Greater", 0.0).cast(np.int64), np.int64, n_outputs)
+        _output_matrix(graph, "probabilities", probabilities, n_outputs)
+    elif model.classes is None:
         _output_matrix(graph, "prediction", _LINKS[model.link](scores), n_outputs)
     else:
         probabilities = _LINKS[model.link](scores * model.link_scale)
