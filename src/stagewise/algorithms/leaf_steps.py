@@ -26,7 +26,8 @@ class GradientSettings:
 
     def for_grower(self, data: Dataset, loss: Loss) -> TreeSettings:
         """With the criterion, and with penalties in the units of the pseudo-residuals."""
-        has_hessians = self.has_newton_splits(loss) or data.weights is not None
+        is_weighted = data.weights is not None or self.tree.gradient_sample < 1
+        has_hessians = self.has_newton_splits(loss) or is_weighted
         unit = loss.of_output(0).unit
         return replace(
             self.tree,

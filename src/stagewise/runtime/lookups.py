@@ -8,7 +8,7 @@ from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
 from stagewise.runtime.instructions import element_pointer
-from stagewise.runtime.simd import Vector
+from stagewise.runtime.simd import Vector, shuffle
 
 _CACHE_LINE = 64
 
@@ -36,6 +36,28 @@ def look_up(typing: Any, table: Any, start: Any, picks: Any, first: Any, lanes: 
         return result
 
     return vector(table, types.intp, picks, types.intp, lanes), generate
+
+
+@intrinsic
+def look_up_bytes(typing: Any, table: Any, picks: Any) -> Any:
+    """`table[picks]`, for vectors of bytes. LLVM makes a shuffle of each piece of `table`'s size."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entries, all_picks = arguments
+        pieces = []
+        for first in range(0, picks.lanes, table.lanes):
+            own = shuffle(builder, all_picks, all_picks, list(range(first, first + table.lanes)))
+            piece = entries.type(None)
+            for lane in map(ir.IntType(32), range(table.lanes)):
+                entry = builder.extract_element(entries, builder.extract_element(own, lane))
+                piece = builder.insert_element(piece, entry, lane)
+            pieces.append(piece)
+        while len(pieces) > 1:
+            both = list(range(2 * pieces[0].type.count))
+            pieces = [shuffle(builder, *pieces[n : n + 2], both) for n in range(0, len(pieces), 2)]
+        return pieces[0]
+
+    return picks(table, picks), generate
 
 
 @intrinsic

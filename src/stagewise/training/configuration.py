@@ -21,6 +21,7 @@ class Configuration:
     l1_regularization: float = 0.0
     min_split_gain: float = 0.0
     subsample: float = 1.0
+    sampling: str = "uniform"
     max_features: float = 1.0
     rows_per_threshold: float | None = None
     method: str = "auto"
@@ -43,6 +44,7 @@ class Configuration:
 
     @property
     def settings(self) -> GradientSettings:
+        by_gradient, fraction = self.sampling == "gradient", float(self.subsample)
         tree = TreeSettings(
             max_leaf_nodes=self.max_leaf_nodes,
             max_depth=self.max_depth,
@@ -52,7 +54,7 @@ class Configuration:
             min_split_gain=self.min_split_gain,
             max_features=self.max_features,
             rows_per_threshold=self.rows_per_threshold,
+            gradient_sample=fraction if by_gradient else 1.0,
         )
-        return GradientSettings(
-            tree, self.learning_rate, float(self.subsample), self.method, self.leaf_fit
-        )
+        subsample = 1.0 if by_gradient else fraction
+        return GradientSettings(tree, self.learning_rate, subsample, self.method, self.leaf_fit)

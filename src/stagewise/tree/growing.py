@@ -60,6 +60,7 @@ class TreeSettings:
     l2_regularization: float = 0.0
     max_features: float = 1.0  # the fraction of the features that each node may choose from
     rows_per_threshold: float | None = None  # a node tries random thresholds, one for so many rows
+    gradient_sample: float = 1.0  # the fraction of the rows, drawn by gradient, that choose splits
     l1_regularization: float = 0.0
     min_split_gain: float = 0.0
     min_weight_fraction_leaf: float = 0.0

@@ -7,8 +7,9 @@ import operator
 
 import numpy as np
 
-from stagewise.backends.cpu import growth_loop, leaves, partition, weak_trees
+from stagewise.backends.cpu import growth_loop, leaves, partition, routing, weak_trees
 from stagewise.backends.cpu.binning import BinnedTable
+from stagewise.backends.cpu.gradient_sampling import GradientSampler
 from stagewise.backends.cpu.pointwise import count_blocks
 from stagewise.backends.cpu.splitting.dense import search_reduced_tile
 from stagewise.backends.cpu.splitting.planning import new_plan
@@ -16,6 +17,7 @@ from stagewise.backends.cpu.splitting.search import new_search
 from stagewise.backends.cpu.splitting.sparse import new_sparse_search, search_sparse
 from stagewise.backends.protocol import Leaves
 from stagewise.backends.sampling import draw_bag
+from stagewise.formulas.draws import derive_key
 from stagewise.model.forest import NODE
 from stagewise.model.trees import Tree
 from stagewise.runtime.shard import Shard
@@ -49,6 +51,12 @@ class CpuGrower:
         self._leaf_ids = np.empty(0, np.int64)  # of the last tree; see `freeze`
         self.statistics = self.rows.statistics
         self.leaf_of_row = np.empty(table.n_rows, np.int32)
+        self._sampler = None
+        if settings.gradient_sample < 1:
+            self._sampler = GradientSampler(settings.gradient_sample, shard, pool)
+            self.rows.statistics = np.empty_like(self.statistics)  # the sample's, reweighted
+            self.rows.holds_out_of_bag = not routing.can_route(table, settings)
+            self._router = routing.new_router(table)
         self._grouped = np.empty((3, shard.n_own))  # takes no memory unless a line search runs
 
         is_weighted = shard.comm.any(len(weights) > 0)
@@ -79,6 +87,9 @@ class CpuGrower:
         """
         queue, growing = self._queue, self._growing
         growing.n_nodes = 0
+        if self._sampler:
+            sample = self._bag(), self.rows.statistics
+            self._sampler.draw(self.statistics, derive_key(key, -1), *sample)
         if self._comm.size > 1:
             self._all_reduce_root()
         while growth_loop.advance(queue, growing, self._plan, self._pool, key, self._pauses):
@@ -91,7 +102,7 @@ class CpuGrower:
         self._leaf_ids = np.empty(len(nodes), np.int64)
         set_bytes = np.empty(n_splits * self._bytes_per_set, np.uint8)
         n_bytes = freeze(growing, self._bins, nodes, self._leaf_ids, set_bytes)
-        sums = self._sum_leaves()
+        sums = self._sum_all_rows() if self._sampler else self._sum_leaves()
         record_weights(nodes, sums, self._bins)
         return Tree(nodes, set_bytes[:n_bytes].copy(), np.zeros(len(nodes))), sums
 
@@ -119,6 +130,8 @@ class CpuGrower:
 
     def rows_by_leaf(self, y: np.ndarray, scores: np.ndarray) -> Leaves:
         rows, ids = self.rows, self._leaf_ids
+        if self._sampler:
+            partition.bag_all_rows(self._pool, self._n_chunks, rows, ids, self.leaf_of_row)
         places = np.empty((self._n_chunks, len(ids)), np.int64)
         starts = np.empty(len(ids) + 1, np.int64)
         leaves.place_groups(rows, ids, places, starts)
@@ -128,6 +141,11 @@ class CpuGrower:
             else:  # the rows have no weights
                 grouped[:] = 1
         return Leaves(self._grouped, starts)
+
+    @property
+    def sets_leaf_values(self) -> np.ndarray:
+        """A flag for each training row, or empty if all do."""
+        return np.empty(0, bool) if self._sampler else self.rows.in_bag
 
     def _bag(self) -> np.ndarray:
         if not len(self.rows.in_bag):
@@ -167,8 +185,24 @@ class CpuGrower:
         """Fill `leaf_of_row`, and return the sums that `grow` does."""
         ids, by_class = self._leaf_ids, self._settings.criterion.counts_classes
         n_cells = len(ids) * ((self._settings.n_classes if by_class else 2) + 1)
-        n_tasks = max(min(self._n_chunks, 4 * self._pool.size, _MOST_PARTIAL_SUMS // n_cells), 1)
+        n_tasks = self._count_summing_tasks(n_cells)
         partials = np.zeros((n_tasks, 2, n_cells))
         outputs = self.leaf_of_row, partials
         leaves.sum_leaves(self._pool, n_tasks, self.rows, ids, by_class, self._weights, *outputs)
         return settle(partials, self._comm).reshape(len(ids), -1)
+
+    def _sum_all_rows(self) -> np.ndarray:
+        rows, ids, channels = self.rows, self._leaf_ids, self._plan.search.channels
+        if not rows.holds_out_of_bag:
+            routing.load_tree(self._router, rows.table, self._growing, len(ids))
+        # The sample's estimates of the statistics' total sizes, which all workers agree on.
+        totals = channels.units / np.array([channels.gradient_scale, channels.weight_scale])
+        n_tasks = self._count_summing_tasks(3 * leaves.COPIES * len(ids))
+        partials = np.zeros((n_tasks * leaves.COPIES, 2, 3 * len(ids)))
+        terms = self.statistics, leaves.rounders_for(totals), self._weights
+        outputs = self.leaf_of_row, partials
+        leaves.sum_all_rows(self._pool, n_tasks, rows, self._router, ids, *terms, *outputs)
+        return settle(partials, self._comm).reshape(len(ids), -1)
+
+    def _count_summing_tasks(self, n_cells: int) -> int:
+        return max(min(self._n_chunks, 4 * self._pool.size, _MOST_PARTIAL_SUMS // n_cells), 1)

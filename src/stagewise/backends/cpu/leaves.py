@@ -3,12 +3,15 @@
 import numpy as np
 
 from stagewise.backends.cpu.partition import IN_BAG, OUT_OF_BAG, RowPartition, row_range
+from stagewise.backends.cpu.routing import Router, route
 from stagewise.runtime import simd
 from stagewise.runtime.compiling import brief_kernel, subroutine
 from stagewise.runtime.scalars import int64, uint64
 from stagewise.runtime.sums import add_to, load_pair, plus, store_pair
 from stagewise.runtime.threads import parallel
 from stagewise.tree.freezing import NOT_A_LEAF
+
+COPIES = 4  # of a task's sums, so that a row need not wait for its neighbour in the same leaf
 
 
 @parallel
@@ -69,6 +72,69 @@ def _sum_in_bag(
         leaves[offset] = node
         running = plus(running, simd.convert(simd.load(statistics, (offset, 0), 2), np.float64))
     store_pair(sums, cell, running)
+
+
+@parallel
+def sum_all_rows(
+    task: int,
+    thread: int,
+    rows: RowPartition,
+    router: Router,
+    leaf_ids: np.ndarray,
+    statistics: np.ndarray,
+    rounders: np.ndarray,
+    weights: np.ndarray,
+    leaf_of_row: np.ndarray,
+    partials: np.ndarray,
+) -> None:
+    """Like `sum_leaves`, after gradient sampling: over all training rows, in or out of the bag."""
+    n_chunks, n_tasks = len(rows.order), len(partials) // COPIES
+    for chunk in range(task * n_chunks // n_tasks, (task + 1) * n_chunks // n_tasks):
+        start = chunk * rows.chunk_size
+        stop = min(start + rows.chunk_size, len(leaf_of_row))
+        if rows.holds_out_of_bag:
+            _label_partitioned(rows, chunk, leaf_ids, leaf_of_row[start:])
+        else:
+            route(router, start, stop, leaf_of_row)
+        own = leaf_of_row[start:], statistics[start:stop], weights[start:]
+        _add_rounded(own[0], own[1], own[2], rounders, partials[task * COPIES :])
+
+
+@subroutine
+def _label_partitioned(
+    rows: RowPartition, chunk: int, leaf_ids: np.ndarray, leaves: np.ndarray
+) -> None:
+    for node in range(len(leaf_ids)):
+        if leaf_ids[node] != NOT_A_LEAF:
+            for kind in (IN_BAG, OUT_OF_BAG):
+                start, stop = row_range(rows, chunk, leaf_ids[node], kind)
+                for offset in rows.order[chunk, start:stop]:
+                    leaves[offset] = node
+
+
+def rounders_for(totals: np.ndarray) -> np.ndarray:
+    """Adding and subtracting these rounds terms so that sums up to 4 * `totals` are exact."""
+    return np.ldexp(6.0, np.frexp(totals)[1])
+
+
+@subroutine
+def _add_rounded(
+    leaves: np.ndarray,
+    statistics: np.ndarray,
+    weights: np.ndarray,
+    rounders: np.ndarray,
+    partials: np.ndarray,
+) -> None:
+    """Exact sums do not depend on order, and cost half as much as compensated ones."""
+    rounder = simd.load(rounders, 0, 2)
+    for row in range(len(statistics)):
+        sums, cell = partials[uint64(row) & uint64(COPIES - 1)], uint64(3 * leaves[row])
+        terms = simd.convert(simd.load(statistics, (row, 0), 2), np.float64) + rounder - rounder
+        simd.store(sums, (0, cell), simd.load(sums, (0, cell), 2) + terms)
+        if len(weights):
+            add_to(sums, cell + uint64(2), weights[row])
+        else:
+            sums[0, cell + uint64(2)] += 1
 
 
 @brief_kernel

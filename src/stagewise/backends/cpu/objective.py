@@ -68,7 +68,7 @@ class CpuObjective:
     def class_sums(self, grower: Any, n_nodes: int) -> np.ndarray:
         n_classes = len(self._probabilities)
         partials = np.zeros((1, 2, n_classes * n_nodes * 2))
-        rows = self._training, self._probabilities, grower.leaf_of_row, grower.rows.in_bag
+        rows = self._training, self._probabilities, grower.leaf_of_row, grower.sets_leaf_values
         multinomial.sum_class(self._pool, n_classes, *rows, partials[0])
         return settle(partials, self._comm).reshape(n_classes, n_nodes, 2)
 

@@ -5,6 +5,7 @@ has an array, `order`, of 16-bit offsets from its first row, and a node owns two
 
 - its in-bag rows, from which histograms are built;
 - its out-of-bag rows (not sampled, or held out for validation), which only need to reach a leaf.
+  This range is empty when `routing.py` takes them there instead.
 
 Splitting a node reorders each range so that the left child's rows come first, as in quicksort.
 """
@@ -17,6 +18,7 @@ from stagewise.runtime.instructions import add_in_any_order
 from stagewise.runtime.scalars import int64, uint64
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import parallel, parallel_subroutine
+from stagewise.tree.freezing import NOT_A_LEAF
 from stagewise.tree.growing import BATCH, GrowingTree
 
 IN_BAG, OUT_OF_BAG = 0, 1
@@ -27,6 +29,7 @@ class RowPartition(Struct):
     table: BinnedTable
     statistics: np.ndarray  # float32, a pair for each training row; see `Criterion`
     in_bag: np.ndarray  # a flag for each training row, or empty if all are
+    holds_out_of_bag: bool = True
     chunk_size: int
     order: np.ndarray  # chunk, position
     ranges: np.ndarray  # chunk, node, IN_BAG or OUT_OF_BAG, start or stop; the grower resizes it
@@ -76,28 +79,42 @@ def _fill_root(chunk: int, thread: int, rows: RowPartition) -> None:
     first, order = chunk * rows.chunk_size, rows.order[chunk]
     size = min(rows.chunk_size, rows.table.n_rows - first)
     n_train = max(min(size, len(rows.statistics) - first), 0)
-    for offset in range(size):
-        order[offset] = offset
-    n_in_bag = n_train
     if len(rows.in_bag):
-        in_bag, n_in_bag = rows.in_bag[first:], 0
-        for offset in range(n_train):
-            order[n_in_bag], rows.spare[thread, offset - n_in_bag] = offset, offset
-            n_in_bag += in_bag[offset]
-        for position in range(n_train - n_in_bag):
-            order[n_in_bag + position] = rows.spare[thread, position]
+        in_bag = rows.in_bag[first : first + n_train]
+        n_in_bag = n_listed = _list_flagged(in_bag, True, order)
+        if rows.holds_out_of_bag:
+            n_listed += _list_flagged(in_bag, False, order[n_in_bag:])
+        _sum_statistics(rows.statistics[first:], order, n_in_bag, rows.root_sums[chunk])
+    else:
+        n_in_bag, n_listed = n_train, 0
+        _sum_statistics(rows.statistics[first:], None, n_train, rows.root_sums[chunk])
+    size = size if rows.holds_out_of_bag else n_listed
+    for offset in range(n_listed, size):
+        order[offset] = offset
     _set_range(rows, chunk, 0, IN_BAG, 0, n_in_bag)
     _set_range(rows, chunk, 0, OUT_OF_BAG, n_in_bag, size)
-    _sum_statistics(rows.statistics, first, first + n_train, rows.root_sums[chunk])
 
 
 fill_root, fill_root_from_python = parallel_subroutine(_fill_root), parallel(_fill_root)
 
 
+@inlined
+def _list_flagged(flags: np.ndarray, wanted: bool, offsets: np.ndarray) -> int:
+    """Free of branches: each offset is written, and kept only if its flag is as wanted."""
+    count = 0
+    for offset in range(len(flags)):
+        offsets[uint64(count)] = offset
+        count += flags[offset] == wanted
+    return count
+
+
 @subroutine
-def _sum_statistics(statistics: np.ndarray, start: int, stop: int, root_sums: np.ndarray) -> None:
+def _sum_statistics(
+    statistics: np.ndarray, offsets: np.ndarray | None, count: int, root_sums: np.ndarray
+) -> None:
     magnitudes, weights, squares = 0.0, 0.0, 0.0
-    for row in range(uint64(start), uint64(stop)):
+    for position in range(count):
+        row = uint64(position if offsets is None else offsets[position])
         gradient = np.float64(statistics[row, 0])
         magnitudes = add_in_any_order(magnitudes, abs(gradient))
         weights = add_in_any_order(weights, statistics[row, 1])
@@ -112,23 +129,29 @@ def _set_range(rows: RowPartition, chunk: int, node: int, kind: int, start: int,
 
 @subroutine
 def tabulate_splits(rows: RowPartition, growing: GrowingTree) -> None:
-    """Reduce every kind of split to a table from the stored code to a side."""
     for position in range(growing.batch_size):
-        number, goes_left = growing.batch[position], rows.goes_left[position]
-        node = growing.nodes[number]
-        place, n_bins = rows.table.features[node.feature], rows.table.bins.n_bins[node.feature]
-        if place.first_code:  # bundled: the other features' codes mean this one's default bin
-            default_left = place.default_bin <= node.last_left_bin
-            for code in range(256):
-                goes_left[code] = default_left
-        own, last_left_bin = goes_left[place.first_code :], node.last_left_bin
-        if rows.table.bins.is_category[node.feature]:
-            for code in range(n_bins):
-                own[code] = growing.category_sets[number, code >> 3] >> (code & 7) & 1
-        else:
-            for code in range(n_bins):
-                own[code] = code <= last_left_bin
-        own[n_bins] = node.missing_left
+        tabulate_split(rows.table, growing, growing.batch[position], rows.goes_left[position])
+
+
+@subroutine
+def tabulate_split(
+    table: BinnedTable, growing: GrowingTree, number: int, goes_left: np.ndarray
+) -> None:
+    """Reduce every kind of split to a table from the stored code to a side."""
+    node = growing.nodes[number]
+    place, n_bins = table.features[node.feature], table.bins.n_bins[node.feature]
+    if place.first_code:  # bundled: the other features' codes mean this one's default bin
+        default_left = place.default_bin <= node.last_left_bin
+        for code in range(256):
+            goes_left[code] = default_left
+    own, last_left_bin = goes_left[place.first_code :], node.last_left_bin
+    if table.bins.is_category[node.feature]:
+        for code in range(n_bins):
+            own[code] = growing.category_sets[number, code >> 3] >> (code & 7) & 1
+    else:
+        for code in range(n_bins):
+            own[code] = code <= last_left_bin
+    own[n_bins] = node.missing_left
 
 
 @parallel_subroutine
@@ -174,6 +197,30 @@ def _partition_range(
     for position in range(middle, stop):
         order[position] = spare[position - middle]
     return middle
+
+
+@parallel
+def bag_all_rows(
+    chunk: int, thread: int, rows: RowPartition, leaf_ids: np.ndarray, leaf_of_row: np.ndarray
+) -> None:
+    """Give each leaf all of its training rows as in-bag ones, by a counting sort."""
+    first, order, ranges = chunk * rows.chunk_size, rows.order[chunk], rows.ranges[chunk]
+    leaves = leaf_of_row[first : min(first + rows.chunk_size, len(rows.statistics))]
+    for node in leaf_ids:
+        if node != NOT_A_LEAF:
+            ranges[node, IN_BAG, 1] = 0
+    for leaf in leaves:
+        ranges[leaf_ids[leaf], IN_BAG, 1] += 1
+    start = 0
+    for node in leaf_ids:
+        if node != NOT_A_LEAF:
+            count = ranges[node, IN_BAG, 1]
+            _set_range(rows, chunk, node, IN_BAG, start, start)
+            start += count
+    for offset, leaf in enumerate(leaves):
+        bounds = ranges[leaf_ids[leaf], IN_BAG]
+        order[bounds[1]] = offset
+        bounds[1] += 1
 
 
 @subroutine
