@@ -61,6 +61,7 @@ _CONFIGURATION_RULES = {
     "l1_regularization": allowed.NOT_NEGATIVE,
     "min_split_gain": allowed.NOT_NEGATIVE,
     "subsample": allowed.FRACTION,
+    "sampling": allowed.one_of("uniform", "gradient"),
     "max_features": allowed.FRACTION,
     "rows_per_threshold": allowed.POSITIVE | allowed.NONE,
     "method": allowed.one_of("gradient", "newton", "auto"),
@@ -126,8 +127,11 @@ SHARED_PARAMETERS = """n_estimators : whole number or "auto"
         1 where the score may only rise with a column, and -1 where it may only fall.
     interaction_cst : list of lists of columns, "pairwise" or "no_interactions", optional
         Which columns one branch may combine. Those not listed form one more group.
-    subsample : number up to 1
+    subsample : number up to 1 or "auto" [1]
         The fraction of the rows that each round learns from.
+    sampling : "uniform", "gradient" or "auto" ["uniform"]
+        How those are drawn. With "gradient", rows with large gradients are likelier, and the
+        sample only chooses the splits: all rows give the leaves their values.
     max_features : number up to 1 or "auto" [1]
         The fraction of the features that each node may choose from.
     rows_per_threshold : positive number, None or "auto" [None]
@@ -198,7 +202,8 @@ class GradientBooster(Booster):
     min_split_gain: float = 0.0
     monotonic_cst: Any = None
     interaction_cst: Any = None
-    subsample: float = 1.0
+    subsample: float | str = "auto"
+    sampling: str = "auto"
     max_features: float | str = "auto"
     rows_per_threshold: float | str | None = "auto"
     n_models: int | str = "auto"

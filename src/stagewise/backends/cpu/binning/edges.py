@@ -1,7 +1,6 @@
 """Finding a table's bins: sampling or counting each feature's values, for `cuts.py` to cut."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -100,13 +99,8 @@ def _rows_of_runs(runs: np.ndarray) -> np.ndarray:
 def _for_each_group(
     cut: Callable[[np.ndarray], None], features: np.ndarray, width: int, pool: ThreadPool
 ) -> None:
-    groups = [features[first : first + width] for first in range(0, len(features), width)]
-    if len(groups) == 1:
-        cut(features)
-    elif groups:
-        # Python threads, because NumPy's vectorised sort cannot be called from a kernel.
-        with ThreadPoolExecutor(pool.size) as executor:
-            list(executor.map(cut, groups))
+    # Python calls, because NumPy's vectorised sort cannot be called from a kernel.
+    pool.map(cut, [features[first : first + width] for first in range(0, len(features), width)])
 
 
 def _cut_dense_columns(
