@@ -52,7 +52,7 @@ def test_medians_match_scikit_learn():
     np.testing.assert_array_equal(medians, model.predict(X))
 
 
-@pytest.mark.parametrize("n_rows", [0, 1, 1100])
+@pytest.mark.parametrize("n_rows", [0, 1, 40, 1100])
 def test_medians_of_a_forest_at_every_stage(n_rows):
     rng, pool = np.random.default_rng(2), thread_pool(2)
     forest = random_forest(rng, COUNTS)
@@ -60,6 +60,7 @@ def test_medians_of_a_forest_at_every_stage(n_rows):
     votes = forest.values[slow_leaves(forest, X) + forest.tree_starts[:-1], 0]
     stages = [slow_medians(votes[:, :n], weights[:n]) for n in range(1, forest.n_trees + 1)]
     predictor = Predictor(forest, COUNTS, median_weights=weights)
+    np.testing.assert_array_equal(predictor.row_responses(X), stages[-1])
     for table in DenseTable(X.T, n_rows), SparseTable(scipy.sparse.csr_array(X)):
         np.testing.assert_array_equal(predictor.scores(table, pool)[:, 0], stages[-1])
         np.testing.assert_array_equal(

@@ -9,10 +9,10 @@ from numpy import empty
 
 from stagewise.inference.links import IDENTITY, LINK_CODES, apply_link
 from stagewise.inference.trees.blocks import BLOCK_ROWS
-from stagewise.inference.trees.few_rows import bind_row_kernel
+from stagewise.inference.trees.few_rows import bind_row_kernel, with_score_per_tree
 from stagewise.inference.trees.leaf_finder import LeafFinder
 from stagewise.inference.trees.leaf_sums import LeafAdder
-from stagewise.inference.trees.medians import LeafMedians, weighted_medians
+from stagewise.inference.trees.medians import LeafMedians, weighted_medians, write_medians
 from stagewise.model.fitted import Model
 from stagewise.model.forest import Forest
 from stagewise.model.link import Link
@@ -78,17 +78,17 @@ class Predictor:
 
     def scores(self, table: Table, pool: ThreadPool, start: np.ndarray | None = None) -> np.ndarray:
         """A sum of trees begins at `start`, if that is given, and otherwise at the baseline."""
-        if (weights := self._median_weights) is not None:
-            if self._external:
-                return weighted_medians(self._external_values(table), weights, pool)[:, None]
-            batches = self._finder.row_batches(table, pool)
-            parts = [self._medians.of(batch, weights, pool) for batch in batches]
-            return np.concatenate([empty((0, 1)), *parts])
+        weights, scores = self._median_weights, empty((table.n_rows, self._n_outputs))
         if self._external:
-            return deque(self._staged_external_sums(table), maxlen=1).pop()
-        scores = empty((table.n_rows, self._n_outputs))
+            if weights is None:
+                return deque(self._staged_external_sums(table), maxlen=1).pop()
+            return weighted_medians(self._external_values(table), weights, pool)[:, None]
         if start is None and (matrix := _few_rows(table)) is not None:
             self._score_kernel(matrix.dtype)(matrix, scores.ravel())
+            return scores
+        if weights is not None:
+            for batch in self._finder.row_batches(table, pool):
+                scores[batch.rows] = self._medians.of(batch, weights, pool)
             return scores
         trees, scratch = range(self._forest.n_trees), self._adder.scratch(pool)
         baseline = np.array([self._forest.baseline])
@@ -98,7 +98,7 @@ class Predictor:
         return scores
 
     def responses(self, table: Table, pool: ThreadPool) -> np.ndarray:
-        if self.sums_trees and (matrix := _few_rows(table)) is not None:
+        if not self._external and (matrix := _few_rows(table)) is not None:
             return self.row_responses(matrix).reshape(table.n_rows, self._n_responses)
         scores = self.scores(table, pool)
         return apply_link(self._link, self._link_scale, scores, pool, overwrite=True)
@@ -185,7 +185,7 @@ class Predictor:
         return self._score_kernels[dtype]
 
     def _response_kernel(self, dtype: np.dtype) -> RowKernel:
-        if self.sums_trees and self._link not in (Link.LOG, Link.SORTED):
+        if not self._external and self._link not in (Link.LOG, Link.SORTED):
             return self._compiled(LINK_CODES.get(self._link, IDENTITY), dtype)
 
         def linked_by_numpy(matrix: np.ndarray, responses: np.ndarray) -> None:
@@ -198,11 +198,20 @@ class Predictor:
         def as_a_table(matrix: np.ndarray, responses: np.ndarray) -> None:
             responses[:] = self.responses(DenseTable(matrix.T, len(matrix)), thread_pool(1)).ravel()
 
-        return linked_by_numpy if self.sums_trees else as_a_table
+        return as_a_table if self._external else linked_by_numpy
 
     def _compiled(self, link: int, dtype: np.dtype) -> RowKernel:
         traversal, n_features = self._finder.traversal, len(self._finder.category_counts)
-        return bind_row_kernel(self._forest, traversal, n_features, link, self._link_scale, dtype)
+        settings = traversal, n_features, link, self._link_scale, dtype
+        if (weights := self._median_weights) is None:
+            return bind_row_kernel(self._forest, *settings)
+        find_votes = bind_row_kernel(with_score_per_tree(self._forest), *settings)
+
+        def find_medians(matrix: np.ndarray, medians: np.ndarray) -> None:
+            find_votes(matrix, (votes := empty((len(matrix), len(weights)))).ravel())
+            write_medians(votes, weights, medians, thread_pool(1))
+
+        return find_medians
 
 
 def _few_rows(table: Table) -> np.ndarray | None:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numba
@@ -62,6 +63,13 @@ def bind_row_kernel(
     entry = dispatcher.compile((kind, numba.int64, matrix, numba.float64[::1]))
     # Numba never reads a TypeRef argument, so passing the model there keeps it alive for free.
     return functools.partial(entry, model, model._address)
+
+
+def with_score_per_tree(forest: Forest) -> Forest:
+    """The forest whose scores are the values that these trees give."""
+    nodes = forest.nodes.copy()
+    nodes["output"] = np.arange(forest.n_trees).repeat(np.diff(forest.tree_starts))
+    return replace(forest, nodes=nodes, baseline=np.full(forest.n_trees, -0.0))  # adds nothing
 
 
 @inlined

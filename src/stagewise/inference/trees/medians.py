@@ -42,14 +42,21 @@ def weighted_medians(predictions: np.ndarray, weights: np.ndarray, pool: ThreadP
     if np.shape(weights) != (n_learners,):
         raise ValueError(f"{n_learners} learners need as many weights, not {np.shape(weights)}.")
     weights, medians = np.array(weights, np.float64), np.empty(n_rows)
-    scratch = _scratch(weights, pool)
-    _medians_of_rows(pool, count_blocks(n_rows), predictions, weights, scratch, medians)
+    write_medians(predictions, weights, medians, pool)
     # The kernel reads NaN as infinity.
     doubtful = np.flatnonzero(medians == np.inf)
     is_number = ~np.isnan(predictions[doubtful])
     is_nan = (is_number @ weights < weights.sum() / 2) | ~is_number.any(axis=1)
     medians[doubtful[is_nan]] = np.nan
     return medians
+
+
+def write_medians(
+    votes: np.ndarray, weights: np.ndarray, medians: np.ndarray, pool: ThreadPool
+) -> None:
+    """`weighted_medians` without its checks, for contiguous float64 votes that are all numbers."""
+    scratch = _scratch(weights, pool)
+    _medians_of_rows(pool, count_blocks(len(votes)), votes, weights, scratch, medians)
 
 
 def _scratch(weights: np.ndarray, pool: ThreadPool) -> np.ndarray:
@@ -86,9 +93,10 @@ def _medians_of_rows(
 ) -> None:
     votes = scratch[thread]
     for row in range(block * BLOCK_ROWS, min((block + 1) * BLOCK_ROWS, len(medians)), _LANES):
-        for lane in range(_LANES):
-            for learner in range(len(weights)):
-                vote = predictions[min(row + lane, len(medians) - 1), learner]
+        for learner in range(len(weights)):
+            store(votes, learner * _LANES, splat(0.0, _LANES))  # for lanes past the last row
+            for lane in range(min(_LANES, len(medians) - row)):
+                vote = predictions[row + lane, learner]
                 votes[learner * _LANES + lane] = vote if vote == vote else np.inf
         _bisect(votes, weights, medians, row)
 
