@@ -31,6 +31,10 @@ CASES = {
     "unused features": ([0] * 1100, {}),
     "hundreds of thresholds": ([0, 0], {"n_leaves": 256}),
     "leaves past a byte": (MIXED, {"n_leaves": 257, "n_trees": 4}),
+    "two registers of leaves": (NUMBERS, {"n_leaves": 16, "n_trees": 3}),
+    "one leaf more": (NUMBERS, {"n_leaves": 17, "n_trees": 3}),
+    "eight registers of leaves": (NUMBERS, {"n_leaves": 64, "n_trees": 3}),
+    "a leaf too many for them": (NUMBERS, {"n_leaves": 65, "n_trees": 3}),
     "one long branch": (NUMBERS, {"n_leaves": 60, "chain": True}),
     "categories": (MIXED, {}),
     "thousands of codes": ([5000, 0, 70_000], {"n_leaves": 8}),
@@ -135,6 +139,19 @@ def test_columns_of_every_type(n_rows, traverses, dtypes, monkeypatch):
     columns = [rng.integers(-1, 3, n_rows).astype(dtype) for dtype in dtypes]
     scores = Predictor(forest, counts).scores(DenseTable(columns, n_rows), thread_pool(2))
     assert_same_bits(scores, slow_scores(forest, np.column_stack(columns)))
+
+
+@pytest.mark.parametrize("n_thresholds", [15, 16, 32, 33, 47, 48, 49, 256, 257])
+def test_thresholds_that_just_fill_a_group_or_spill_over(n_thresholds):
+    rng, counts = np.random.default_rng(5), np.zeros(1, np.int64)
+    forest = random_forest(rng, counts, n_trees=1, n_leaves=n_thresholds + 1, chain=True)
+    is_split = forest.nodes["feature"] == 0
+    forest.nodes["threshold"][is_split] = np.arange(n_thresholds)
+    X = np.append(np.arange(-1, n_thresholds + 1, 0.5), [np.nan, np.inf] * FEW_ROWS)[:, None]
+    predictor, expected = Predictor(forest, counts), slow_leaves(forest, X)
+    assert len(np.unique(expected)) == n_thresholds + 1
+    for table in dense(X), dense(X.astype(np.float32)), SparseTable(scipy.sparse.csr_array(X)):
+        assert_same_bits(predictor.leaves(table, thread_pool(1)), expected)
 
 
 def test_consecutive_integers_past_float32_are_told_apart():

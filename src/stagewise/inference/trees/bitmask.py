@@ -6,17 +6,9 @@ import numpy as np
 
 from stagewise.inference.trees.blocks import BLOCK_ROWS, MASK_BYTES
 from stagewise.inference.trees.condition_masks import CsrMatrix, fill_masks_dense, fill_masks_sparse
-from stagewise.inference.trees.conditions import (
-    CODES_AT_ONCE,
-    FIRST,
-    LEFT,
-    NUMERIC,
-    PARENT,
-    SECOND,
-    SIDE,
-    SplitConditions,
-)
+from stagewise.inference.trees.conditions import CODES_AT_ONCE, LEFT, NUMERIC, SplitConditions
 from stagewise.runtime.compiling import inlined, subroutine
+from stagewise.runtime.lookups import stack_array
 from stagewise.runtime.simd import load, splat, store, where
 from stagewise.runtime.threads import parallel
 
@@ -69,20 +61,18 @@ def _evaluate_trees(
         n_leaves = conditions.split_starts[first_tree + tree + 1] - first + 1
         store(by_leaf, 0, splat(np.uint8(255), MASK_BYTES))
         for number in range(1, n_leaves):
-            split = np.uint64(first + number - 1)
-            parent = splits[split, PARENT]
+            split = splits[np.uint64(first + number - 1)]
+            parent = split["parent"]
             rows = load(by_leaf, parent, MASK_BYTES)
-            right = rows & _right_mask(splits, split, code_masks, masks)
+            right = rows & _right_mask(split, code_masks, masks)
             store(by_leaf, parent, rows ^ right)
             store(by_leaf, number * MASK_BYTES, right)
         _decode_leaves(by_leaf, n_leaves, leaves, tree * BLOCK_ROWS)
 
 
 @inlined
-def _right_mask(
-    splits: np.ndarray, split: np.uint64, code_masks: np.ndarray, masks: np.ndarray
-) -> Any:
-    first, second, side = splits[split, FIRST], splits[split, SECOND], splits[split, SIDE]
+def _right_mask(split: Any, code_masks: np.ndarray, masks: np.ndarray) -> Any:
+    first, second, side = split["first"], split["second"], split["side"]
     if side == NUMERIC:
         return load(masks, first, MASK_BYTES) | load(masks, second, MASK_BYTES)
     rows = splat(np.uint8(0), MASK_BYTES)
@@ -95,25 +85,23 @@ def _right_mask(
 @inlined
 def _decode_leaves(by_leaf: np.ndarray, n_leaves: int, leaves: np.ndarray, start: int) -> None:
     """Turn a mask per leaf number into a leaf number per row."""
-    top = 1
-    while top < n_leaves:
-        top *= 2
-    # Fold the upper half of the masks onto the lower, leaving at `half` the rows with that bit set.
-    half = top >> 1
-    while half:
+    numbers, half = stack_array(BLOCK_ROWS, leaves.dtype.type), 1
+    for row in range(0, BLOCK_ROWS, MASK_BYTES):
+        store(numbers, row, splat(leaves.dtype.type(0), MASK_BYTES))
+    while half < n_leaves:
+        half *= 2
+    # Fold the upper half of the masks onto the lower. Its rows have that bit of their number set.
+    while half > 1:
+        half >>= 1
         upper = splat(np.uint8(0), MASK_BYTES)
-        for number in range(min(half, n_leaves - half)):
+        for number in range(n_leaves - half):
             rows = load(by_leaf, (half + number) * MASK_BYTES, MASK_BYTES)
             lower = load(by_leaf, number * MASK_BYTES, MASK_BYTES)
             store(by_leaf, number * MASK_BYTES, lower | rows)
             upper |= rows
-        store(by_leaf, half * MASK_BYTES, upper)
-        half >>= 1
-    for bit in range(8):
-        numbers, half = splat(leaves.dtype.type(0), MASK_BYTES), top >> 1
-        while half:
-            is_set = load(by_leaf, half * MASK_BYTES, MASK_BYTES) & (1 << bit) != 0
-            numbers += numbers
-            numbers = where(is_set, numbers + 1, numbers)
-            half >>= 1
-        store(leaves, start + bit * MASK_BYTES, numbers)
+        for bit in range(8):
+            own = load(numbers, bit * MASK_BYTES, MASK_BYTES)
+            store(numbers, bit * MASK_BYTES, where(upper & (1 << bit) != 0, own + half, own))
+        n_leaves = half
+    for row in range(0, BLOCK_ROWS, MASK_BYTES):
+        store(leaves, start + row, load(numbers, row, MASK_BYTES))

@@ -7,15 +7,17 @@ import numpy as np
 from stagewise.formulas.routing import category_code
 from stagewise.inference.columns import read_cell
 from stagewise.inference.trees.blocks import BLOCK_ROWS, COLUMN_STRIDE, MASK_BYTES
-from stagewise.inference.trees.conditions import SEARCH_LANES, SplitConditions
+from stagewise.inference.trees.conditions import GROUP_SIZE, SplitConditions
 from stagewise.inference.trees.tiles import TILE_COLUMNS, read_tile
 from stagewise.runtime.compiling import inlined, subroutine
 from stagewise.runtime.lookups import count_leading, stack_array
-from stagewise.runtime.simd import load, splat, store, where
+from stagewise.runtime.simd import count_true, load, splat, store, where
 from stagewise.runtime.structs import Struct
 
 # With up to this many, comparing every row with every threshold is quicker than a search per row.
 _FEW_THRESHOLDS = 32
+_GROUP_BYTES = GROUP_SIZE * MASK_BYTES
+_UNROLL = 8
 
 
 class CsrMatrix(Struct):
@@ -36,8 +38,6 @@ def fill_masks_dense(
     tile: np.ndarray,
     masks: np.ndarray,
 ) -> None:
-    upper_bounds, coarse_bounds = conditions.upper_bounds, conditions.coarse_bounds
-    found = stack_array(BLOCK_ROWS, np.int64)
     for feature in range(len(conditions.has_categories)):
         if feature % TILE_COLUMNS == 0:
             read_tile(directory, feature, start, n_rows, tile)
@@ -47,18 +47,63 @@ def fill_masks_dense(
             _clear(masks, first, missing + 1)
             for row in range(n_rows):
                 _set_bit(masks, first + category_code(values[row], missing - first), row)
-        elif missing - first - 1 <= _FEW_THRESHOLDS:
-            _compare(values, n_rows, upper_bounds, first, missing, masks)
+            continue
+        thresholds = conditions.thresholds[conditions.group_starts[feature] * GROUP_SIZE :]
+        above, n_thresholds = masks[(first + 1) * MASK_BYTES :], missing - first - 1
+        if n_thresholds <= _FEW_THRESHOLDS:
+            for rank in range(n_thresholds):
+                store(above, rank * MASK_BYTES, _rows_above(values, n_rows, thresholds[rank]))
         else:
-            _clear(masks, first, missing + 1)
-            coarse = conditions.coarse_starts[feature]
-            for row in range(n_rows):
-                found[row] = first + _coarse_search(values[row], coarse_bounds, coarse)
-            for row in range(n_rows):
-                found[row] = _fine_search(values[row], upper_bounds, found[row], missing)
-            for row in range(n_rows):
-                _set_bit(masks, found[row], row)
-            _accumulate_from_top(masks, first, missing)
+            _fill_by_groups(values, n_rows, thresholds, n_thresholds, above)
+        store(masks, missing * MASK_BYTES, _rows_missing(values, n_rows))
+
+
+@inlined
+def _fill_by_groups(
+    values: np.ndarray, n_rows: int, thresholds: np.ndarray, n_thresholds: int, masks: np.ndarray
+) -> None:
+    """Find each row's group of thresholds, and how many of that group it exceeds.
+
+    A row is above a threshold if it is in a later group, or is further on in the same one. So a
+    mask for each group and one for each place in a group give the masks of all the thresholds.
+    """
+    starts, places = stack_array(BLOCK_ROWS, np.int32), stack_array(BLOCK_ROWS, np.int8)
+    for first in range(0, n_rows, MASK_BYTES):
+        vector, found = load(values, first, MASK_BYTES), splat(np.int32(0), MASK_BYTES)
+        for top in range(GROUP_SIZE - 1, n_thresholds, GROUP_SIZE):
+            found = where(vector > thresholds[np.uint64(top)], found + GROUP_SIZE, found)
+        store(starts, first, found)
+    for first in range(0, n_rows, _UNROLL):
+        for step in range(_UNROLL):
+            row = np.uint64(first + step)
+            places[row] = count_true(load(thresholds, starts[row], GROUP_SIZE) < values[row])
+    further_on = stack_array(_GROUP_BYTES, np.uint8)
+    for place in range(GROUP_SIZE):
+        store(further_on, place * MASK_BYTES, _rows_above(places, BLOCK_ROWS, place))
+    reached = splat(np.uint8(255), MASK_BYTES)
+    for start in range(0, n_thresholds, GROUP_SIZE):
+        passed = _rows_above(starts, BLOCK_ROWS, start)
+        for place in range(min(GROUP_SIZE, n_thresholds - start)):
+            rows = passed | (reached & load(further_on, place * MASK_BYTES, MASK_BYTES))
+            store(masks, (start + place) * MASK_BYTES, rows)
+        reached = passed
+
+
+@inlined
+def _rows_above(values: np.ndarray, n_rows: int, bound: float) -> Any:
+    rows = splat(np.uint8(0), MASK_BYTES)
+    for bit in range(-(-n_rows // MASK_BYTES)):
+        rows = where(load(values, bit * MASK_BYTES, MASK_BYTES) > bound, rows + (1 << bit), rows)
+    return rows
+
+
+@inlined
+def _rows_missing(values: np.ndarray, n_rows: int) -> Any:
+    rows = splat(np.uint8(0), MASK_BYTES)
+    for bit in range(-(-n_rows // MASK_BYTES)):
+        vector = load(values, bit * MASK_BYTES, MASK_BYTES)
+        rows = where(vector != vector, rows + (1 << bit), rows)
+    return rows
 
 
 @subroutine
@@ -91,25 +136,13 @@ def _mask_of(conditions: SplitConditions, feature: np.uint64, value: float) -> i
     missing = conditions.mask_starts[feature + np.uint64(1)] - 1
     if conditions.has_categories[feature]:
         return first + category_code(value, missing - first)
-    passed = _coarse_search(value, conditions.coarse_bounds, conditions.coarse_starts[feature])
-    return _fine_search(value, conditions.upper_bounds, first + passed, missing)
-
-
-@inlined
-def _coarse_search(value: float, coarse_bounds: np.ndarray, first: int) -> int:
-    """How many upper bounds the value exceeds, rounded down to whole vectors."""
-    coarse, passed = first, SEARCH_LANES
-    while passed == SEARCH_LANES:
-        passed = count_leading(load(coarse_bounds, coarse, SEARCH_LANES) < value)
-        coarse += passed
-    return (coarse - first) * SEARCH_LANES
-
-
-@inlined
-def _fine_search(value: float, upper_bounds: np.ndarray, mask: int, missing: int) -> int:
-    """The first mask from `mask` on whose upper bound the value does not exceed."""
-    mask += count_leading(load(upper_bounds, mask, SEARCH_LANES) < value)
-    return mask if value == value else missing
+    first_group = conditions.group_starts[feature]
+    group, n_passed = first_group, GROUP_SIZE
+    while n_passed == GROUP_SIZE:
+        n_passed = count_leading(load(conditions.group_tops, group, GROUP_SIZE) < value)
+        group += n_passed
+    place = count_true(load(conditions.thresholds, group * GROUP_SIZE, GROUP_SIZE) < value)
+    return first + (group - first_group) * GROUP_SIZE + place if value == value else missing
 
 
 @inlined
@@ -130,24 +163,3 @@ def _accumulate_from_top(masks: np.ndarray, first: int, end: int) -> None:
     for mask in range(end - 1, first, -1):
         above |= load(masks, mask * MASK_BYTES, MASK_BYTES)
         store(masks, mask * MASK_BYTES, above)
-
-
-@inlined
-def _compare(
-    values: np.ndarray,
-    n_rows: int,
-    upper_bounds: np.ndarray,
-    first: int,
-    missing: int,
-    masks: np.ndarray,
-) -> None:
-    for mask in range(first + 1, missing + 1):
-        bits, bit = splat(np.uint8(0), MASK_BYTES), splat(np.uint8(1), MASK_BYTES)
-        for row in range(0, n_rows, MASK_BYTES):
-            vector = load(values, row, MASK_BYTES)
-            if mask == missing:
-                bits |= where(vector != vector, bit, 0)
-            else:
-                bits |= where(vector > upper_bounds[mask - 1], bit, 0)
-            bit += bit
-        store(masks, mask * MASK_BYTES, bits)

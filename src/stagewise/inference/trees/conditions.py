@@ -10,14 +10,14 @@ import numpy as np
 from stagewise.inference.trees.blocks import MASK_BYTES
 from stagewise.inference.trees.leaf_numbering import LeafNumbering
 from stagewise.model.forest import Forest
-from stagewise.runtime.structs import Struct
+from stagewise.runtime.structs import Struct, aligned_empty
 
-SEARCH_LANES = 16
+GROUP_SIZE = 16  # thresholds that one vector comparison covers
 CODES_AT_ONCE = 8
 
-# The columns of `SplitConditions.splits`. A numeric split sends right the rows of masks FIRST and
-# SECOND. A categorical split sends to SIDE the rows of the masks `code_masks[FIRST:SECOND]`.
-PARENT, FIRST, SECOND, SIDE = range(4)
+# A numeric split sends right the rows of the masks `first` and `second`. A categorical split sends
+# to `side` the rows of the masks `code_masks[first:second]`.
+_SPLIT = np.dtype([(name, np.uint32) for name in ("parent", "first", "second", "side")])
 NUMERIC, RIGHT, LEFT = range(3)
 
 
@@ -26,9 +26,9 @@ class SplitConditions(Struct):
 
     has_categories: np.ndarray  # by feature
     mask_starts: np.ndarray  # by feature, then the number of masks
-    upper_bounds: np.ndarray  # by mask: the next threshold up, or infinity
-    coarse_bounds: np.ndarray  # every SEARCH_LANES-th upper bound of each feature, then infinity
-    coarse_starts: np.ndarray  # by feature
+    group_starts: np.ndarray  # by feature, then the number of groups
+    thresholds: np.ndarray  # in groups; a feature's last group ends in one or more infinities
+    group_tops: np.ndarray  # the last threshold of each group, then a vector of infinities
     splits: np.ndarray  # masks are given by their first byte
     split_starts: np.ndarray  # by tree
     code_masks: np.ndarray
@@ -55,36 +55,38 @@ def split_conditions(
     mask_starts = _starts(np.where(has_categories, n_codes, n_thresholds + 1) + 1)
     pair_ranks = np.arange(len(pair_features)) - _starts(n_thresholds)[pair_features]
     pair_masks = mask_starts[pair_features] + pair_ranks
-    coarse_starts = _starts(n_thresholds // SEARCH_LANES + 1)
-    upper_bounds = np.full(mask_starts[-1] + SEARCH_LANES, np.inf, dtype)
-    coarse_bounds = np.full(coarse_starts[-1] + SEARCH_LANES, np.inf, dtype)
-    upper_bounds[pair_masks] = pair_thresholds
-    coarse_ranks, remainders = np.divmod(pair_ranks, SEARCH_LANES)
-    is_coarse = remainders == SEARCH_LANES - 1
-    pair_coarse = coarse_starts[pair_features] + coarse_ranks
-    coarse_bounds[pair_coarse[is_coarse]] = pair_thresholds[is_coarse]
+    group_starts = _starts(n_thresholds // GROUP_SIZE + 1)
+    grouped = aligned_empty((group_starts[-1] * GROUP_SIZE,), dtype)
+    grouped[:] = np.inf
+    grouped[group_starts[pair_features] * GROUP_SIZE + pair_ranks] = pair_thresholds
+    group_tops = np.append(
+        grouped[GROUP_SIZE - 1 :: GROUP_SIZE], np.full(GROUP_SIZE, np.inf, dtype)
+    )
 
-    splits = np.zeros((len(nodes), 4), np.int64)
-    splits[:, PARENT] = numbering.node_numbers[numbering.splits] * MASK_BYTES
+    splits = np.zeros(len(nodes), _SPLIT)
+    splits["parent"] = numbering.node_numbers[numbering.splits] * MASK_BYTES
     above, missing = pair_masks[pairs] + 1, mask_starts[features[numeric] + 1] - 1
-    splits[numeric, FIRST] = above * MASK_BYTES
-    splits[numeric, SECOND] = np.where(nodes["missing_left"][numeric], above, missing) * MASK_BYTES
+    splits["first"][numeric] = above * MASK_BYTES
+    splits["second"][numeric] = (
+        np.where(nodes["missing_left"][numeric], above, missing) * MASK_BYTES
+    )
 
     code_masks, n_listed = [np.empty(0, np.int64)], 0
     for feature in np.flatnonzero(has_categories):
         chosen = np.flatnonzero(features == feature)
         sides, counts, codes = _smaller_sides(nodes[chosen], forest.category_sets, n_codes[feature])
         bounds = n_listed + _starts(counts)
-        splits[chosen, FIRST:] = np.column_stack([bounds[:-1], bounds[1:], sides])
+        splits["first"][chosen], splits["second"][chosen] = bounds[:-1], bounds[1:]
+        splits["side"][chosen] = sides
         code_masks.append(mask_starts[feature] + codes)
         n_listed += len(codes)
 
     return SplitConditions(
         has_categories=has_categories,
         mask_starts=mask_starts,
-        upper_bounds=upper_bounds,
-        coarse_bounds=coarse_bounds,
-        coarse_starts=coarse_starts,
+        group_starts=group_starts,
+        thresholds=grouped,
+        group_tops=group_tops,
         splits=splits,
         split_starts=numbering.split_starts,
         code_masks=np.concatenate(code_masks).astype(np.uint32),

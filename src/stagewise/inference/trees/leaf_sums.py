@@ -10,9 +10,11 @@ from stagewise.runtime.lookups import look_up
 from stagewise.runtime.simd import load, store
 from stagewise.runtime.structs import Struct, aligned_empty
 from stagewise.runtime.threads import ThreadPool, parallel
+from stagewise.runtime.vector_reads import look_up_among
 
 _VARIED = -1
-_ROW_LANES, _OUTPUT_LANES = 4, 8
+_ROW_LANES, _OUTPUT_LANES = 32, 8
+_FEW_LEAVES, _MANY_LEAVES = 16, 64  # that fit in two vector registers, and in eight
 _TREES_AT_ONCE = 16
 
 
@@ -22,7 +24,7 @@ class ScalarLeaves(Struct):
     starts: np.ndarray  # by tree
     tree_outputs: np.ndarray  # _VARIED if the tree's leaves vote for different scores
     outputs: np.ndarray
-    values: np.ndarray
+    values: np.ndarray  # padded by _MANY_LEAVES
 
 
 class VectorLeaves(Struct):
@@ -65,6 +67,7 @@ class LeafAdder:
 def _scalar_leaves(starts: np.ndarray, outputs: np.ndarray, values: np.ndarray) -> ScalarLeaves:
     lowest = np.minimum.reduceat(outputs, starts[:-1])
     tree_outputs = np.where(lowest == np.maximum.reduceat(outputs, starts[:-1]), lowest, _VARIED)
+    values = np.pad(values, (0, _MANY_LEAVES))
     return ScalarLeaves(starts=starts, tree_outputs=tree_outputs, outputs=outputs, values=values)
 
 
@@ -106,11 +109,24 @@ def _add_scalar_leaves(
                 leaf = np.uint64(first_leaf + leaf_numbers[np.uint64(offset + row)])
                 totals[np.uint64(outputs[leaf] * COLUMN_STRIDE + row)] += values[leaf]
         else:
-            column = table.tree_outputs[tree] * COLUMN_STRIDE
-            for row in range(0, n_rows, _ROW_LANES):
-                terms = look_up(values, first_leaf, leaf_numbers, offset + row, _ROW_LANES)
-                store(totals, column + row, load(totals, column + row, _ROW_LANES) + terms)
+            column = totals[table.tree_outputs[tree] * COLUMN_STRIDE :]
+            n_leaves = table.starts[tree + 1] - first_leaf
+            _add_tree(values[first_leaf:], n_leaves, leaf_numbers[offset:], n_rows, column)
     _store_scores(final, totals, 1, COLUMN_STRIDE)
+
+
+@inlined
+def _add_tree(
+    values: np.ndarray, n_leaves: int, numbers: np.ndarray, n_rows: int, totals: np.ndarray
+) -> None:
+    for row in range(0, n_rows, _ROW_LANES):
+        if n_leaves <= _FEW_LEAVES:
+            terms = look_up_among(values, 0, numbers, row, _ROW_LANES, _FEW_LEAVES)
+        elif n_leaves <= _MANY_LEAVES:
+            terms = look_up_among(values, 0, numbers, row, _ROW_LANES, _MANY_LEAVES)
+        else:
+            terms = look_up(values, 0, numbers, row, _ROW_LANES)
+        store(totals, row, load(totals, row, _ROW_LANES) + terms)
 
 
 @parallel
