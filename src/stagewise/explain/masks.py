@@ -7,7 +7,7 @@ import numpy as np
 from stagewise.formulas.routing import goes_left
 from stagewise.model.forest import LEAF, Forest
 from stagewise.model.table import SparseTable, Table
-from stagewise.runtime.compiling import subroutine
+from stagewise.runtime.compiling import inlined
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import ThreadPool
 
@@ -61,11 +61,11 @@ def row_batches(
         yield rows, cells.reshape(len(features), n_blocks, WORD_ROWS).swapaxes(0, 1).copy()
 
 
-@subroutine
-def rows_going_left(trees: CompactForest, number: int, cells: np.ndarray) -> np.uint64:
-    """Which rows of a block the split sends left, whether or not they reach it."""
+@inlined
+def rows_going_left(trees: CompactForest, number: int, cells: np.ndarray, n_rows: int) -> np.uint64:
+    """Which of a block's first rows the split sends left, whether or not they reach it."""
     node, category_sets, rows = trees.nodes[number], trees.category_sets, np.uint64(0)
     values = cells[node["feature"]]
-    for row in range(WORD_ROWS):
+    for row in range(min(n_rows, WORD_ROWS)):
         rows |= np.uint64(goes_left(node, values[row], category_sets)) << np.uint64(row)
     return rows

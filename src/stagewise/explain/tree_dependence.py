@@ -47,7 +47,7 @@ def _find_reaching(
         if node["feature"] == LEAF:
             continue
         if left and not is_free[node["feature"]]:
-            left &= rows_going_left(trees, root + at, cells)
+            left &= rows_going_left(trees, root + at, cells, n_rows)
             right &= ~left
         reaching[node["left"]], reaching[node["left"] + 1] = left, right
 
