@@ -7,6 +7,7 @@ from oracles import losses
 from oracles.samples import as_classes, regression_sample
 
 from stagewise import GradientBoostingClassifier, GradientBoostingRegressor, load
+from stagewise.algorithms.losses import custom
 
 X, Y = regression_sample()
 SQUARED = losses.Squared()
@@ -20,9 +21,9 @@ def fit(loss, y=Y, **parameters):
 
 @pytest.mark.parametrize("loss", [SQUARED, losses.WithoutHessian(SQUARED)])
 def test_a_custom_squared_error_gives_the_built_in_model(loss):
-    custom, built_in = fit(loss), fit("squared_error")
-    assert_allclose(custom.predict(X), built_in.predict(X), atol=1e-6)
-    assert_allclose(custom.feature_importances_, built_in.feature_importances_, atol=1e-4)
+    own, built_in = fit(loss), fit("squared_error")
+    assert_allclose(own.predict(X), built_in.predict(X), atol=1e-6)
+    assert_allclose(own.feature_importances_, built_in.feature_importances_, atol=1e-4)
 
 
 @pytest.mark.parametrize("loss", [losses.Poisson(), losses.WithoutHessian(losses.Poisson())])
@@ -39,6 +40,16 @@ def test_poisson_rates_are_learned_from_small_and_large_counts(loss, level):
         )
 
     assert regret(model.predict(X)) < 0.2 * regret(np.log(counts.mean()))
+
+
+@pytest.mark.parametrize("method", ["gradient", "newton"])
+def test_passing_the_rows_in_runs_changes_nothing(method, monkeypatch):
+    settings = {"n_estimators": 5, "method": method, "leaf_fit": "exact"}
+    whole = fit(losses.PseudoHuber(), **settings)
+    monkeypatch.setattr(custom, "_RUN_ROWS", 37)
+    in_runs = fit(losses.PseudoHuber(), **settings)
+    assert_array_equal(in_runs.predict(X), whole.predict(X))
+    assert_array_equal(in_runs.history_["train_loss"], whole.history_["train_loss"])
 
 
 def test_a_loss_that_works_in_place_cannot_spoil_the_fit():

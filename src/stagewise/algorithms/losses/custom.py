@@ -11,6 +11,7 @@ from stagewise.formulas.units import unit_for
 from stagewise.model.link import Link
 
 _RUNAWAY = 1e30  # a search that has gone this many times its first move has found no minimum
+_RUN_ROWS = 2**14  # passed at once, so that the temporaries of a user's NumPy code stay in cache
 WRONG_SIGN = (
     "Going against loss.gradient does not lower loss.value. Check its sign: "
     "it is the derivative of the value with respect to the score."
@@ -27,6 +28,8 @@ class CustomLoss(Loss):
         self.definition = definition
         self.has_curvature = getattr(definition, "hessian", None) is not None
         self._y, self._weights = data.y.astype(np.float64), self.weights_of(slice(None))
+        # Scratch for the terms of sums, kept because fresh memory is slow to touch.
+        self._terms = np.empty((1 + self.has_curvature) * len(self._y))
         if data.n_classes:
             self.link, self.step_limit = Link.LOGISTIC, LOG_ODDS_LIMIT
 
@@ -47,33 +50,47 @@ class CustomLoss(Loss):
     def total(self, part: Part) -> float:
         rows = part.rows
         y, scores, weights = self._y[rows], self.scores[0, rows], self._weights[rows]
-        if part.is_training and self.statistics is not None:
-            residuals = -weights * self._finite("gradient", y, scores)
-            hessians = np.maximum(self._finite("hessian", y, scores), 0) if self.use_hessian else 1
-            self.statistics[:, 0], self.statistics[:, 1] = residuals * self.unit, weights * hessians
-        return self.backend.sum(weights * self._finite("value", y, scores))
+        values = self._terms[: len(y)]
+        for run in _runs(len(y)):
+            own, own_weights = (y[run], scores[run]), weights[run]
+            if part.is_training and self.statistics is not None:
+                pairs = self.statistics[run]
+                pairs[:, 0] = -own_weights * self._finite("gradient", *own) * self.unit
+                hessians = np.maximum(self._finite("hessian", *own), 0) if self.use_hessian else 1
+                pairs[:, 1] = own_weights * hessians
+            np.multiply(own_weights, self._finite("value", *own), out=values[run])
+        return self.backend.sum(values)
 
     def derivatives(self, leaves: Leaves) -> LeafDerivatives:
         y, scores, weights = leaves.columns[:, : leaves.starts[-1]]
-        sizes = np.diff(leaves.starts)
-
-        def leaf_sums(method: str, trial: np.ndarray) -> np.ndarray:
-            with np.errstate(all="ignore"):  # the search recovers from a trial that overflows
-                terms = weights * self._at_trial(method, y, trial)
-            return self.backend.leaf_sums(terms, leaves.starts)
+        methods, runs = ["gradient", "hessian"][: 1 + self.has_curvature], _runs(len(y))
+        terms = self._terms[: len(methods) * len(y)].reshape(len(methods), len(y))
+        starts = np.append(
+            np.add.outer(np.arange(len(terms)) * len(y), leaves.starts[:-1]), terms.size
+        )
+        sizes = [np.diff(leaves.starts.clip(run.start, run.stop)) for run in runs]
 
         def derivatives(steps: np.ndarray) -> Any:
-            trial = scores + np.repeat(np.nan_to_num(steps), sizes)
-            residuals = -leaf_sums("gradient", trial)
-            if not self.has_curvature:
-                return residuals, np.full(len(sizes), np.nan)
-            return residuals, leaf_sums("hessian", trial)
+            is_open = steps == steps
+            known = np.where(is_open, steps, 0.0)
+            with np.errstate(all="ignore"):  # the search recovers from a trial that overflows
+                for run, counts in zip(runs, sizes, strict=True):
+                    if counts @ is_open:
+                        trial = scores[run] + known.repeat(counts)
+                        for method, into in zip(methods, terms[:, run], strict=True):
+                            np.multiply(weights[run], self._at_trial(method, y[run], trial), into)
+            sums, n_leaves = self.backend.leaf_sums(terms.ravel(), starts), len(steps)
+            hessians = sums[n_leaves:] if self.has_curvature else np.full(n_leaves, np.nan)
+            return -sums[:n_leaves], hessians
 
         return derivatives
 
     def first_move(self, leaves: Leaves) -> float:
+        if self.data.n_classes:
+            return 1.0
         y, scores, _ = leaves.columns[:, : leaves.starts[-1]]
-        return 1.0 if self.data.n_classes else self.backend.mean(np.abs(y - scores))
+        distances = np.subtract(y, scores, out=self._terms[: len(y)])
+        return self.backend.mean(np.abs(distances, out=distances))
 
     def _at_trial(self, method: str, y: np.ndarray, trial: np.ndarray) -> np.ndarray:
         """A derivative along the line search, for rows that `targets_and_scores` gave."""
@@ -99,3 +116,7 @@ class CustomLoss(Loss):
             row = np.argwhere(~np.isfinite(np.atleast_1d(result)))[0, 0]
             raise ValueError(f"loss.{method} is not finite at y={y[row]}, score={scores[row]}.")
         return result
+
+
+def _runs(n_rows: int) -> list[slice]:
+    return [slice(start, start + _RUN_ROWS) for start in range(0, n_rows, _RUN_ROWS)]
