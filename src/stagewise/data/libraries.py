@@ -27,7 +27,7 @@ def read_vector(column: Any) -> Vector:
         return from_objects(column)
     if is_pandas_vector(column):
         return _from_pandas(getattr(column, "array", column))
-    if installed.is_polars_series(column):
+    if (pl := installed.get_polars()) and isinstance(column, pl.Series):
         return _from_polars(column)
     if is_arrow_vector(column):
         return _from_arrow(column)
@@ -37,7 +37,7 @@ def read_vector(column: Any) -> Vector:
 def is_pandas_vector(column: Any) -> bool:
     pd = installed.get_pandas()
     return pd is not None and isinstance(
-        column, pd.Series | pd.Index | pd.api.extensions.ExtensionArray
+        column, (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
     )
 
 
@@ -67,8 +67,12 @@ def _from_pandas(array: Any) -> Vector:
 def _from_polars(series: Any) -> Vector:
     pl = installed.get_polars()
     dtype = series.dtype
-    if dtype == pl.String:  # Arrow finds the distinct values in half the time
-        return _from_arrow(series.to_arrow())
+    if dtype.is_float():  # Arrow fills gaps in half the time
+        return (
+            _from_arrow(series.to_arrow()) if series.has_nulls() else from_array(series.to_numpy())
+        )
+    if dtype == pl.String:  # Arrow is quicker to find the distinct values, and reads them in place
+        return _from_arrow(series.to_arrow(compat_level=pl.CompatLevel.newest()))
     if dtype in (pl.Categorical, pl.Enum):
         return _polars_categories(series)
     if dtype.is_decimal() or dtype == pl.Int128 or dtype == getattr(pl, "UInt128", pl.Int128):
@@ -77,8 +81,6 @@ def _from_polars(series: Any) -> Vector:
         whole = text.cast(pl.Int64, strict=False)
         is_whole = whole.null_count() == text.null_count()
         return _from_polars(whole if is_whole else text.cast(pl.Float64))
-    if dtype.is_float():
-        return from_array(series.to_numpy())
     missing = series.is_null().to_numpy() if series.null_count() else None
     if dtype.is_temporal():
         unit = "D" if dtype == pl.Date else getattr(dtype, "time_unit", "ns")
@@ -117,9 +119,7 @@ def _from_arrow(array: Any) -> Vector:
     types, dtype = pa.types, array.type
     if types.is_dictionary(dtype):
         return _arrow_dictionary(array, is_declared=True)
-    if types.is_string_view(dtype):
-        return _from_arrow(array.cast(pa.large_string()))
-    if types.is_string(dtype) or types.is_large_string(dtype):
+    if types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype):
         return _arrow_dictionary(array.dictionary_encode(), is_declared=False)
     if types.is_decimal(dtype):
         with suppress(pa.ArrowInvalid):
@@ -143,6 +143,7 @@ def _arrow_dictionary(array: Any, *, is_declared: bool) -> Coded:
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if len(array.dictionary) > len(array) and not array.type.ordered:
         array = array.dictionary_decode().dictionary_encode()
-    codes = array.indices.cast(code_type(len(array.dictionary)).name)
-    filled = codes.fill_null(-1) if codes.null_count else codes
-    return Coded(filled.to_numpy(), array.dictionary.to_pylist(), is_declared, array.type.ordered)
+    indices, dtype = array.indices, code_type(len(array.dictionary))
+    filled = indices.cast(dtype.name).fill_null(-1) if indices.null_count else indices
+    codes = filled.to_numpy().astype(dtype, copy=False)
+    return Coded(codes, array.dictionary.to_pylist(), is_declared, array.type.ordered)
