@@ -184,6 +184,13 @@ def test_sparse_with_stored_zeros_and_unsorted_long_indices(dtype):
     np.testing.assert_array_equal(matrix.indices, columns)
 
 
+def test_absent_cells_can_be_missing():
+    forest, counts, X = make("categories")
+    table = SparseTable(scipy.sparse.csr_array(X), np.nan)
+    expected = slow_scores(forest, np.where(X == 0, np.nan, X))
+    assert_same_bits(Predictor(forest, counts).scores(table, thread_pool(1)), expected)
+
+
 @pytest.mark.parametrize("layout", ["csr", "csc"])
 def test_memory_does_not_follow_the_width_of_a_sparse_table(layout):
     forest, _, X = make("numbers")

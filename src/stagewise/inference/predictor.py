@@ -185,15 +185,17 @@ class Predictor:
         return self._score_kernels[dtype]
 
     def _response_kernel(self, dtype: np.dtype) -> RowKernel:
-        if not self._external and self._link not in (Link.LOG, Link.SORTED):
+        if not self._external and (self._link is Link.IDENTITY or self._link in LINK_CODES):
             return self._compiled(LINK_CODES.get(self._link, IDENTITY), dtype)
 
         def linked_by_numpy(matrix: np.ndarray, responses: np.ndarray) -> None:
             self._score_kernel(dtype)(matrix, responses)
             if self._link is Link.LOG:
                 np.exp(responses, out=responses)
-            else:
+            elif self._link is Link.SORTED:
                 responses.reshape(-1, self._n_outputs).sort()
+            else:
+                responses[:] = self.apply_link(responses.reshape(-1, self._n_outputs)).ravel()
 
         def as_a_table(matrix: np.ndarray, responses: np.ndarray) -> None:
             responses[:] = self.responses(DenseTable(matrix.T, len(matrix)), thread_pool(1)).ravel()

@@ -27,6 +27,7 @@ class CsrMatrix(Struct):
     values: np.ndarray  # as bytes, so that one compilation serves every type
     cell_size: int
     cell_type: int
+    absent: float
 
 
 @subroutine
@@ -120,12 +121,12 @@ def fill_masks_sparse(
                 value = read_cell(address + cell * table.cell_size, table.cell_type)
                 _set_bit(masks, _mask_of(conditions, np.uint64(feature), value), row)
     for feature in range(len(conditions.has_categories)):
-        # Rows with no stored value hold zero.
+        # Rows with no stored value hold `absent`.
         stored = splat(np.uint8(0), MASK_BYTES)
         for mask in range(mask_starts[feature], mask_starts[feature + 1]):
             stored |= load(masks, mask * MASK_BYTES, MASK_BYTES)
-        zero = _mask_of(conditions, np.uint64(feature), 0.0) * MASK_BYTES
-        store(masks, zero, load(masks, zero, MASK_BYTES) | (stored ^ 255))
+        rest = _mask_of(conditions, np.uint64(feature), table.absent) * MASK_BYTES
+        store(masks, rest, load(masks, rest, MASK_BYTES) | (stored ^ 255))
         if not conditions.has_categories[feature]:
             _accumulate_from_top(masks, mask_starts[feature], mask_starts[feature + 1] - 1)
 

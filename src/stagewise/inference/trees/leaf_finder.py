@@ -133,6 +133,7 @@ class LeafFinder:
             values=np.ascontiguousarray(matrix.data).view(np.uint8),
             cell_size=matrix.dtype.itemsize,
             cell_type=CELL_TYPES.index(matrix.dtype),
+            absent=table.absent,
         )
 
     @cached_property
