@@ -32,6 +32,8 @@ def open_table(file: TableFile, model: Any, others: Sequence[str]) -> RawTable:
     conventions = model.metadata_.get("conventions")
     if file.has_header is False:
         table = _named_by_position(table, model)
+    if model.schema_.underscores_spaces:
+        table = _named_as_in_model(table, model)
     if is_first_version(conventions):
         table = migrate_table(table, {column.name: column.kind for column in model.schema_.columns})
     for note in table.notes:
@@ -60,6 +62,12 @@ def _takes_strings(column: Column) -> bool:
 
 def feature_names(model: Any) -> list[str]:
     return [column.name for column in model.schema_.columns]
+
+
+def _named_as_in_model(table: RawTable, model: Any) -> RawTable:
+    names = [column.name for column in table.columns]
+    absent, own_name = set(feature_names(model)).difference(names), model.schema_.own_name
+    return table.renamed([own_name(name) if own_name(name) in absent else name for name in names])
 
 
 def _named_by_position(table: RawTable, model: Any) -> RawTable:

@@ -80,6 +80,8 @@ def digested(categories: Iterable[Category]) -> tuple[Category, ...]:
 
 def category_code(value: Any, column: Column) -> int:
     """MISSING for a value that is missing or new."""
+    if column.holds_codes:
+        return _code_of_code(value, column)
     if type(value) in (str, int) and (code := column.codes.get(value)) is not None:
         return code
     if value is None or not column.categories:
@@ -103,6 +105,15 @@ def category_code(value: Any, column: Column) -> int:
             f"{value!r} could be any of several categories. Give it the type it had in training."
         )
     return code
+
+
+def _code_of_code(value: Any, column: Column) -> int:
+    typed = read_text(value) if isinstance(value, str) else read_value(value)
+    if typed.kind not in (None, "number", "boolean"):
+        raise wrong_kind("the codes of categories", f"{PLURALS[typed.kind]}, such as {value!r}")
+    if typed.kind is None or column.counts_as_missing(typed.content):
+        return MISSING
+    return column.codes.get(np.trunc(float(typed.content)), len(column.categories) - 1)
 
 
 def _text_code(text: str, column: Column) -> int | None:

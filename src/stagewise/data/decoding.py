@@ -20,7 +20,7 @@ def decode(encoded: np.ndarray, column: Column) -> np.ndarray:
         return np.array(column.categories, object)[ranks.astype(np.intp)]
     if column.kind == "boolean":
         return encoded >= 1
-    if column.is_plain:
+    if column.keeps_numbers:
         return encoded
     integers = [last_integer(number, column) for number in encoded.tolist()]
     if column.kind not in TIME_KINDS:

@@ -64,6 +64,8 @@ def encode_cell(value: Any, column: Column) -> float:
     if not is_compatible(typed.kind, column.kind):
         raise wrong_kind(PLURALS[column.kind], f"{PLURALS[given.kind]}, such as {value!r}")
     content = typed.content
+    if column.missing_range and column.counts_as_missing(content):
+        return math.nan
     if typed.kind in TIME_KINDS:
         content = as_ticks(clock_time(typed, column.zone), column.tick)
     return float(content) if column.scale is None else column.scale.apply_one(content)
@@ -88,6 +90,9 @@ def encode_column(vector: Vector, column: Column) -> np.ndarray:
     if vector.missing is not None:
         values = values.astype(np.result_type(values, np.float32))
         values[vector.missing] = np.nan
+    if column.missing_range:
+        values = np.ascontiguousarray(values)  # it is read three times
+        values = np.where(column.counts_as_missing(values), np.nan, values)
     return values
 
 

@@ -49,13 +49,7 @@ def encode_source(source: Source, schema: Schema, owner: str, used: Collection[i
     kept = source.kept
     n_rows = source.n_rows if kept is None else len(kept)
     if source.sparse is not None:
-        if not schema.is_plain:
-            names = [column.name for column in schema.encoded.values()]
-            raise ValueError(
-                f"{source.argument} is sparse, but the model needs a dense table for its columns "
-                f"of categories, times or large integers: {listing(names)}."
-            )
-        return SparseTable(read_sparse(source))
+        return _encode_sparse(source, schema)
     if source.is_numeric_matrix and schema.is_plain:
         cells = as_cells(source.columns)
         return DenseTable(cells if kept is None else cells.T[kept].T, n_rows)
@@ -70,6 +64,21 @@ def encode_source(source: Source, schema: Schema, owner: str, used: Collection[i
         elif column.singleton_share < _FEW_SINGLETONS and at in used:
             _warn_if_mostly_new(vector.coded(), columns[-1], source.subject(position))
     return DenseTable(columns, n_rows, texts)
+
+
+def _encode_sparse(source: Source, schema: Schema) -> SparseTable:
+    if names := [column.name for column in schema.encoded.values() if not column.keeps_numbers]:
+        raise ValueError(
+            f"{source.argument} is sparse, but the model needs a dense table for its columns "
+            f"of categories, times or large integers: {listing(names)}."
+        )
+    matrix = read_sparse(source)
+    if schema.encoded:  # these columns have a range of missing values
+        matrix, ends = matrix.tocsr(copy=True), np.full((2, schema.n_features), np.nan)
+        ends.T[list(schema.encoded)] = [column.missing_range for column in schema.encoded.values()]
+        low, high = ends[:, matrix.indices]
+        matrix.data = np.where((matrix.data >= low) & (matrix.data <= high), np.nan, matrix.data)
+    return SparseTable(matrix, np.nan if schema.absent_is_missing else 0.0)
 
 
 def _warn_if_mostly_new(coded: Coded, encoded: np.ndarray, subject: str) -> None:
@@ -103,10 +112,11 @@ def match_columns(source: Source, schema: Schema, owner: str) -> Sequence[int]:
                 f"{schema.n_features} features as input."
             )
         return range(schema.n_features)
-    positions = {name: position for position, name in enumerate(source.names)}
+    given = list(map(schema.own_name, source.names)) if schema.underscores_spaces else source.names
+    positions = {name: position for position, name in enumerate(given)}
     if len(positions) < source.n_columns:
         needed = set(names)
-        check_unique([name for name in source.names if name in needed], source.argument)
+        check_unique([name for name in given if name in needed], source.argument)
     if absent := [name for name in names if name not in positions]:
         raise ValueError(
             f"{source.argument} lacks columns that {owner} was fitted on: {listing(absent)}."

@@ -15,7 +15,7 @@ from stagewise.model.table import SparseTable, Table
 def column_position(key: Any, schema: Schema) -> int:
     if isinstance(key, str):
         names = schema.names or [column.name for column in schema.columns]
-        if key not in names:
+        if (key := schema.own_name(key)) not in names:
             raise ValueError(f"The model has no column {key!r}. It has {listing(list(names))}.")
         return names.index(key)
     (position,) = find_columns([key], schema.names, schema.n_features)
@@ -28,7 +28,7 @@ def column_position(key: Any, schema: Schema) -> int:
 
 def column_values(table: Table, position: int) -> np.ndarray:
     if isinstance(table, SparseTable):
-        return table.matrix[:, [position]].toarray()[:, 0]
+        return replace(table, matrix=table.matrix[:, [position]]).dense()[:, 0]
     return table.columns[position]
 
 

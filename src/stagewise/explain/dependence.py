@@ -124,9 +124,11 @@ def _take(
         return DenseTable(columns, len(rows), kept | texts)
     matrix = table.matrix[rows].tocsc()
     for at, values in replacements.items():
-        parts = [matrix[:, :at], scipy.sparse.csc_array(values[:, None]), matrix[:, at + 1 :]]
+        # Zeros are stored too, since an absent cell may stand for a missing value.
+        column = scipy.sparse.csc_array((values, np.arange(len(rows)), [0, len(rows)]))
+        parts = [matrix[:, :at], column, matrix[:, at + 1 :]]
         matrix = scipy.sparse.hstack(parts, format="csc")
-    return SparseTable(matrix)
+    return SparseTable(matrix, table.absent)
 
 
 def _means(

@@ -54,7 +54,7 @@ def row_batches(
         n_blocks = -(-n_rows // WORD_ROWS)
         cells = np.zeros((len(features), n_blocks * WORD_ROWS))
         if isinstance(table, SparseTable):
-            cells[:, :n_rows] = matrix[rows].toarray().T
+            cells[:, :n_rows] = SparseTable(matrix[rows], table.absent).dense().T
         else:
             for into, feature in zip(cells, features.tolist(), strict=True):
                 into[:n_rows] = table.columns[feature][rows]

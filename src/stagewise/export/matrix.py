@@ -8,7 +8,7 @@ from stagewise.model.table import SparseTable, Table
 
 def feature_matrix(model: Model, features: Table) -> np.ndarray:
     if isinstance(features, SparseTable):
-        return features.matrix.astype(np.float64).toarray(order="C")
+        return features.dense()
     matrix = np.empty((features.n_rows, len(features.columns)))
     for into, values in zip(matrix.T, features.columns, strict=True):
         into[:] = values

@@ -15,9 +15,9 @@ _UNDERSTOOD = {
 }
 
 
-def require_package(name: str) -> None:
+def require_package(name: str, purpose: str = "This export", extra: str = "export") -> None:
     if importlib.util.find_spec(name) is None:
-        raise ImportError(f"This export needs {name}: pip install 'stagewise[export]'", name=name)
+        raise ImportError(f"{purpose} needs {name}: pip install 'stagewise[{extra}]'", name=name)
 
 
 def require_expressible(model: Model, target: str, links: Collection[Link]) -> None:
@@ -43,8 +43,11 @@ def require_plain_columns(model: Model, target: str) -> None:
     """For formats that hold only trees, and would misread columns that need preparing."""
     require_no_text(model, target, "Pass encoded=True and give it the model's encode(X)")
     reasons = []
-    if names := [column.name for column in model.schema.encoded.values()]:
+    encoded = model.schema.encoded.values()
+    if names := [column.name for column in encoded if not column.keeps_numbers]:
         reasons.append(f"encode categories, times or large integers ({listing(names)})")
+    if any(column.missing_range for column in encoded):
+        reasons.append("read a number as a missing value, as this model does")
     if model.derived.n_features:
         reasons.append("compute the features that this model derives from its columns")
     if reasons:

@@ -18,7 +18,14 @@ from stagewise.runtime.forking import cached_property
 CODED_KINDS = ("category", "ordinal")  # an ordinal's code is its rank, which trees see as a number
 TIME_KINDS = ("datetime", "duration")
 MICROSECOND = 1000
-_FLAGS = ("is_empty", "has_digests", "is_text")
+_FLAGS = ("is_empty", "has_digests", "is_text", "holds_codes")
+_OPTIONAL: dict[str, Any] = {  # a column's fields that a file may leave out
+    "is_text": False,
+    "date_format": "",
+    "missing_range": None,
+    "holds_codes": False,
+}
+_IMPORT_FLAGS = ("absent_is_missing", "underscores_spaces")
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,9 @@ class Column:
     singleton_share: float = 1.0  # the fraction of values seen once; about as many will be new
     is_text: bool = False  # its strings are read beside its codes, for their n-grams
     date_format: str = ""  # in which its training dates were written, if they were strings
+    # These two read a column as the library that a model was imported from does.
+    missing_range: tuple[float, float] | None = None  # numbers in it, ends included, are missing
+    holds_codes: bool = False  # fractions are cut off, and the last category takes new numbers
 
     @cached_property
     def codes(self) -> dict[Category, int]:
@@ -50,11 +60,21 @@ class Column:
     @property
     def is_ordinary(self) -> bool:
         """Whether a schema can leave it out."""
-        return self.kind == "number" and self.scale is None and not self.is_empty
+        return self.kind == "number" and self.is_plain and not self.is_empty
+
+    @property
+    def keeps_numbers(self) -> bool:
+        """Whether a value that is not missing reaches the trees as it is."""
+        return self.kind in ("number", "boolean") and self.scale is None
 
     @property
     def is_plain(self) -> bool:
-        return self.kind in ("number", "boolean") and self.scale is None
+        return self.keeps_numbers and self.missing_range is None
+
+    def counts_as_missing(self, numbers: Any) -> Any:
+        """For one number, or an array of them."""
+        low, high = np.array(self.missing_range or (np.nan, np.nan))
+        return (numbers >= low) & (numbers <= high)
 
 
 @dataclass(frozen=True)
@@ -65,9 +85,15 @@ class Schema:
     names: tuple[str, ...] | None = None
     described: Mapping[int, Column] = field(default_factory=dict)
     is_numbered: bool = False  # it has no names, but its columns were labelled 0, 1, 2...
+    absent_is_missing: bool = False  # a sparse matrix's unstored cells, as XGBoost reads them
+    underscores_spaces: bool = False  # its names have "_" for any space, as LightGBM writes them
 
     def column(self, position: int) -> Column:
         return self.described.get(position) or Column(column_name(self.names, position))
+
+    def own_name(self, name: str) -> str:
+        """What it would call a table's column."""
+        return name.replace(" ", "_") if self.underscores_spaces else name
 
     @cached_property
     def columns(self) -> Sequence[Column]:
@@ -99,6 +125,7 @@ class Schema:
             "names": None if self.names is None else list(self.names),
             "columns": [_column_state(*entry) for entry in self.described.items()],
             "is_numbered": self.is_numbered,
+            **{flag: True for flag in _IMPORT_FLAGS if getattr(self, flag)},
         }
 
     @classmethod
@@ -106,8 +133,10 @@ class Schema:
         """Rebuild a schema from untrusted JSON; raises ValueError if it is not a valid one."""
         if _has_keys(state, "n_features", "names", "columns") and _is_list(state["columns"], dict):
             state = _from_format_1(state)
-        _require(_has_keys(state, "n_features", "names", "columns", "is_numbered"), "fields")
-        _require(type(state["is_numbered"]) is bool, "fields")
+        _require(isinstance(state, dict), "fields")
+        state, flags = dict.fromkeys(_IMPORT_FLAGS, False) | state, ("is_numbered", *_IMPORT_FLAGS)
+        _require(_has_keys(state, "n_features", "names", "columns", *flags), "fields")
+        _require(all(type(state[flag]) is bool for flag in flags), "fields")
         n_features, names = state["n_features"], state["names"]
         _require(type(n_features) is int and 0 < n_features <= MAX_FEATURES, "column count")
         if names is not None:
@@ -119,7 +148,7 @@ class Schema:
             at = entry.get("position")
             _require(type(at) is int and 0 <= at < n_features and at not in described, "positions")
             described[at] = _column_from_state(column_name(names, at), entry)
-        return cls(n_features, names, described, state["is_numbered"])
+        return cls(n_features, names, described, **{flag: state[flag] for flag in flags})
 
 
 def column_name(names: Sequence[str] | None, position: int) -> str:
@@ -169,12 +198,14 @@ def _column_state(position: int, column: Column) -> dict[str, Any]:
         "singleton_share": column.singleton_share,
         "is_text": column.is_text,
         "date_format": column.date_format,
+        **({"missing_range": list(column.missing_range)} if column.missing_range else {}),
+        **({"holds_codes": True} if column.holds_codes else {}),
     }
 
 
 def _column_from_state(name: str, state: dict[str, Any]) -> Column:
-    state = {"is_text": False, "date_format": "", **state}
-    _require(_has_keys(state, *_column_state(0, Column(name))), "column fields")
+    state = _OPTIONAL | state
+    _require(_has_keys(state, *_OPTIONAL, *_column_state(0, Column(name))), "column fields")
     kind, categories, tick = state["kind"], state["categories"], state["tick"]
     _require(kind in get_args(Kind), "column kind")
     _require(type(tick) is int and tick in (1, MICROSECOND), "time unit")
@@ -194,7 +225,15 @@ def _column_from_state(name: str, state: dict[str, Any]) -> Column:
     _require(kind == "category" or not flags["is_text"], "column fields")
     written = state["date_format"]
     _require(written == "" or (kind == "datetime" and written in DATE_FORMATS), "date format")
+    if flags["holds_codes"]:
+        _require(
+            kind == "category" and len(categories) > 0 and _is_list(categories, int), "categories"
+        )
+    if (ends := state["missing_range"]) is not None:
+        _require(_is_list(ends, float) and len(ends) == 2 and ends[0] <= ends[1], "missing range")
+        _require(flags["holds_codes"] or (kind == "number" and scale is None), "missing range")
     rest = flags | {"singleton_share": fraction, "date_format": written}
+    rest["missing_range"] = ends and tuple(ends)
     return Column(name, kind, tuple(categories), tick, scale, zone, **rest)
 
 

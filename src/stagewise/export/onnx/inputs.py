@@ -42,7 +42,7 @@ def _input_name(column: Column, is_used: bool) -> str:
 
 def _input_type(column: Column) -> type:
     if column.kind not in CODED_KINDS:
-        return np.float64 if column.is_plain else np.int64
+        return np.float64 if column.keeps_numbers else np.int64
     if column.category_types <= {str}:
         return object
     values = [value for value in column.categories if not isinstance(value, str)]
@@ -69,8 +69,15 @@ def _check_range(column: Column, splits: np.ndarray) -> None:
 
 
 def _encode(values: Tensor, column: Column) -> Tensor:
-    if column.is_plain:
+    if column.missing_range:
+        low, high = column.missing_range
+        values = (values < low).apply("Or", values > high).where(values, np.nan)
+    if column.keeps_numbers:
         return values
+    if column.holds_codes:
+        whole = (values < 0.0).where(values.apply("Ceil"), values.apply("Floor")) + 0.0  # not -0.0
+        found = whole.position_in(np.array(column.categories, np.float64))
+        return values.apply("IsNaN").where(0, (found < 1).where(len(column.categories), found))
     if column.kind == "category":
         return _codes_plus_one(values, column)
     if column.kind == "ordinal":
