@@ -114,6 +114,7 @@ class Booster(Predicts, WithCallbacks, BaseEstimator):
         fitted = self._fitted if self.warm_start else None
         previous, metadata = (fitted.model, self.metadata_) if fitted else (None, {})
         if fitted:
+            fitted.require_own_fit("warm_start")
             check_unchanged(fitted.binding, self._binding())
         if has_dask(given, given_val):
             if self._has_external_learner():
@@ -212,6 +213,25 @@ class Booster(Predicts, WithCallbacks, BaseEstimator):
         if is_dask(X):
             return self._lazily(Booster.predict_contributions, X, lazy.contributions)
         return self._as_scored(contributions(model, self._read(X), self._pool), axis=1)
+
+    @on_one_model
+    def explain(self, X: Any, *, background: Any = None) -> Any:
+        """A `shap.Explanation` of each row's raw score, in X's own columns and values.
+
+        Its values are those of `predict_contributions`. A model that has none is explained by
+        sampling, against `background` rows, by default those of X. See docs/explaining.md.
+        """
+        from stagewise.estimators.explaining import explain
+
+        return explain(self, X, background)
+
+    @on_one_model
+    def apply(self, X: Any) -> np.ndarray:
+        """Rows by trees: the leaf that each row reaches, as its `node` in `trees_to_frame`."""
+        require_trees(self.model_, "apply")
+        if is_dask(X):
+            return self._lazily(Booster.apply, X, lazy.leaves).astype(np.int32)
+        return self._predictor.leaves(self._read(X), self._pool)
 
     @on_one_model
     def partial_dependence(

@@ -32,3 +32,7 @@ def contributions(model: Model) -> Axes:
 
 def features(model: Model) -> Axes:
     return [range(len(model.category_counts))]
+
+
+def leaves(model: Model) -> Axes:
+    return [range(model.forest.n_trees)]

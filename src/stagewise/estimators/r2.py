@@ -81,6 +81,7 @@ class AdaBoostRegressor(BoostedRegressor, WeakLearnerBooster):
         self, X: Any, y: Any, sample_weight: Any, held_out_fraction: float
     ) -> tuple[Dataset, np.ndarray]:
         """The rows before the first round, and which of the given rows they are."""
+        self._state.require_own_fit("Replaying the rounds")
         given = self._read_labelled(X, weak.one_type(y), sample_weight)
         backend = self._backend(given)
         held_out = hold_out(given, held_out_fraction, self.model_.seed, backend)

@@ -14,6 +14,8 @@ from stagewise.model.fitted import Model
 Method = TypeVar("Method", bound=Callable[..., Any])
 Estimator = TypeVar("Estimator")
 
+IMPORTED_FROM = "imported_from"  # an imported model's binding has only this, its library
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Fitted:
@@ -23,6 +25,13 @@ class Fitted:
     has_derived: bool
     row_shape: tuple[int, int] | None  # of an array that can go straight to the trees
     cache: dict[str, Any] = field(default_factory=dict)  # worked out from the model on demand
+
+    def require_own_fit(self, purpose: str) -> None:
+        if library := self.binding.get(IMPORTED_FROM):
+            raise ValueError(
+                f"{purpose} needs a model that Stagewise fitted, but this one was imported from "
+                f"{library}."
+            )
 
 
 def pinned(estimator: Estimator) -> Estimator:

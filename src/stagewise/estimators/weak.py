@@ -150,6 +150,7 @@ class WeakLearnerBooster(Booster):
         They are worked out again from the model, so the rows need not be the training rows. Where
         a round fits a learner for each class, there is a column for each.
         """
+        self._state.require_own_fit("staged_sample_weights")
         model, class_weight = self.model_, self.class_weight
         rows = self._read_labelled(X, one_type(y), sample_weight, class_weight=class_weight)
         log_priors = 0.0 if rows.weights is None else np.log(rows.weights)
