@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from stagewise.estimators.persistence import load as load
     from stagewise.estimators.r2 import AdaBoostRegressor as AdaBoostRegressor
     from stagewise.estimators.ranker import GradientBoostingRanker as GradientBoostingRanker
+    from stagewise.importing import import_model as import_model
 
 # Each is imported on first use, so that a program waits only for what it needs.
 _MODULES = {
@@ -22,6 +23,7 @@ _MODULES = {
     "GradientBoostingRanker": "estimators.ranker",
     "GradientBoostingRegressor": "estimators.gradient",
     "LogitBoostClassifier": "estimators.logitboost",
+    "import_model": "importing",
     "load": "estimators.persistence",
 }
 __all__ = list(_MODULES)

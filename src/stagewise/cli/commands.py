@@ -218,6 +218,18 @@ def report(
     report_table(model, file, output, given=given, threads=threads)
 
 
+@app.command("import")
+def import_(
+    source: Annotated[Path, Argument(metavar="SOURCE", help="A LightGBM or XGBoost model file.")],
+    model: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")],
+    target: Annotated[list[str] | None, _columns("The column that it predicts.")] = None,
+) -> None:
+    """Turn another library's model into one that predicts the same."""
+    from stagewise.cli.importing import import_file
+
+    import_file(source, model, Roles.of(target))
+
+
 @app.command()
 def warmup() -> None:
     """Compile and cache the kernels now, for an image or a server."""
