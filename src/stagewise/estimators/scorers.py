@@ -6,9 +6,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from stagewise.algorithms.loop import VALIDATION_SCORE, ModelForm
+from stagewise.estimators.fitted_base import drop_lone_axis
 from stagewise.estimators.parameters import NONE, Allowed
 from stagewise.estimators.peer_names import our_spelling
 from stagewise.inference.predictor import Predictor
+from stagewise.model.link import Link
 from stagewise.model.trees import assemble
 from stagewise.training.scoring import Scorer
 
@@ -52,15 +54,11 @@ def make_scorer(scoring: Any, classes: np.ndarray | None) -> Scorer | None:
     scorers = {name: _get_scorer(each) for name, each in given.items() if each != "loss"}
     if not scorers:
         return None
-    first, reader = next(iter(given)), _ValueReader() if classes is None else _ClassReader()
-    reader.classes_ = classes
+    first, reader = next(iter(given)), None
 
     def score(form: ModelForm, scores: np.ndarray, y: np.ndarray, weights: Any) -> dict[str, float]:
-        if reader.predictor is None:
-            no_trees = assemble([], np.zeros(scores.shape[1]), 1)
-            reader.predictor = Predictor(
-                no_trees, np.zeros(1, np.int64), form.link, form.link_scale
-            )
+        nonlocal reader
+        reader = reader or _reader_for(form, classes)
         options = {} if weights is None else {"sample_weight": weights}
         y = y if classes is None else classes[y]
         figures = {name: float(run(reader, scores, y, **options)) for name, run in scorers.items()}
@@ -79,10 +77,6 @@ def _get_scorer(scoring: Any) -> Any:
     if scoring not in get_scorer_names() and (spelling := our_spelling("scoring", scoring)):
         raise ValueError(f"{scoring!r} is not a scikit-learn scorer. For that, use {spelling}.")
     return get_scorer(scoring)
-
-
-def drop_lone_axis(scores: np.ndarray) -> np.ndarray:
-    return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
 class _Reader(BaseEstimator):
@@ -106,3 +100,22 @@ class _ClassReader(ClassifierMixin, _Reader):
 
     def decision_function(self, X: np.ndarray) -> np.ndarray:
         return drop_lone_axis(X)
+
+
+class _LabelReader(_ClassReader):
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return (X > 0).astype(np.int64)
+
+
+def _reader_for(form: ModelForm, classes: np.ndarray | None) -> _Reader:
+    n_scores = len(form.baseline)
+    reader: _Reader
+    if form.link is Link.MULTILABEL:
+        reader = _LabelReader()
+        reader.classes_ = [np.arange(2)] * n_scores
+    else:
+        reader = _ValueReader() if classes is None else _ClassReader()
+        reader.classes_ = classes
+    no_trees = assemble([], np.zeros(n_scores), 1)
+    reader.predictor = Predictor(no_trees, np.zeros(1, np.int64), form.link, form.link_scale)
+    return reader

@@ -12,6 +12,7 @@ from stagewise.estimators.predicting import responses
 from stagewise.plot.inputs import labelled_rows
 from stagewise.plot.text import format_value
 from stagewise.report.markup import element, page, paragraph, picture, table
+from stagewise.training.leaks import leak_message
 
 _MOST_CLASSES, _MOST_COLUMNS, _MOST_EFFECTS, _MOST_SUSPECTS = 30, 15, 6, 15
 _LARGE, _SMALL = (5.2, 3.5), (3.5, 2.8)  # inches
@@ -35,6 +36,8 @@ def html_report(
         "Suspect rows": report.suspects,
     }
     parts = [report.summary()]
+    if model.model_.leaks:
+        parts += [element("h2", "Possible leak"), paragraph(leak_message(model.model_))]
     for heading, section in sections.items():
         parts += [element("h2", heading), *section()]
     return page(title, parts)

@@ -33,7 +33,7 @@ def find_leaks(problem: Problem, model: Model) -> tuple[int, ...]:
     if not ((folds == 0).any() and (folds == 1).any()):
         return ()
     y = np.column_stack([backend.sample_values(each, rows) for each in training.target_columns.T])
-    has_classes = training.classes is not None and y.shape[1] == 1
+    has_classes = training.classes is not None
     targets = _indicators(y[:, 0]) if has_classes else _ranks(y)
     if not targets.size:
         return ()
