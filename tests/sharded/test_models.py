@@ -36,6 +36,7 @@ COUNTS = RNG.poisson(np.exp(Y / 2)).astype(float)
 CLASSES = np.array(["low", "middle", "high"])[np.digitize(Y, [-0.5, 1])]
 
 FEW = {"n_estimators": 8, "learning_rate": 0.1, "max_leaf_nodes": 12}
+BY_GRADIENT = FEW | {"subsample": 0.4, "sampling": "gradient"}
 WEAK = {"n_estimators": 8, "max_depth": 3}
 Regressor, Classifier = GradientBoostingRegressor, GradientBoostingClassifier
 CASES = {
@@ -51,6 +52,9 @@ CASES = {
     "custom": (Regressor(losses.PseudoHuber(), **FEW), Y),
     "two_targets": (Regressor(**FEW), np.column_stack([Y, COUNTS])),
     "sampled": (Regressor(subsample=0.6, max_features=0.5, rows_per_threshold=50, **FEW), Y),
+    "by_gradient": (Classifier(**BY_GRADIENT), Y > 0),
+    "medians_by_gradient": (Regressor("absolute_error", **BY_GRADIENT), Y),
+    "vectors_by_gradient": (Classifier(vector_leaves=True, **BY_GRADIENT), CLASSES),
     "constrained": (Regressor(monotonic_cst={"a": 1}, interaction_cst="pairwise", **FEW), Y),
     "fold_ensemble": (Regressor(n_models=3, **FEW), Y),
     "unlimited": (

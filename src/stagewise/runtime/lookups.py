@@ -40,7 +40,7 @@ def look_up(typing: Any, table: Any, start: Any, picks: Any, first: Any, lanes: 
 
 @intrinsic
 def look_up_bytes(typing: Any, table: Any, picks: Any) -> Any:
-    """`table[picks]`, for vectors of bytes. LLVM makes a shuffle of each piece of `table`'s size."""
+    """`table[picks]`, for vectors of bytes. LLVM makes each table-sized piece a shuffle."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         entries, all_picks = arguments

@@ -3,6 +3,7 @@
 The grower never sees a loss. This is its Python side; the compiled loop is `growth_loop.py`.
 """
 
+import contextlib
 import operator
 
 import numpy as np
@@ -30,6 +31,8 @@ from stagewise.tree.queue import new_queue
 _LONG_TREE_CELLS = 10**8  # past this, return to Python after each batch, to notice Ctrl-C
 _MOST_PARTIAL_SUMS = 2**18
 _SUMMING_TASKS = 4
+_SAMPLE_KEY = 2**32  # nodes and features take small numbers
+_ALL_ROWS = contextlib.nullcontext()
 _PADDING = 4  # nodes, which keep the tasks' sums a cache line apart
 
 
@@ -53,9 +56,10 @@ class CpuGrower:
         self.leaf_of_row = np.empty(table.n_rows, np.int32)
         self._sampler = None
         if settings.gradient_sample < 1:
-            self._sampler = GradientSampler(settings.gradient_sample, shard, pool)
-            self.rows.statistics = np.empty_like(self.statistics)  # the sample's, reweighted
-            self.rows.holds_out_of_bag = not routing.can_route(table, settings)
+            copies = routing.can_route(table, settings)
+            self._sampler = GradientSampler(
+                self.rows, settings.gradient_sample, copies, shard, pool
+            )
             self._router = routing.new_router(table)
         self._grouped = np.empty((3, shard.n_own))  # takes no memory unless a line search runs
 
@@ -86,17 +90,8 @@ class CpuGrower:
         The sums are of both statistics, or of each class's weight, and then of `weights`.
         """
         queue, growing = self._queue, self._growing
-        growing.n_nodes = 0
-        if self._sampler:
-            sample = self._bag(), self.rows.statistics
-            self._sampler.draw(self.statistics, derive_key(key, -1), *sample)
-        if self._comm.size > 1:
-            self._all_reduce_root()
-        while growth_loop.advance(queue, growing, self._plan, self._pool, key, self._pauses):
-            self._finish_search()
-            if growing.n_nodes + 2 * BATCH > len(growing.nodes):
-                self._reserve(2 * len(growing.nodes))
-
+        with self._sampler.sample(derive_key(key, _SAMPLE_KEY)) if self._sampler else _ALL_ROWS:
+            self._find_splits(key)
         n_splits = queue.max_splits - queue.splits_left
         nodes = np.zeros(2 * n_splits + 1, NODE)
         self._leaf_ids = np.empty(len(nodes), np.int64)
@@ -152,6 +147,16 @@ class CpuGrower:
             self.rows.in_bag = np.empty(self._shard.n_own, bool)
         return self.rows.in_bag
 
+    def _find_splits(self, key: int) -> None:
+        growing = self._growing
+        growing.n_nodes = 0
+        if self._comm.size > 1:
+            self._all_reduce_root()
+        while growth_loop.advance(self._queue, growing, self._plan, self._pool, key, self._pauses):
+            self._finish_search()
+            if growing.n_nodes + 2 * BATCH > len(growing.nodes):
+                self._reserve(2 * len(growing.nodes))
+
     def _reserve(self, n_nodes: int) -> None:
         growing, ranges = self._growing, self.rows.ranges
         growing.nodes = np.resize(growing.nodes, n_nodes)
@@ -193,13 +198,13 @@ class CpuGrower:
 
     def _sum_all_rows(self) -> np.ndarray:
         rows, ids, channels = self.rows, self._leaf_ids, self._plan.search.channels
-        if not rows.holds_out_of_bag:
+        if not len(rows.in_bag):
             routing.load_tree(self._router, rows.table, self._growing, len(ids))
         # The sample's estimates of the statistics' total sizes, which all workers agree on.
         totals = channels.units / np.array([channels.gradient_scale, channels.weight_scale])
         n_tasks = self._count_summing_tasks(3 * leaves.COPIES * len(ids))
         partials = np.zeros((n_tasks * leaves.COPIES, 2, 3 * len(ids)))
-        terms = self.statistics, leaves.rounders_for(totals), self._weights
+        terms = leaves.rounders_for(totals), self._weights
         outputs = self.leaf_of_row, partials
         leaves.sum_all_rows(self._pool, n_tasks, rows, self._router, ids, *terms, *outputs)
         return settle(partials, self._comm).reshape(len(ids), -1)

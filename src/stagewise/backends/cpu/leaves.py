@@ -81,7 +81,6 @@ def sum_all_rows(
     rows: RowPartition,
     router: Router,
     leaf_ids: np.ndarray,
-    statistics: np.ndarray,
     rounders: np.ndarray,
     weights: np.ndarray,
     leaf_of_row: np.ndarray,
@@ -92,11 +91,11 @@ def sum_all_rows(
     for chunk in range(task * n_chunks // n_tasks, (task + 1) * n_chunks // n_tasks):
         start = chunk * rows.chunk_size
         stop = min(start + rows.chunk_size, len(leaf_of_row))
-        if rows.holds_out_of_bag:
+        if len(rows.in_bag):  # the other rows were partitioned too
             _label_partitioned(rows, chunk, leaf_ids, leaf_of_row[start:])
         else:
             route(router, start, stop, leaf_of_row)
-        own = leaf_of_row[start:], statistics[start:stop], weights[start:]
+        own = leaf_of_row[start:], rows.statistics[start:stop], weights[start:]
         _add_rounded(own[0], own[1], own[2], rounders, partials[task * COPIES :])
 
 

@@ -5,7 +5,6 @@ has an array, `order`, of 16-bit offsets from its first row, and a node owns two
 
 - its in-bag rows, from which histograms are built;
 - its out-of-bag rows (not sampled, or held out for validation), which only need to reach a leaf.
-  This range is empty when `routing.py` takes them there instead.
 
 Splitting a node reorders each range so that the left child's rows come first, as in quicksort.
 """
@@ -14,7 +13,7 @@ import numpy as np
 
 from stagewise.backends.cpu.binning.layout import NOWHERE, BinnedTable
 from stagewise.runtime.compiling import inlined, subroutine
-from stagewise.runtime.instructions import add_in_any_order
+from stagewise.runtime.instructions import add_in_any_order, prefetch
 from stagewise.runtime.scalars import int64, uint64
 from stagewise.runtime.structs import Struct
 from stagewise.runtime.threads import parallel, parallel_subroutine
@@ -22,14 +21,14 @@ from stagewise.tree.freezing import NOT_A_LEAF
 from stagewise.tree.growing import BATCH, GrowingTree
 
 IN_BAG, OUT_OF_BAG = 0, 1
-_LARGEST_CHUNK = 2**15
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 2**11, 2**15
+_ROWS_AHEAD = 24
 
 
 class RowPartition(Struct):
     table: BinnedTable
     statistics: np.ndarray  # float32, a pair for each training row; see `Criterion`
     in_bag: np.ndarray  # a flag for each training row, or empty if all are
-    holds_out_of_bag: bool = True
     chunk_size: int
     order: np.ndarray  # chunk, position
     ranges: np.ndarray  # chunk, node, IN_BAG or OUT_OF_BAG, start or stop; the grower resizes it
@@ -40,9 +39,10 @@ class RowPartition(Struct):
 
 
 def new_partition(table: BinnedTable, n_train: int, n_threads: int) -> RowPartition:
-    # A power of two divides evenly among threads; even small tables get a few chunks.
-    wanted = max(table.n_rows / _LARGEST_CHUNK, min(table.n_rows / 4096, 8), 1)
-    n_chunks = 2 ** int(np.ceil(np.log2(wanted)))
+    # Each thread gets as many chunks as the next, and a few if the table is large enough.
+    wanted = min(table.n_rows // (4096 * n_threads), max(8 // n_threads, 2))
+    per_thread = max(-(-table.n_rows // (_LARGEST_CHUNK * n_threads)), wanted, 1)
+    n_chunks = max(min(per_thread * n_threads, table.n_rows // _SMALLEST_CHUNK), 1)
     chunk_size = -(-table.n_rows // n_chunks) or 1
     n_chunks = -(-table.n_rows // chunk_size) or 1
     return RowPartition(
@@ -77,18 +77,16 @@ def count_in_bag(rows: RowPartition, node: int) -> int:
 def _fill_root(chunk: int, thread: int, rows: RowPartition) -> None:
     """Put all of a chunk's rows in the root, the in-bag ones first."""
     first, order = chunk * rows.chunk_size, rows.order[chunk]
-    size = min(rows.chunk_size, rows.table.n_rows - first)
+    size = max(min(rows.chunk_size, rows.table.n_rows - first), 0)
     n_train = max(min(size, len(rows.statistics) - first), 0)
     if len(rows.in_bag):
         in_bag = rows.in_bag[first : first + n_train]
-        n_in_bag = n_listed = _list_flagged(in_bag, True, order)
-        if rows.holds_out_of_bag:
-            n_listed += _list_flagged(in_bag, False, order[n_in_bag:])
+        n_in_bag, n_listed = list_flagged(in_bag, True, order), n_train
+        list_flagged(in_bag, False, order[n_in_bag:])
         _sum_statistics(rows.statistics[first:], order, n_in_bag, rows.root_sums[chunk])
     else:
         n_in_bag, n_listed = n_train, 0
         _sum_statistics(rows.statistics[first:], None, n_train, rows.root_sums[chunk])
-    size = size if rows.holds_out_of_bag else n_listed
     for offset in range(n_listed, size):
         order[offset] = offset
     _set_range(rows, chunk, 0, IN_BAG, 0, n_in_bag)
@@ -99,7 +97,7 @@ fill_root, fill_root_from_python = parallel_subroutine(_fill_root), parallel(_fi
 
 
 @inlined
-def _list_flagged(flags: np.ndarray, wanted: bool, offsets: np.ndarray) -> int:
+def list_flagged(flags: np.ndarray, wanted: bool, offsets: np.ndarray) -> int:
     """Free of branches: each offset is written, and kept only if its flag is as wanted."""
     count = 0
     for offset in range(len(flags)):
@@ -191,6 +189,8 @@ def _partition_range(
     """Stable, and free of branches: each offset is written to both sides, and one side moves on."""
     middle = start
     for position in range(start, stop):
+        if stride > 1:  # each code is then in a cache line of its own
+            prefetch(codes, order[position + uint64(_ROWS_AHEAD)] * uint64(stride))
         offset = order[position]
         order[middle], spare[position - middle] = offset, offset
         middle += goes_left[codes[offset * uint64(stride)]]

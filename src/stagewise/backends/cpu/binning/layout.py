@@ -9,6 +9,7 @@ sparse feature  has no column, only an entry (row, code) for each row outside it
 
 import itertools
 from collections.abc import Sequence
+from copy import copy
 
 import numpy as np
 
@@ -74,9 +75,9 @@ def bin_tables(
     can_copy = is_whole or n_rows * len(columns) <= _MOST_BATCHED_CELLS_TO_COPY
     n_copies = 2 if len(columns) <= _MOST_COLUMNS_TO_COPY and can_copy else 1
     codes = np.empty((n_copies * len(columns), n_rows), code_type(bins))
-    copy = codes[len(columns) :]
+    by_column = codes[len(columns) :]
     views = [
-        TileView(first, codes[first:][:width].reshape(n_rows, width), copy[first:][:width])
+        TileView(first, codes[first:][:width].reshape(n_rows, width), by_column[first:][:width])
         for first, width in tiles[["first_column", "width"]].tolist()
     ]
     contents = Contents(plain, bundles, entries, features)
@@ -99,6 +100,17 @@ def bin_tables(
         sparse_rows=sparse.rows,
         sparse_codes=sparse.codes,
     )
+
+
+def blank_copy(table: BinnedTable) -> BinnedTable:
+    """Tiles with room for any of the rows. Only what is written to them takes memory."""
+    columns = table.columns.copy()
+    for start, first, width in table.tiles[["start", "first_column", "width"]].tolist():
+        columns["start"][first : first + width] = start + np.arange(width)
+        columns["stride"][first : first + width] = width
+    blank = copy(table)
+    blank.columns, blank.codes = columns, np.empty(len(columns) * table.n_rows, table.codes.dtype)
+    return blank
 
 
 def _binner_for(
