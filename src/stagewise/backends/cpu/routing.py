@@ -19,7 +19,7 @@ from stagewise.tree.growing import GrowingTree, TreeSettings
 
 _N_CODES = _MOST_LEAVES = 256  # both are bytes
 _SET_BYTES, _MOST_NODES = _N_CODES // 8, 2 * _MOST_LEAVES
-_BLOCK, _VECTOR = 1024, 64  # rows; a vector fills a cache line
+_VECTOR, _CACHE_LINE, _ROWS_AHEAD = 256, 64, 512
 
 # The codes that go right: `n_codes` from `first_code` on, wrapping round; or if that is 0, a set.
 SPLIT = np.dtype(
@@ -52,7 +52,7 @@ def can_route(table: BinnedTable, settings: TreeSettings) -> bool:
     most_leaves = min(settings.max_leaf_nodes or np.inf, 2 ** (settings.max_depth or np.inf))
     has_columns = (table.columns["stride"] == 1).all() and not len(table.sparse_features)
     is_small = most_leaves <= _MOST_LEAVES and table.codes.itemsize == 1
-    return bool(has_columns and is_small and table.n_rows >= _BLOCK)
+    return bool(has_columns and is_small and table.n_rows >= _VECTOR)
 
 
 @brief_kernel
@@ -97,42 +97,31 @@ def _describe_right_side(goes_left: np.ndarray, split: np.record, bits: np.ndarr
 
 @subroutine
 def route(router: Router, start: int, stop: int, leaf_of_row: np.ndarray) -> None:
-    leaves, node_of_leaf = stack_array(_BLOCK, np.uint8), router.node_of_leaf
-    for first in range(start, stop, _BLOCK):
-        overlap = max(first + _BLOCK - router.n_rows, 0)  # the last block ends with the table
-        _find_leaves(router, first - overlap, leaves)
+    leaves, node_of_leaf = stack_array(_VECTOR, np.uint8), router.node_of_leaf
+    for first in range(start, stop, _VECTOR):
+        overlap = max(first + _VECTOR - router.n_rows, 0)  # the last vector ends with the table
+        simd.store(leaves, 0, _leaves_of(router, first - overlap))
         own, found = leaf_of_row[first:stop], leaves[overlap:]
-        for row in range(min(len(own), _BLOCK)):
+        for row in range(min(len(own), _VECTOR)):
             own[row] = node_of_leaf[found[row]]
 
 
 @inlined
-def _find_leaves(router: Router, first: int, leaves: np.ndarray) -> None:
-    codes, splits, sets = router.codes, router.splits, router.sets
-    for row in range(_BLOCK):
-        leaves[row] = 0
+def _leaves_of(router: Router, first: int) -> Lanes:
+    all_codes, splits, leaves = router.codes, router.splits, simd.splat(np.uint8(0), _VECTOR)
     for number in range(router.n_splits):
         split = splits[number]
-        start, leaf = split.start + first, split.leaf
         if split.is_first:  # there are too many columns for the processor to prefetch unaided
-            for row in range(0, _BLOCK, _VECTOR):
-                prefetch(codes, start + _BLOCK + row)
+            for line in range(0, _VECTOR, _CACHE_LINE):
+                prefetch(all_codes, split.start + first + _ROWS_AHEAD + line)
+        codes = simd.load(all_codes, split.start + first, _VECTOR)
         if split.n_codes:
-            first_code, n_codes = split.first_code, split.n_codes
-            for row in range(0, _BLOCK, _VECTOR):
-                goes_right = simd.load(codes, start + row, _VECTOR) - first_code < n_codes
-                _move(leaves, row, leaf, goes_right, number + 1)
+            goes_right = codes - split.first_code < split.n_codes
+            leaves = simd.where((leaves == split.leaf) & goes_right, number + 1, leaves)
         else:
-            bits = simd.load(sets, (number, 0), _SET_BYTES)
-            for row in range(0, _BLOCK, _VECTOR):
-                goes_right = _is_member(bits, simd.load(codes, start + row, _VECTOR))
-                _move(leaves, row, leaf, goes_right, number + 1)
-
-
-@inlined
-def _move(leaves: np.ndarray, row: int, leaf: int, goes_right: Lanes, new_leaf: int) -> None:
-    own = simd.load(leaves, row, _VECTOR)
-    simd.store(leaves, row, simd.where((own == leaf) & goes_right, new_leaf, own))
+            goes_right = _is_member(simd.load(router.sets, (number, 0), _SET_BYTES), codes)
+            leaves = simd.where((leaves == split.leaf) & goes_right, number + 1, leaves)
+    return leaves
 
 
 @inlined
