@@ -9,6 +9,7 @@ import joblib
 import numpy as np
 import pytest
 
+from stagewise.runtime import scheduler
 from stagewise.runtime import threads as threads_module
 from stagewise.runtime.instructions import atomic_add
 from stagewise.runtime.threads import available_cores, parallel, thread_pool
@@ -56,6 +57,15 @@ def test_sleeping_threads_wake_each_other():
     time.sleep(0.05)
     meet(pool, 7, np.zeros(1, np.int64), met)
     assert sorted(met) == list(range(7))
+
+
+def test_all_threads_go_to_sleep_after_a_job():
+    run_tally(20, 20)
+    states = thread_pool(20).control[scheduler.FIRST_THREAD + 1 :][:19, scheduler._STATE]
+    deadline = time.monotonic() + 60
+    while not (states == scheduler._ASLEEP).all():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 @parallel

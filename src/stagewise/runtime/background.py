@@ -48,11 +48,15 @@ def map_calls(pool: ThreadPool, function: Callable[[Any], Any], items: Sequence[
         _requests.extend(requests)
         scheduler.request_threads(_control, len(requests), pool.size)
         calls.run_pending()
-        scheduler.serve_while_busy(_control, calls.are_busy)
-    finally:
+        while scheduler.serve_while_busy(_control, calls.are_busy):
+            pass
+        for lock in calls.locks:
+            with lock:
+                pass
+    finally:  # after Ctrl-C, calls that are running end on their own
         calls.pending.clear()
-        for request, lock in zip(requests, calls.locks, strict=True):
-            with lock, contextlib.suppress(ValueError):  # it was answered
+        for request in requests:
+            with contextlib.suppress(ValueError):  # it was answered
                 _requests.remove(request)
     return calls.take_results()
 

@@ -32,6 +32,7 @@ WAKE_FANOUT = 4  # sleepers that one thread wakes; each of them wakes as many mo
 # A caller spins for as long as a typical task takes.
 IDLE_MICROSECONDS, CALLER_MICROSECONDS = 50, 200
 _IDLE_PAUSES = IDLE_MICROSECONDS * PAUSES_PER_MICROSECOND
+_MOST_JOBS = 100
 _CALLER_PAUSES = CALLER_MICROSECONDS * PAUSES_PER_MICROSECOND
 
 # The control block's rows are wider than a cache line. There is one for each slot, one for
@@ -170,6 +171,14 @@ def _open_requests(control: np.ndarray, thread: int) -> int:
     return count if thread < control[_REQUESTS, _LIMIT] else 0
 
 
+@subroutine
+def _has_work(control: np.ndarray, thread: int) -> bool:
+    has_work = _open_requests(control, thread) > 0
+    for slot in range(N_SLOTS):
+        has_work |= atomic_read(control, (slot, _STATE)) & _OPEN != 0
+    return has_work
+
+
 @kernel
 def request_threads(control: np.ndarray, count: int, limit: int) -> None:
     """Make `count` of the background threads below `limit` return from `serve`."""
@@ -198,15 +207,21 @@ def serve(control: np.ndarray, thread: int, is_busy: np.ndarray) -> None:
                 _open_requests(control, thread) and atomic_replace(own, _STATE, _ASLEEP, _AWAKE)
             ):
                 wait(own[LOCK])
-                _wake_some(control, own[_LIMIT])
+                if _has_work(control, thread):  # or late threads would wake each other for ever
+                    _wake_some(control, own[_LIMIT])
             pauses = 0
 
 
 @kernel
-def serve_while_busy(control: np.ndarray, are_busy: np.ndarray) -> None:
-    """Work on jobs until all the flags are down, or there has been none for a while."""
-    pauses = 0
+def serve_while_busy(control: np.ndarray, are_busy: np.ndarray) -> bool:
+    """Work on jobs until all the flags are down, or there has been none for a while.
+
+    Return True to be called again, once Python has had the chance to notice Ctrl-C.
+    """
+    pauses = n_jobs = 0
     for flag in range(len(are_busy)):
-        while atomic_read(are_busy, flag) and pauses < _CALLER_PAUSES:
-            pauses = 0 if _join_a_job(control, 0) else pauses + 1
+        while atomic_read(are_busy, flag) and pauses < _CALLER_PAUSES and n_jobs < _MOST_JOBS:
+            has_joined = _join_a_job(control, 0)
+            pauses, n_jobs = 0 if has_joined else pauses + 1, n_jobs + has_joined
             pause()
+    return n_jobs == _MOST_JOBS
