@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from stagewise.estimators.persistence import load as load
     from stagewise.estimators.r2 import AdaBoostRegressor as AdaBoostRegressor
     from stagewise.estimators.ranker import GradientBoostingRanker as GradientBoostingRanker
+    from stagewise.estimators.survival import GradientBoostingSurvival as GradientBoostingSurvival
     from stagewise.importing import import_model as import_model
 
 # Each is imported on first use, so that a program waits only for what it needs.
@@ -22,6 +23,7 @@ _MODULES = {
     "GradientBoostingClassifier": "estimators.gradient",
     "GradientBoostingRanker": "estimators.ranker",
     "GradientBoostingRegressor": "estimators.gradient",
+    "GradientBoostingSurvival": "estimators.survival",
     "LogitBoostClassifier": "estimators.logitboost",
     "import_model": "importing",
     "load": "estimators.persistence",

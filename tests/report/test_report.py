@@ -83,11 +83,6 @@ def test_names_labels_and_titles_stay_text():
     [
         (AdaBoostRegressor(n_estimators=2), X["x"], "recorded no losses"),
         (
-            GradientBoostingRegressor("quantile", n_estimators=2, learning_rate=0.1),
-            X["x"],
-            "not aim at the mean",
-        ),
-        (
             GradientBoostingRegressor(n_estimators=2, learning_rate=0.1),
             np.ones(120),
             "has no splits",
@@ -104,26 +99,29 @@ def test_sections_that_do_not_apply_say_why(model, y, reason):
         (
             GradientBoostingRanker(n_estimators=2, learning_rate=0.1),
             {"qid": np.arange(120) % 6},
-            "a ranker",
+            "needs qid=",
         ),
         (
             GradientBoostingRegressor(n_estimators=2, learning_rate=0.1),
             {"offset": np.ones(120)},
-            "an offset",
-        ),
-        (
-            GradientBoostingRegressor(
-                "quantile", quantile=[0.1, 0.9], n_estimators=2, learning_rate=0.1
-            ),
-            {},
-            "several",
+            "needs offset=",
         ),
     ],
 )
-def test_models_without_one_prediction_for_each_target_are_refused(model, arguments, reason):
+def test_the_report_needs_what_the_fit_had(model, arguments, reason):
     model.fit(X, HALVES * 1.0, **arguments)
     with pytest.raises(ValueError, match=reason):
         html_report(model, X, HALVES * 1.0)
+    assert "not shown" not in html_report(model, X, HALVES * 1.0, **arguments)
+
+
+def test_several_targets_take_the_names_of_their_columns():
+    y, offset = X.assign(half=HALVES * 1.0), np.outer(HALVES, [3.0, 0.5])
+    model = GradientBoostingRegressor(n_estimators=2, learning_rate=0.1).fit(X, y, offset=offset)
+    page = Page(html_report(model, X, y, offset=offset))
+    expected = metrics.r2_score(y["half"], model.predict(X, offset=offset)[:, 1])
+    assert float(page.after("half: R²")[0]) == pytest.approx(expected, abs=1e-4)
+    assert "Calibration of half" in page.pictures and not model.metadata_
 
 
 @pytest.fixture

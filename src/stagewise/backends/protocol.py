@@ -5,13 +5,14 @@ NumPy and CuPy both allow. Anything that looks across rows must go through these
 the array may be on a device, and may hold only one worker's rows. Results that are for leaves or
 classes are NumPy arrays, and are the same on every worker.
 
-A back end implements `Backend` and the four kinds of object that it hands out:
+A back end implements `Backend` and the five kinds of object that it hands out:
 
     Backend    reductions, and the once-only preparation of a table
     Dataset    the rows of one booster
     Grower     fits a tree to each row's gradient and hessian
     Objective  losses and their derivatives at the current scores
     RowWeights AdaBoost's weights
+    RiskSets   Cox's partial likelihood
 """
 
 from collections.abc import Callable, Sequence
@@ -118,6 +119,21 @@ class RowWeights(Protocol):
         """The mean of `exp(offset - margin)`."""
 
 
+class RiskSets(Protocol):
+    """For each event among some censored times, the rows that had lasted until then."""
+
+    def loss(
+        self, scores: Array, statistics: Array | None = None, use_hessian: bool = False
+    ) -> float:
+        """Minus the log partial likelihood. The same pass writes the statistics, if given."""
+
+    def row_hazards(self) -> Array:
+        """The baseline hazard that each row lived through, as of the last `loss`."""
+
+    def baseline_hazard(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct times of events and the cumulative hazard at each, as of the last `loss`."""
+
+
 class Dataset(Protocol):
     """Training rows, then validation rows. Scores are arrays of outputs by rows."""
 
@@ -214,6 +230,12 @@ class Backend(Protocol):
     ) -> LeafDerivatives: ...
 
     def ndcg(self, groups: Array, grades: Array, weights: Array, cutoff: int) -> Ndcg: ...
+
+    def risk_sets(self, y: Array, weights: Array) -> RiskSets:
+        """`y` is the time of an event, or minus the time of a censoring."""
+
+    def concordance(self, y: Array, weights: Array, risks: Array) -> float:
+        """Harrell's, of such a `y`, in which some row must be known to outlast an event."""
 
     def weighted_medians(self, predictions: Array, weights: np.ndarray) -> Array:
         """Of each row of a matrix of rows by learners."""

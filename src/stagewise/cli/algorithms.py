@@ -13,6 +13,7 @@ class Task(StrEnum):
     CLASSIFICATION = "classification"
     REGRESSION = "regression"
     RANKING = "ranking"
+    SURVIVAL = "survival"
 
 
 class AlgorithmName(StrEnum):
@@ -30,6 +31,7 @@ ESTIMATORS = {
         Task.CLASSIFICATION: "GradientBoostingClassifier",
         Task.REGRESSION: "GradientBoostingRegressor",
         Task.RANKING: "GradientBoostingRanker",
+        Task.SURVIVAL: "GradientBoostingSurvival",
     },
     AlgorithmName.DISCRETE: {Task.CLASSIFICATION: "AdaBoostClassifier"},
     AlgorithmName.REAL: {Task.CLASSIFICATION: "AdaBoostClassifier"},
@@ -44,6 +46,7 @@ LOSSES = {
         **dict.fromkeys(["squared_error", "absolute_error", "huber", "quantile"], Task.REGRESSION),
         **dict.fromkeys(["poisson", "gamma", "tweedie"], Task.REGRESSION),
         **dict.fromkeys(["log_loss", "exponential"], Task.CLASSIFICATION),
+        **dict.fromkeys(["cox", "aft"], Task.SURVIVAL),
     },
     AlgorithmName.R2: dict.fromkeys(["linear", "square", "exponential"], Task.REGRESSION),
 }
@@ -64,7 +67,20 @@ class EstimatorSpec:
                 raise ValueError(f"{flag} is for {task}, which does not go with {implied[0][1]}")
         if asked is Task.RANKING and "query" not in roles.columns:
             raise ValueError("--task ranking needs --query")
+        if len(roles.targets) > 1:
+            implied.append((Task.REGRESSION, "a second --target"))
+            self._check_several_targets(*implied[0])
+        if implied and implied[0][0] is Task.SURVIVAL and "event" not in roles.columns:
+            raise ValueError(f"{implied[0][1]} needs --event")
         return implied[0] if implied else None
+
+    def _check_several_targets(self, task: Task, flag: str) -> None:
+        has_labels = task is Task.CLASSIFICATION and self.algorithm is AlgorithmName.GRADIENT
+        if not (has_labels or task is Task.REGRESSION):
+            raise ValueError(
+                "a second --target is for regression, or for gradient boosting of several labels, "
+                f"which does not go with {flag}"
+            )
 
     def _implied_tasks(self, asked: Task | None, roles: Roles) -> Iterator[tuple[Task, str]]:
         if asked:
@@ -83,8 +99,8 @@ class EstimatorSpec:
             raise ValueError("--quantile needs --loss quantile")
         if "query" in roles.columns:
             yield Task.RANKING, "--query"
-        if len(roles.targets) > 1:
-            yield Task.REGRESSION, "a second --target"
+        if "event" in roles.columns:
+            yield Task.SURVIVAL, "--event"
 
     def estimator(self, task: Task) -> Any:
         name = ESTIMATORS[self.algorithm][task]

@@ -102,6 +102,9 @@ Weight = Annotated[str | None, _column("How much each row counts.")]
 Offset = Annotated[str | None, _column("A known part of each row's score.")]
 Exposure = Annotated[str | None, _column("Its log is the offset; for poisson, gamma and tweedie.")]
 Query = Annotated[str | None, _column("Rows are ranked within each of its values.")]
+Event = Annotated[
+    str | None, _column("For survival: 1 if the target is the time of an event, 0 if censored.")
+]
 
 
 @_table_command
@@ -129,6 +132,7 @@ def fit(
     group: Annotated[str | None, _column("Validation keeps each of its values whole.")] = None,
     time: Annotated[str | None, _column("Validation uses its latest rows.")] = None,
     query: Query = None,
+    event: Event = None,
     ignore: Annotated[list[str] | None, _columns("Leave a column out.")] = None,
     categorical: Annotated[list[str] | None, _columns("Read a column as categories.")] = None,
     numeric: Annotated[list[str] | None, _columns("Read a column as numbers.")] = None,
@@ -155,7 +159,14 @@ def fit(
         "n_jobs": threads,
     }
     roles = Roles.of(
-        target, weight=weight, offset=offset, exposure=exposure, group=group, time=time, query=query
+        target,
+        weight=weight,
+        offset=offset,
+        exposure=exposure,
+        group=group,
+        time=time,
+        query=query,
+        event=event,
     )
     parameters = {"random_state": seed} | gather_parameters(flagged, settings or [])
     spec, validation = EstimatorSpec(algorithm, parameters), Validation(holdout, cv, seed)
@@ -172,6 +183,10 @@ def predict(
     coverage: Annotated[
         float | None, Option(help="Add intervals that hold this fraction; for a calibrated model.")
     ] = None,
+    survival_at: Annotated[
+        list[float] | None,
+        Option(min=0, metavar="TIME", help="Add the chance of no event by then. Repeat for more."),
+    ] = None,
     offset: Offset = None,
     exposure: Exposure = None,
     threads: Threads = None,
@@ -181,7 +196,14 @@ def predict(
 
     given = Roles.of([], offset=offset, exposure=exposure)
     predict_table(
-        model, file, output, given=given, kept=keep or [], coverage=coverage, threads=threads
+        model,
+        file,
+        output,
+        given=given,
+        kept=keep or [],
+        coverage=coverage,
+        times=survival_at or [],
+        threads=threads,
     )
 
 
@@ -194,12 +216,15 @@ def evaluate(
     offset: Offset = None,
     exposure: Exposure = None,
     query: Query = None,
+    event: Event = None,
     threads: Threads = None,
 ) -> None:
     """Print a model's scores. Columns default to those that fit was given."""
     from stagewise.cli.evaluating import evaluate_table
 
-    given = Roles.of(target, weight=weight, offset=offset, exposure=exposure, query=query)
+    given = Roles.of(
+        target, weight=weight, offset=offset, exposure=exposure, query=query, event=event
+    )
     evaluate_table(model, file, given=given, threads=threads)
 
 
@@ -208,13 +233,17 @@ def report(
     model: SavedModel,
     file: TableFile,
     output: Annotated[Path, Option(metavar="FILE", help="An HTML file to write.")],
-    target: Annotated[str | None, _column("By default, the one that fit was given.")] = None,
+    target: Annotated[list[str] | None, _columns("The column that the model predicts.")] = None,
+    offset: Offset = None,
+    exposure: Exposure = None,
+    query: Query = None,
+    event: Event = None,
     threads: Threads = None,
 ) -> None:
-    """Write a page of scores, curves, effects and suspect rows."""
+    """Write a page of scores, curves, effects and suspect rows. Columns default to those of fit."""
     from stagewise.cli.reporting import report_table
 
-    given = Roles([] if target is None else [target])
+    given = Roles.of(target, offset=offset, exposure=exposure, query=query, event=event)
     report_table(model, file, output, given=given, threads=threads)
 
 

@@ -21,7 +21,7 @@ from stagewise.io.files import TableFile
 from stagewise.io.inference import read_columns
 from stagewise.io.parsing import Parsed
 from stagewise.io.table import RawTable, read_file
-from stagewise.io.targets import class_targets, numeric_targets
+from stagewise.io.targets import censored_targets, class_targets, flag_targets, numeric_targets
 from stagewise.io.writing import check_destination
 
 _CHOICES = {
@@ -140,13 +140,17 @@ def _labelled_table(
     X = Features({c.name: r.values for c, r in fields.features if not _is_empty(r)})
     if not X.columns:
         raise ValueError(f"the table has no column to predict {names[0]!r} from")
-    if task is Task.CLASSIFICATION:
-        y, labels = class_targets(*fields.targets[0])
+    loss, labels = getattr(estimator, "loss", None), None
+    if task is Task.SURVIVAL:
+        y = censored_targets(fields.targets[0], fields.row_metadata["event"], loss)
+    elif task is not Task.CLASSIFICATION:
+        y = numeric_targets(fields.targets, loss, task)
+    elif len(names) > 1:
+        y = flag_targets(fields.targets)
     else:
-        y, labels = numeric_targets(fields.targets, getattr(estimator, "loss", None), task), None
-    return LabelledTable(
-        X.filter(labelled), y, labels, read_row_metadata(fields.row_metadata), names
-    )
+        y, labels = class_targets(*fields.targets[0])
+    row_metadata = read_row_metadata(fields.row_metadata)
+    return LabelledTable(X.filter(labelled), y, labels, row_metadata, names, task is Task.SURVIVAL)
 
 
 def _describe_table(table: RawTable, fields: _Fields) -> None:

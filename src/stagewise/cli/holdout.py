@@ -12,8 +12,10 @@ from stagewise.backends.choice import open_backend
 from stagewise.cli.labelled import NO_CLASS, LabelledTable
 from stagewise.cli.printing import echo, echo_table
 from stagewise.data.row_metadata import groups_in_time_order
+from stagewise.data.target_forms import events_and_times, has_comparable_pair
 from stagewise.data.training import read_training_set
 from stagewise.estimators.metrics import Scores
+from stagewise.estimators.tasks import target_form
 from stagewise.runtime.shard import Shard
 from stagewise.training.duplicates import Copies, find_copies
 from stagewise.training.splits import Splitter
@@ -77,7 +79,9 @@ def _splitter(estimator: Any, rows: LabelledTable) -> tuple[Splitter, Copies]:
     keys = [given[name] for name in ("groups", "qid", "time") if name in given]
     if not keys:
         return _find_related_rows(estimator, rows)
-    labels = rows.y.astype(np.int32) if is_classifier(estimator) else np.zeros(n_rows, np.int32)
+    labels = np.zeros(n_rows, np.int32) if rows.labels is None else rows.y.astype(np.int32)
+    if rows.is_censored:
+        labels = events_and_times(rows.y)[0].astype(np.int32)
     groups = keys[0] if len(keys) == 1 else groups_in_time_order(keys[0], keys[1])
     backend = open_backend(estimator.n_jobs, Shard.whole(n_rows))
     n_classes = int(labels.max()) + 1
@@ -85,8 +89,9 @@ def _splitter(estimator: Any, rows: LabelledTable) -> tuple[Splitter, Copies]:
 
 
 def _find_related_rows(estimator: Any, rows: LabelledTable) -> tuple[Splitter, Copies]:
+    form = target_form(estimator, y := rows.targets(), None)
     training = read_training_set(
-        rows.X.for_fit(), rows.targets(), classify=is_classifier(estimator), multi_output=True
+        rows.X.for_fit(), y, classify=is_classifier(estimator), multi_output=True, form=form
     )
     backend = open_backend(estimator.n_jobs, training.shard)
     given = {name: getattr(estimator, name, "auto") for name in KEY_PARAMETERS}
@@ -125,12 +130,13 @@ def _scores(estimator: Any, rows: LabelledTable, split: Split, copies: Copies) -
         weights = rows.row_metadata.get("sample_weight", 1.0) / copies.oversampling
         rows = rows.with_metadata(sample_weight=weights)
     known, scored = rows.filter(split.fitted), rows.filter(split.scored)
-    if is_classifier(model):  # `class_weight` can keep a class of the known rows out of the model
+    if rows.labels is not None:  # `class_weight` can keep a known row's class out of the model
         known, n_held = _of_model_classes(known, model), len(scored.y)
         scored = _of_model_classes(scored, model)
         if n_new := n_held - len(scored.y):
             echo(f"Held-out rows that are not scored, as their class is new: {n_new:,}.")
     can_score = scored.y.any() if "qid" in scored.row_metadata else len(scored.y)
+    can_score = has_comparable_pair(scored.y) if rows.is_censored else can_score
     return scored.scores(model, known) if can_score else {}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from stagewise.data.codes import code_type
+from stagewise.data.target_forms import events_and_times
 from stagewise.estimators.metrics import Scores, Truth, model_scores
 from stagewise.estimators.predicting import responses
 from stagewise.io.features import Features
@@ -18,10 +19,11 @@ NO_CLASS = -1
 @dataclass(frozen=True)
 class LabelledTable:
     X: Features
-    y: np.ndarray  # numbers, or positions in `labels`
+    y: np.ndarray  # numbers, signed times, a matrix of flags, or positions in `labels`
     labels: pa.Array | None  # of a classifier's target
     row_metadata: Mapping[str, np.ndarray]  # named as the arguments of `fit`
     target_names: Sequence[str]
+    is_censored: bool = False
 
     def filter(self, chosen: np.ndarray) -> "LabelledTable":
         if chosen.all():
@@ -40,7 +42,7 @@ class LabelledTable:
     def targets(self) -> np.ndarray | pa.Array:
         """As an estimator takes them."""
         if self.labels is None:
-            return self.y
+            return np.column_stack(events_and_times(self.y)) if self.is_censored else self.y
         return pa.DictionaryArray.from_arrays(self.y, self.labels)
 
     def class_positions(self, model: Any) -> np.ndarray:

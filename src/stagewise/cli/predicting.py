@@ -13,6 +13,7 @@ from stagewise.cli.saved import check_offset, count_targets, open_table, read_un
 from stagewise.cli.startup import without_pandas
 from stagewise.estimators.predicting import quantile_levels, responses
 from stagewise.estimators.saved import load_to_predict
+from stagewise.estimators.tasks import is_survival
 from stagewise.io.fields import offset_chunks
 from stagewise.io.files import TableFile, is_parquet
 from stagewise.io.inference import as_text
@@ -27,6 +28,7 @@ def predict_table(
     given: Roles,
     kept: Sequence[str],
     coverage: float | None,
+    times: Sequence[float],
     threads: int | None,
 ) -> None:
     check_destination(output, inputs=[model_path, file.path])
@@ -35,8 +37,10 @@ def predict_table(
     check_offset(model, roles)
     if coverage is not None and model.model_.calibration is None:
         raise ValueError("--coverage needs a regressor that was calibrated before it was saved")
+    if times and not is_survival(model):
+        raise ValueError("--survival-at needs a survival model")
     with without_pandas(file):
-        _write_predictions(model, file, output, roles, kept, coverage)
+        _write_predictions(model, file, output, roles, kept, coverage, times)
 
 
 def _write_predictions(
@@ -46,6 +50,7 @@ def _write_predictions(
     roles: Roles,
     kept: Sequence[str],
     coverage: float | None,
+    times: Sequence[float],
 ) -> None:
     table = open_table(file, model, [*roles.names, *kept])
     copied = {column.name: column.cells for column in table.find(kept)}
@@ -61,6 +66,10 @@ def _write_predictions(
             made = _predictions(model, responses(model, batch, **offset))
             if coverage is not None:
                 made |= _intervals(model, model.predict_interval(batch, coverage, **offset))
+            if times:
+                curves = model.predict_survival_function(batch, times, **offset)
+                names = [f"survival_{time:.15g}" for time in times]
+                made |= dict(zip(names, curves.T, strict=True))
             if clashes := cells.keys() & made.keys():
                 raise ValueError(
                     f"cannot keep {min(clashes)!r}: the output has a column of that name"
@@ -72,6 +81,13 @@ def _write_predictions(
 
 
 def _predictions(model: Any, predicted: np.ndarray) -> dict[str, Any]:
+    if model.model_.is_multilabel:
+        kinds = {"prediction": (predicted > 0.5).astype(np.int64), "probability": predicted}
+        return {
+            kind + suffix: column
+            for kind, values in kinds.items()
+            for suffix, column in zip(_suffixes(model), values.T, strict=True)
+        }
     if hasattr(model, "classes_"):
         labels = pa.array(model.classes_.tolist())
         names = [f"probability_{label}" for label in labels.cast(pa.string()).to_pylist()]

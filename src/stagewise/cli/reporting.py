@@ -6,7 +6,7 @@ import stagewise
 from stagewise.cli.printing import echo
 from stagewise.cli.roles import Roles
 from stagewise.cli.saved import open_table
-from stagewise.cli.scored import read_labelled
+from stagewise.cli.scored import read_labelled, roles_to_score
 from stagewise.io.files import TableFile
 from stagewise.io.writing import check_destination
 from stagewise.model.file import replacing
@@ -22,14 +22,17 @@ def report_table(
 
     check_destination(output, inputs=[model_path, file.path])
     model = stagewise.load(model_path).set_params(n_jobs=threads)
-    roles = given.or_remembered(model.metadata_, "target")
+    roles = roles_to_score(model, given)
     table = open_table(file, model, roles.names)
     rows = read_labelled(table, model, roles)
-    title = f"{model_path.name} on {file.path.name}: {rows.target_names[0]}"
-    y = rows.y if rows.labels is None else model.classes_[rows.class_positions(model)]
+    title = f"{model_path.name} on {file.path.name}: {', '.join(rows.target_names)}"
+    model.metadata_ |= Roles(list(rows.target_names)).to_metadata()  # names several targets
+    y = rows.targets() if rows.labels is None else model.classes_[rows.class_positions(model)]
     numbers = table.columns[0].rows.to_numpy(int)
     numbers = numbers if rows.X.chosen is None else numbers[rows.X.chosen]
-    page = html_report(model, rows.X.whole(), y, title=title, row_names=numbers)
+    page = html_report(
+        model, rows.X.whole(), y, title=title, row_names=numbers, **rows.row_metadata
+    )
     with replacing(output) as temporary:
         temporary.write_text(page, encoding="utf-8")
     echo(f"Wrote a report on {len(rows.y):,} rows to {output}.")

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-# The kind that the column of each role is read as. A time may be a number or a date.
+# The kind that the column of each role is read as. A time may be a number or a date, and an
+# event a number or a boolean.
 KINDS = {
     "weight": "number",
     "offset": "number",
@@ -12,6 +13,7 @@ KINDS = {
     "group": "category",
     "query": "category",
     "time": None,
+    "event": None,
 }
 OFFSETS = ("offset", "exposure")
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from stagewise.cli.printing import echo
 from stagewise.cli.roles import KINDS, Roles, check_exposure, remembered_targets
-from stagewise.estimators.predicting import PredictsClasses
 from stagewise.io.features import Features
 from stagewise.io.fields import Field, read_fields
 from stagewise.io.files import TableFile
@@ -16,7 +15,7 @@ from stagewise.model.schema import Column
 
 
 def count_targets(model: Any) -> int:
-    return 1 if isinstance(model, PredictsClasses) else model.model_.n_targets
+    return model.model_.n_targets if model.model_.classes is None else 1
 
 
 def check_offset(model: Any, roles: Roles) -> None:

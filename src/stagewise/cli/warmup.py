@@ -15,8 +15,9 @@ from sklearn.utils.validation import has_fit_parameter
 from stagewise import AdaBoostRegressor
 from stagewise.cli.algorithms import ESTIMATORS, LOSSES, AlgorithmName, EstimatorSpec, Task
 from stagewise.cli.printing import echo
-from stagewise.cli.roles import Roles
 from stagewise.data.batches import Batches
+from stagewise.estimators.tasks import is_survival
+from stagewise.model.survival import DISTRIBUTIONS
 from stagewise.runtime.cache import require_host_code
 from stagewise.runtime.shard import Shard
 
@@ -66,6 +67,7 @@ def reach_every_kernel() -> None:
         Task.REGRESSION: [np.exp(signal / 4)],  # positive, for the log links
         Task.CLASSIFICATION: [signal > 0, grades],
         Task.RANKING: [grades],
+        Task.SURVIVAL: [np.column_stack([numbers[:, 0] > -1, np.exp(signal)])],
     }
     for spec, X in _cases(_tables(numbers, random)):
         for task, y in _suitable(spec, targets):
@@ -83,9 +85,9 @@ def _gradient(task: Task, **parameters: Any) -> Any:
 
 
 def _suitable(spec: EstimatorSpec, targets: Targets) -> Iterator[tuple[Task, np.ndarray]]:
-    parameters, required = spec.parameters, spec.required_task(None, Roles([]))
-    two_classes_only = parameters.get("loss") == "exponential" or "monotonic_cst" in parameters
-    for task in required[:1] if required else Task:
+    parameters, loss = spec.parameters, spec.parameters.get("loss")
+    two_classes_only = loss == "exponential" or "monotonic_cst" in parameters
+    for task in [LOSSES[spec.algorithm][loss]] if loss else ESTIMATORS[spec.algorithm]:
         for y in targets[task][: 1 if two_classes_only else None]:
             yield task, y
 
@@ -136,6 +138,7 @@ def _warm_offsets_and_outputs(X: np.ndarray, targets: Targets) -> None:
     model = _gradient(Task.CLASSIFICATION, **QUICK).fit(X, y > 1, offset=offset)
     model.predict_proba(X, offset=offset)
     _exercise(_gradient(Task.REGRESSION, **QUICK), X, np.column_stack([y, y]))
+    _exercise(_gradient(Task.CLASSIFICATION, **QUICK), X, X > 0)
     _exercise(_gradient(Task.REGRESSION, loss="quantile", quantile=[0.1, 0.9], **QUICK), X, y)
 
 
@@ -165,16 +168,20 @@ def _cases(tables: list[Any]) -> Iterator[tuple[EstimatorSpec, Any]]:
         variants = [{}, *GRADIENT_SETTINGS] if algorithm is AlgorithmName.GRADIENT else [{}]
         for loss, settings in product(losses, variants):
             yield EstimatorSpec(algorithm, {"loss": loss, **settings}), tables[0]
+    for distribution in DISTRIBUTIONS:
+        settings = {"loss": "aft", "aft_distribution": distribution}
+        yield EstimatorSpec(AlgorithmName.GRADIENT, settings), tables[0]
 
 
 def _exercise(model: Any, X: Any, y: np.ndarray) -> None:
     queries = {"qid": QUERIES} if has_fit_parameter(model, "qid") else {}
     model.fit(X, y, sample_weight=np.linspace(1, 2, len(y)), **queries)
     model.fit(X, y, **queries)
-    if queries:
+    if queries or is_survival(model):
         model.score(X, y, **queries)
     if not isinstance(model, AdaBoostRegressor):
         model.predict_contributions(X[:2])
+    model.apply(X)
     list(model.staged_predict(X))
     for rows in (X, X[:1]):
         model.predict(rows)

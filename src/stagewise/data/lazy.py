@@ -15,3 +15,7 @@ def is_sparse(value: Any) -> bool:
     # `getattr`, because another thread may be halfway through importing the module.
     issparse = getattr(sys.modules.get("scipy.sparse"), "issparse", None)
     return issparse is not None and issparse(value)
+
+
+def unsupported_on_dask(subject: str, advice: str) -> ValueError:
+    return ValueError(f"{subject} does not work with Dask collections. {advice} instead.")

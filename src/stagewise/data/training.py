@@ -11,6 +11,7 @@ from stagewise.data.codes import count_codes, look_up
 from stagewise.data.parameters import read_column_options
 from stagewise.data.schema_inference import learn_table
 from stagewise.data.sources import Source, listing
+from stagewise.data.target_forms import TargetForm, read_censored_times, read_label_matrix
 from stagewise.data.targets import (
     check_class_count,
     class_factors,
@@ -51,6 +52,7 @@ class TrainingSet:
     new_text: frozenset[int] = (
         frozenset()
     )  # on a warm start, columns whose text the model never saw
+    form: TargetForm = TargetForm.PLAIN  # in the other forms, there are no `classes`
 
     @property
     def shard(self) -> Shard:
@@ -88,6 +90,7 @@ def read_training_set(
     monotonic_cst: Any = None,
     class_weight: Any = None,
     multi_output: bool = False,
+    form: TargetForm = TargetForm.PLAIN,
     owner: str = "Stagewise",
 ) -> TrainingSet:
     """Learn the schema and the classes. `owner` names the estimator in errors."""
@@ -95,12 +98,12 @@ def read_training_set(
     comm = _given_shard(source).comm
     weights = _read_nonzero_weights(sample_weight, source, "sample_weight")
     classes = None
-    if classify:
+    if classify and form is TargetForm.PLAIN:
         classes, target = read_labels(open_target(y, source.n_rows, "", owner), "y")
         classes, target = merge_labels(classes, target, comm)
         weights = _weigh_classes(weights, class_weight, classes, target, comm)
     else:
-        target = _read_regression_targets(y, source.n_rows, "", multi_output, owner)
+        target = _read_numeric_targets(y, source.n_rows, "", multi_output, form, owner)
     source, target, weights = _drop_zero_weights(source, target, weights)
     if classes is not None and comm.any(source.kept is not None):
         occurs = comm.any(count_codes(target, len(classes)) > 0)
@@ -110,8 +113,8 @@ def read_training_set(
     options = read_column_options(
         categorical_features, monotonic_cst, source.blank_schema(), text_features
     )
-    schema, table = learn_table(source, options)
-    return TrainingSet(schema, table, target, weights, classes, source.kept, _given_shard(source))
+    (schema, table), given = learn_table(source, options), _given_shard(source)
+    return TrainingSet(schema, table, target, weights, classes, source.kept, given, form=form)
 
 
 def read_further_set(
@@ -125,17 +128,18 @@ def read_further_set(
     monotonic_cst: Any = None,
     class_weight: Any = None,
     multi_output: bool = False,
+    form: TargetForm = TargetForm.PLAIN,
     owner: str = "Stagewise",
 ) -> tuple[Model, TrainingSet]:
     """The rows of a warm start, and the model with the categories that they add."""
     options = read_column_options(categorical_features, monotonic_cst, model.schema)
     source, target, weights = _open_labelled(
-        X, y, sample_weight, model.classes, "", class_weight, multi_output, owner
+        X, y, sample_weight, model.classes, "", class_weight, multi_output, form, owner
     )
     model, new_text = extend_schema(model, source, options, max_bins, owner)
     schema, classes, given = model.schema, model.classes, _given_shard(source)
     table = encode_rows(source, schema, owner)
-    rows = TrainingSet(schema, table, target, weights, classes, source.kept, given)
+    rows = TrainingSet(schema, table, target, weights, classes, source.kept, given, form=form)
     return model, replace(rows, new_text=new_text)
 
 
@@ -149,14 +153,15 @@ def read_labelled_set(
     *,
     class_weight: Any = None,
     multi_output: bool = False,
+    form: TargetForm = TargetForm.PLAIN,
     owner: str = "Stagewise",
 ) -> TrainingSet:
     """Read rows under an existing schema. Errors name the arguments with `suffix` added."""
     source, target, weights = _open_labelled(
-        X, y, sample_weight, classes, suffix, class_weight, multi_output, owner
+        X, y, sample_weight, classes, suffix, class_weight, multi_output, form, owner
     )
-    table = encode_rows(source, schema, owner)
-    return TrainingSet(schema, table, target, weights, classes, source.kept, _given_shard(source))
+    table, given = encode_rows(source, schema, owner), _given_shard(source)
+    return TrainingSet(schema, table, target, weights, classes, source.kept, given, form=form)
 
 
 def _open_labelled(
@@ -167,6 +172,7 @@ def _open_labelled(
     suffix: str,
     class_weight: Any,
     multi_output: bool,
+    form: TargetForm,
     owner: str,
 ) -> tuple[Source, np.ndarray, np.ndarray | None]:
     """The rows of positive weight, with their labels matched to known classes."""
@@ -174,7 +180,7 @@ def _open_labelled(
     comm = _given_shard(source).comm
     weights = _read_nonzero_weights(sample_weight, source, f"sample_weight{suffix}")
     if classes is None:
-        target = _read_regression_targets(y, source.n_rows, suffix, multi_output, owner)
+        target = _read_numeric_targets(y, source.n_rows, suffix, multi_output, form, owner)
     else:
         found, codes = read_labels(open_target(y, source.n_rows, suffix, owner), f"y{suffix}")
         places = match_labels(found, classes)
@@ -208,9 +214,13 @@ def _read_nonzero_weights(sample_weight: Any, source: Source, argument: str) -> 
     return weights
 
 
-def _read_regression_targets(
-    y: Any, n_rows: int, suffix: str, multi_output: bool, owner: str
+def _read_numeric_targets(
+    y: Any, n_rows: int, suffix: str, multi_output: bool, form: TargetForm, owner: str
 ) -> np.ndarray:
+    if form is TargetForm.CENSORED:
+        return read_censored_times(y, n_rows, f"y{suffix}")
+    if form is TargetForm.LABELS:
+        return read_label_matrix(y, n_rows, f"y{suffix}")
     if multi_output and has_several_columns(y, f"y{suffix}"):
         return read_matrix(y, n_rows, f"y{suffix}")
     return read_numbers(open_target(y, n_rows, suffix, owner), f"y{suffix}")

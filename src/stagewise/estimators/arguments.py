@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state, get_tags
 
 from stagewise.data.checksums import checksum, table_checksum
 from stagewise.data.row_metadata import RowMetadata
+from stagewise.data.target_forms import TargetForm
 from stagewise.data.training import (
     TrainingSet,
     read_further_set,
@@ -16,6 +17,7 @@ from stagewise.data.training import (
     read_training_set,
 )
 from stagewise.estimators.scorers import stopping_scorer
+from stagewise.estimators.tasks import target_form
 from stagewise.model.fitted import Model
 from stagewise.training.warm_start import moved_to_rows
 
@@ -51,7 +53,7 @@ def _read_training(
     estimator: Any, given: Rows, previous: Model | None
 ) -> tuple[Model, TrainingSet]:
     has_offset = given.row_metadata.offset is not None
-    options: dict[str, Any] = _options(estimator) | {
+    options: dict[str, Any] = _options(estimator, target_form(estimator, given.y, previous)) | {
         "categorical_features": estimator.categorical_features,
         "monotonic_cst": getattr(estimator, "monotonic_cst", None),
     }
@@ -79,7 +81,8 @@ def _read_validation(
         if any(argument is not None for argument in others):
             raise ValueError("y_val and the other arguments that end in _val need X_val.")
         return None
-    rows = read_labelled_set(*given[:3], start.schema, start.classes, "_val", **_options(estimator))
+    options = _options(estimator, training.form)
+    rows = read_labelled_set(*given[:3], start.schema, start.classes, "_val", **options)
     validation = given.row_metadata.added_to(rows, "_val")
     for name, own, theirs in (
         ("y", training.y, validation.y),
@@ -108,9 +111,16 @@ def _row_shape(array: Any) -> Any:
     return None if array is None else array.shape[1:]
 
 
-def _options(estimator: Any) -> dict[str, Any]:
+def _options(estimator: Any, form: TargetForm) -> dict[str, Any]:
+    class_weight = getattr(estimator, "class_weight", None)
+    if class_weight is not None and form is TargetForm.LABELS:
+        raise ValueError(
+            "class_weight needs one class for each row, but y has several labels. "
+            "Use sample_weight, or set your own thresholds on predict_proba."
+        )
     return {
-        "class_weight": getattr(estimator, "class_weight", None),
+        "class_weight": class_weight,
+        "form": form,
         "multi_output": get_tags(estimator).target_tags.multi_output,
         "owner": type(estimator).__name__,
     }

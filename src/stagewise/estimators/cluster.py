@@ -10,9 +10,10 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import check_random_state
 
 from stagewise.data.cells import NUMBER_TYPES
-from stagewise.data.lazy import is_dask
+from stagewise.data.lazy import is_dask, unsupported_on_dask
 from stagewise.data.row_metadata import RowMetadata
 from stagewise.estimators.arguments import Rows, draw_seed
+from stagewise.estimators.tasks import takes_several_labels
 from stagewise.model.fitted import Model
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def fit_on_dask(
     save: Callable[[Model], None] | None,
 ) -> Model:
     """`train` runs on each worker, and `save` takes the checkpoints."""
-    _refuse_unsupported(estimator)
+    _refuse_unsupported(estimator, given.y)
     arguments = _by_name(given, given_val)
     _check_arguments(arguments, type(estimator).__name__)
     if find_spec("distributed") is None:
@@ -103,18 +104,16 @@ def _check_arguments(arguments: dict[str, Any], owner: str) -> None:
             raise ValueError(f"{owner} requires y{suffix} to be passed, but the target y is None.")
 
 
-def _refuse_unsupported(estimator: Any) -> None:
+def _refuse_unsupported(estimator: Any, y: Any) -> None:
     is_scored = getattr(estimator, "scoring", None) not in (None, "loss")
-    is_ranker = not (is_classifier(estimator) or is_regressor(estimator))
+    compares_rows = not (is_classifier(estimator) or is_regressor(estimator))
+    has_labels = takes_several_labels(estimator) and getattr(y, "shape", ())[1:] > (1,)
     for is_asked, subject, advice in (
-        (is_ranker, type(estimator).__name__, "Fit it in memory"),
+        (compares_rows, type(estimator).__name__, "Fit it in memory"),
+        (has_labels, "A y of several labels", "Fit each label by itself"),
         (estimator.time_limit is not None, "time_limit=", "Set n_estimators"),
         (bool(getattr(estimator, "blend", None)), "blend=", "Fit it in memory"),
         (is_scored, "scoring= other than 'loss'", "Let early stopping use the loss"),
     ):
         if is_asked:
             raise unsupported_on_dask(subject, advice)
-
-
-def unsupported_on_dask(subject: str, advice: str) -> ValueError:
-    return ValueError(f"{subject} does not work with Dask collections. {advice} instead.")

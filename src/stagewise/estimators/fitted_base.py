@@ -12,6 +12,7 @@ import numpy as np
 from stagewise.data.lazy import is_dask
 from stagewise.data.row_metadata import check_offset_width
 from stagewise.data.tables import read_row, read_table, row_table
+from stagewise.data.target_forms import TargetForm
 from stagewise.data.targets import read_matrix
 from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.estimators import lazy
@@ -105,7 +106,8 @@ class Predicts:
     ) -> TrainingSet:
         model = self.model_
         rows = self._flat(X), y, sample_weight, model.schema, model.classes
-        return read_labelled_set(*rows, "", owner=type(self).__name__, **options)
+        form = TargetForm.LABELS if model.is_multilabel else TargetForm.PLAIN
+        return read_labelled_set(*rows, "", form=form, owner=type(self).__name__, **options)
 
     def _flat(self, X: Any) -> Any:
         return X
@@ -157,6 +159,8 @@ class Predicts:
 
         model, options = self.model_, self._offset_option(*offset) if offset else {}
         axes, classes = ([], model.classes) if axes_of is None else (axes_of(model), None)
+        if axes_of is None and model.is_multilabel:
+            axes, classes = lazy.scores(model), np.zeros((1, model.n_targets), np.int64)
         prediction = Prediction(self._snapshot(model), method, axes, classes)
         return prediction.lazily(X, options.get("offset"))
 

@@ -80,7 +80,7 @@ class GradientBoostingRegressor(BoostedRegressor, GradientBooster):
 @loadable(suits)
 @allowed.with_constructor
 class GradientBoostingClassifier(BoostedClassifier, GradientBooster):
-    __doc__ = f"""Gradient boosting for two or more classes.
+    __doc__ = f"""Gradient boosting for two or more classes, or for several labels as a 0/1 matrix.
 
     Parameters
     ----------
@@ -105,3 +105,8 @@ class GradientBoostingClassifier(BoostedClassifier, GradientBooster):
     method: str = "auto"
     leaf_fit: str = "auto"
     scoring: Any = "loss"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from stagewise.algorithms.losses import LOG_LINKED
-from stagewise.estimators.predicting import PredictsClasses, PredictsNumbers, quantile_levels
+from stagewise.data.target_forms import has_comparable_pair
+from stagewise.estimators.predicting import PredictsClasses, quantile_levels
+from stagewise.estimators.tasks import is_ranker, is_survival
 from stagewise.runtime.shard import Shard
 
 Scores = dict[str, tuple[float, float]]  # for each measure, the model's and the constant's
@@ -18,7 +20,7 @@ _N_SHUFFLES = 10
 
 @dataclass(frozen=True)
 class Truth:
-    """The true values to score against. For a classifier, `y` holds positions in its classes."""
+    """The true values to score against, with `y` as a `TrainingSet` holds it."""
 
     y: np.ndarray
     weights: np.ndarray  # all above 0
@@ -29,7 +31,8 @@ class Truth:
         return float(np.average(values, weights=self.weights))
 
     def of_target(self, at: int) -> "Truth":
-        return replace(self, y=self.y[:, at])
+        offset = self.offset if self.offset is None or self.offset.ndim == 1 else self.offset[:, at]
+        return replace(self, y=self.y[:, at], offset=offset)
 
     def offset_or_zeros(self) -> np.ndarray:
         return np.broadcast_to(0.0, len(self.y)) if self.offset is None else self.offset
@@ -47,9 +50,13 @@ def model_scores(
     The constant is the best one for the `known` rows, which by default are the scored ones.
     """
     known = known or truth
+    if is_survival(model):
+        return {"concordance": (concordance(truth.y, predicted, truth.weights), 0.5)}
     if isinstance(model, PredictsClasses):
+        if truth.y.ndim == 2:
+            return _label_scores(predicted, truth, known)
         return _classification_scores(predicted, truth, known)
-    if not isinstance(model, PredictsNumbers):
+    if is_ranker(model):
         return _ranking_scores(model, predicted, truth)
     if truth.y.ndim == 1:
         return _regression_scores(model, predicted, truth, known)
@@ -60,15 +67,47 @@ def model_scores(
     return scores
 
 
+def concordance(y: np.ndarray, risks: np.ndarray, weights: np.ndarray | None) -> float:
+    """Harrell's, of signed times. A pair of rows counts for the product of their weights."""
+    from stagewise.backends.choice import open_backend
+
+    weights = np.ones(len(y)) if weights is None else weights
+    if not has_comparable_pair(y[weights > 0]):
+        raise ValueError("No two rows can be compared: none is known to outlast another's event.")
+    return open_backend(1, Shard.whole(len(y))).concordance(y, weights, risks)
+
+
+def _label_scores(probabilities: np.ndarray, truth: Truth, known: Truth) -> Scores:
+    """Means over the labels, of each measure that they all have."""
+    each = [
+        _classification_scores(
+            np.column_stack([1 - own, own]), truth.of_target(at), known.of_target(at)
+        )
+        for at, own in enumerate(probabilities.T)
+    ]
+    commoner = np.average(known.y, 0, known.weights) > 0.5
+    ours, constant = (
+        truth.mean((truth.y == guess).all(axis=1)) for guess in (probabilities > 0.5, commoner)
+    )
+    return {"share of rows with every label right": (ours, constant)} | {
+        f"mean {name}": tuple(np.mean([scores[name] for scores in each], axis=0))
+        for name in each[0]
+        if all(name in scores for scores in each)
+    }
+
+
 def _classification_scores(probabilities: np.ndarray, truth: Truth, known: Truth) -> Scores:
     y, (n_rows, n_classes) = truth.y, probabilities.shape
     totals = np.bincount(known.y, known.weights, n_classes)
     priors = totals / totals.sum()
-    of_truth = np.maximum(probabilities[np.arange(n_rows), y], np.finfo(float).eps)
+    of_truth = np.maximum(probabilities[np.arange(n_rows), y], tiny := np.finfo(float).eps)
     is_right = probabilities.argmax(axis=1) == y
     scores = {
         "accuracy": (truth.mean(is_right), truth.mean(priors.argmax() == y)),
-        "log loss": (truth.mean(np.log(1 / of_truth)), truth.mean(np.log(1 / priors[y]))),
+        "log loss": (
+            truth.mean(np.log(1 / of_truth)),
+            truth.mean(np.log(1 / np.maximum(priors[y], tiny))),
+        ),
     }
     if n_classes == 2 and np.ptp(y):
         scores["area under the ROC curve"] = _roc_area(probabilities[:, 1], truth), 0.5

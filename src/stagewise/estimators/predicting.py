@@ -1,4 +1,4 @@
-"""The predicting half of a regressor and of a classifier. It needs no scikit-learn.
+"""The predicting half of each kind of estimator. It needs no scikit-learn.
 
 `predict` and `predict_proba` count nanoseconds on one row. Their `offset` is not keyword-only,
 because Python calls such functions more slowly.
@@ -11,13 +11,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from stagewise.data.lazy import is_dask
+from stagewise.data.lazy import is_dask, unsupported_on_dask
+from stagewise.data.target_forms import read_times, subset_accuracy
 from stagewise.data.targets import accuracy, read_matrix
 from stagewise.estimators import lazy
 from stagewise.estimators.fitted_base import Predicts, drop_lone_axis
 from stagewise.estimators.parameters import PROPER_FRACTION
 from stagewise.estimators.state import on_one_model, pinned
 from stagewise.model.link import Link
+from stagewise.model.survival import SurvivalCurves
 
 _ndarray = np.ndarray
 
@@ -92,17 +94,19 @@ class PredictsNumbers(Predicts):
 class PredictsClasses(Predicts):
     @property
     def classes_(self) -> np.ndarray:
-        """The labels, in the order of the columns of `predict_proba`."""
-        classes = self.model_.classes
-        assert classes is not None
-        return classes
+        """The classes, in the order of the columns of `predict_proba`.
+
+        With several labels it has a row of 0 and 1 for each, as scikit-learn's scorers need.
+        """
+        model = self.model_
+        return np.tile([0, 1], (model.n_targets, 1)) if model.classes is None else model.classes
 
     @property
     def n_classes_(self) -> int:
         return len(self.classes_)
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
-        """The likeliest label of each row."""
+        """The likeliest class of each row; with several labels, 0 or 1 for each."""
         if type(X) is not _ndarray and is_dask(X):
             return pinned(self)._lazily(PredictsClasses.predict, X, None, offset)
         fitted = self._state
@@ -133,14 +137,14 @@ class PredictsClasses(Predicts):
 
     @on_one_model
     def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """The additive score: one for each row with two classes, else one for each class."""
+        """The additive score: one for each row with two classes, else for each class or label."""
         if is_dask(X):
             return self._lazily(PredictsClasses.decision_function, X, lazy.scores, offset)
         return drop_lone_axis(self._as_scored(self._scores(X, offset), axis=1))
 
     @on_one_model
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """The accuracy."""
+        """The accuracy. With several labels, a row counts if they are all right."""
         return _accuracy(y, self.predict(X, **self._offset_option(offset)), sample_weight)
 
     @on_one_model
@@ -159,7 +163,7 @@ class PredictsClasses(Predicts):
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """Yield `predict(X)` as it stood after each round."""
         for probabilities in self.staged_predict_proba(X, offset=offset):
-            yield _likeliest(self.classes_, probabilities)
+            yield _likeliest(self.model_.classes, probabilities)
 
     @on_one_model
     def staged_score(
@@ -168,6 +172,26 @@ class PredictsClasses(Predicts):
         """Yield the accuracy after each round."""
         for predicted in self.staged_predict(X, offset=offset):
             yield _accuracy(y, predicted, sample_weight)
+
+
+class PredictsSurvival(Predicts):
+    @on_one_model
+    def predict_survival_function(self, X: Any, times: Any, *, offset: Any = None) -> np.ndarray:
+        """Each row's chance of having had no event by each time, as a matrix of rows by times."""
+        times, curves = read_times(times), self._curves
+        if is_dask(X):
+            method = partial(PredictsSurvival.predict_survival_function, times=times)
+            return self._lazily(method, X, lambda model: [times.tolist()], offset)
+        return curves.survival(self.predict(X, offset), times)
+
+    @property
+    def _curves(self) -> SurvivalCurves:
+        if (curves := self.model_.survival) is None:
+            raise ValueError(
+                "This model is from the middle of a fit, so it has no survival curves yet. "
+                "Finish the fit with warm_start=True."
+            )
+        return curves
 
 
 def responses(model: Any, X: Any, offset: np.ndarray | None = None) -> np.ndarray:
@@ -182,10 +206,16 @@ def quantile_levels(model: Any) -> list[float]:
 
 
 def _likeliest(classes: Any, probabilities: np.ndarray) -> np.ndarray:
+    if classes is None:
+        return (probabilities > 0.5).astype(np.int64)
     return classes[probabilities.argmax(axis=1)]
 
 
 def _accuracy(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+    if predicted.ndim == 2:
+        if is_dask(predicted):
+            raise unsupported_on_dask("The score of several labels", "Score a sample in memory")
+        return subset_accuracy(y, predicted, sample_weight)
     if is_dask(predicted):
         from stagewise.dask import scoring
 

@@ -4,7 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from stagewise.estimators.fitted_base import Predicts
-from stagewise.estimators.predicting import PredictsClasses, PredictsNumbers
+from stagewise.estimators.predicting import PredictsClasses, PredictsNumbers, PredictsSurvival
 from stagewise.model.file import damaged, read_model
 from stagewise.model.fitted import Model
 from stagewise.model.values import decode_value
@@ -16,6 +16,7 @@ KINDS: dict[str, tuple[str, type[Predicts]]] = {
     "GradientBoostingClassifier": ("gradient", PredictsClasses),
     "GradientBoostingRanker": ("ranker", Predicts),
     "GradientBoostingRegressor": ("gradient", PredictsNumbers),
+    "GradientBoostingSurvival": ("survival", PredictsSurvival),
     "LogitBoostClassifier": ("logitboost", PredictsClasses),
 }
 
@@ -38,7 +39,8 @@ def read_saved(path: str | os.PathLike[str]) -> Saved:
     binding = decode_value(header.get("binding"))
     if binding is not None and type(binding) is not dict:
         raise damaged("it does not say what it was fitted with")
-    if issubclass(KINDS[name][1], PredictsClasses) != (model.classes is not None):
+    is_other_task = issubclass(KINDS[name][1], PredictsClasses) != model.is_classifier
+    if is_other_task or (model.is_multilabel and name != "GradientBoostingClassifier"):
         raise damaged(f"it does not describe a {name}")
     parameters = {parameter: decode_value(value) for parameter, value in parameters.items()}
     return Saved(name, model, parameters, metadata, binding)

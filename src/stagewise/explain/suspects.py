@@ -28,6 +28,7 @@ def suspect_rows(
     scores = _mean_over_rounds(model, predictor, pool, table)
     scores = scores if offsets is None else scores + offsets
     if model.is_multilabel:
+        _check_width(y, scores)
         suspicion = ((1 - 2 * y) * scores).max(axis=1)
     elif model.classes is None:
         suspicion = _scaled_residuals(scores, y.reshape(len(y), -1), model.link)
@@ -48,14 +49,18 @@ def _scaled_residuals(scores: np.ndarray, y: np.ndarray, link: Link) -> np.ndarr
     """Each row's largest residual, in units of that target's mean residual."""
     if link is Link.SORTED:
         scores = np.median(scores, axis=1, keepdims=True)
-    if y.shape != scores.shape:
-        raise ValueError(
-            f"y has {y.shape[1]} columns, but the model has {scores.shape[1]} targets."
-        )
+    _check_width(y, scores)
     if link is Link.LOG:  # the square root stabilises a variance that grows with the mean
         y, scores = np.sign(y) * np.sqrt(np.abs(y)), np.exp(scores / 2)
     residuals = np.abs(y - scores)
     return (residuals / np.maximum(residuals.mean(axis=0), np.finfo(float).tiny)).max(axis=1)
+
+
+def _check_width(y: np.ndarray, scores: np.ndarray) -> None:
+    if y.shape != scores.shape:
+        raise ValueError(
+            f"y has {y.shape[1]} columns, but the model has {scores.shape[1]} targets."
+        )
 
 
 def _mean_over_rounds(

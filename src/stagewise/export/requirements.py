@@ -12,6 +12,7 @@ from stagewise.model.link import Link
 _UNDERSTOOD = {
     *("schema", "classes", "forest", "link", "link_scale", "aggregation", "derived", "has_offset"),
     *("seed", "history", "chosen", "external", "calibration", "rows_checksum", "n_inherited"),
+    "survival",  # the exports give risks, which do not depend on the curves
 }
 
 

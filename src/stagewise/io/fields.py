@@ -69,7 +69,7 @@ def refuse(column: RawColumn, is_bad: Iterable[Any], wanted: str) -> None:
 
 
 def read_row_metadata(fields: Mapping[str, Field]) -> dict[str, np.ndarray]:
-    """From the column of each role to the arguments of `fit`."""
+    """From the column of each role to the arguments of `fit`. An event is part of y instead."""
     readers = {
         "weight": ("sample_weight", _weights),
         "offset": ("offset", lambda *field: _offsets(*field).to_numpy(np.float64)),
@@ -78,7 +78,11 @@ def read_row_metadata(fields: Mapping[str, Field]) -> dict[str, np.ndarray]:
         "query": ("qid", _labels),
         "time": ("time", _times),
     }
-    return {readers[role][0]: readers[role][1](*field) for role, field in fields.items()}
+    return {
+        readers[role][0]: readers[role][1](*field)
+        for role, field in fields.items()
+        if role in readers
+    }
 
 
 def offset_chunks(fields: Mapping[str, Field]) -> ChunkedColumn | None:

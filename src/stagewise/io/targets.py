@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 
 from stagewise.algorithms.losses import LOG_LINKED
 from stagewise.algorithms.losses.ranking import HIGHEST_GRADE
+from stagewise.algorithms.losses.survival import AFT
+from stagewise.data.target_forms import signed_times
 from stagewise.io.chunked import ChunkedColumn
 from stagewise.io.fields import Field, encode_labels, refuse
 from stagewise.io.parsing import Parsed
@@ -40,6 +42,28 @@ def numeric_targets(targets: Sequence[Field], loss: Any, task: str) -> np.ndarra
             refuse(column, [y < 0], f"0 or more, as the {loss} loss needs")
         columns.append(y)
     return np.column_stack(columns) if len(columns) > 1 else columns[0]
+
+
+def flag_targets(targets: Sequence[Field]) -> np.ndarray:
+    """A column of 0 and 1 for each of several labels, or for whether an event happened."""
+    columns = []
+    for column, parsed in targets:
+        if parsed.kind not in ("number", "boolean"):
+            raise ValueError(f"{column.name!r} must hold 0 and 1, or true and false")
+        flags = parsed.values.whole().cast(pa.float64()).to_numpy()
+        refuse(column, [(flags != 0) & (flags != 1)], "0, 1, true or false")
+        columns.append(flags.astype(np.int32))
+    return np.column_stack(columns)
+
+
+def censored_targets(time: Field, event: Field, loss: Any) -> np.ndarray:
+    times, events = numeric_targets([time], None, "survival"), flag_targets([event])[:, 0]
+    refuse(time.column, [times < 0], "a time of 0 or more")
+    if loss == AFT:
+        refuse(time.column, [(times == 0) & (events == 1)], "above 0, as the aft loss needs")
+    if not events.any():
+        raise ValueError(f"column {event.column.name!r} has no events: every row is censored")
+    return signed_times(events, times)
 
 
 def _check_target(column: RawColumn, parsed: Parsed) -> None:

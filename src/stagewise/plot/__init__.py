@@ -11,9 +11,11 @@ except ModuleNotFoundError as error:
 from stagewise.plot.effects import partial_dependence, shape_functions
 from stagewise.plot.importance import contributions, importances
 from stagewise.plot.losses import margin_losses, residual_losses
+from stagewise.plot.ranking import grades_by_place
 from stagewise.plot.reliability import calibration
 from stagewise.plot.stages import residuals, row_weights, staged_fit
 from stagewise.plot.style import panels
+from stagewise.plot.survival import risk_groups, survival_curves
 from stagewise.plot.training import errors_and_says, learning_curves, margins
 from stagewise.plot.trees import tree
 
@@ -21,6 +23,7 @@ __all__ = [
     "calibration",
     "contributions",
     "errors_and_says",
+    "grades_by_place",
     "importances",
     "learning_curves",
     "margin_losses",
@@ -29,8 +32,10 @@ __all__ = [
     "partial_dependence",
     "residual_losses",
     "residuals",
+    "risk_groups",
     "row_weights",
     "shape_functions",
     "staged_fit",
+    "survival_curves",
     "tree",
 ]

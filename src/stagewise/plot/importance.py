@@ -9,7 +9,13 @@ from stagewise.data.decoding import decode
 from stagewise.data.tables import read_table
 from stagewise.explain.columns import column_values, readable_column
 from stagewise.model.schema import CODED_KINDS, Column
-from stagewise.plot.inputs import check_count, column_name, output_labels, score_name
+from stagewise.plot.inputs import (
+    check_count,
+    column_name,
+    output_labels,
+    output_position,
+    score_name,
+)
 from stagewise.plot.style import BLUE, GREY, INK, RED, axes_or_new, label, label_rows
 from stagewise.plot.text import format_value, shorten
 
@@ -39,7 +45,7 @@ def contributions(
     """How each column moves one row's score from the base value. `row` is a table of one row.
 
     With more than two classes, the score is that of `of_class`, by default the predicted one.
-    Several targets or quantiles are called "output 0", "output 1" and so on.
+    With several targets, labels or quantiles, `of_class` is the name or the position of one.
     """
     check_count(top, "top")
     table = read_table(row, model.schema_, owner=type(model).__name__)
@@ -67,12 +73,11 @@ def contributions(
 def _of_class(model: Any, values: np.ndarray, of_class: Any) -> tuple[np.ndarray, str]:
     if of_class is None and values.ndim == 1:
         return values, score_name(model)
-    classes = output_labels(model) if values.ndim > 1 or hasattr(model, "classes_") else []
-    if of_class is not None and of_class not in classes:
+    if values.ndim == 1 and not hasattr(model, "classes_"):
         raise ValueError(f"The model has no class {of_class!r}.")
     values = np.array([-values, values]) if values.ndim == 1 else values
-    code = values.sum(axis=1).argmax() if of_class is None else classes.index(of_class)
-    return values[code], f"score for {shorten(classes[code])}"
+    code = values.sum(axis=1).argmax() if of_class is None else output_position(model, of_class)
+    return values[code], f"score for {shorten(output_labels(model)[code])}"
 
 
 def _largest(values: np.ndarray, top: int) -> tuple[list[int], np.ndarray, list[str]]:

@@ -6,9 +6,12 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import is_regressor
 
+from stagewise.data.targets import read_key_values
 from stagewise.data.training import TrainingSet, read_labelled_set
+from stagewise.estimators.predicting import quantile_levels
+from stagewise.estimators.tasks import is_survival, target_form
 from stagewise.explain.columns import column_values
 from stagewise.model.link import Link
 from stagewise.plot.text import shorten
@@ -18,20 +21,26 @@ Value = TypeVar("Value")
 
 def labelled_rows(model: Any, X: Any, y: Any) -> TrainingSet:
     """The rows as the model reads them. Labels become positions in `classes_`."""
-    if reason := _why_not_comparable(model):
-        raise ValueError(f"This needs one prediction to compare with each target, but {reason}.")
-    schema, classes = model.schema_, getattr(model, "classes_", None)
-    return read_labelled_set(X, y, None, schema, classes, "", owner=type(model).__name__)
+    fitted, form = model.model_, target_form(model, y, model.model_)
+    width = fitted.n_targets if fitted.classes is None else 1
+    options: dict[str, Any] = {"multi_output": width > 1, "owner": type(model).__name__}
+    rows = read_labelled_set(X, y, None, fitted.schema, fitted.classes, "", form=form, **options)
+    if (given := rows.target_columns.shape[1]) != width:
+        raise ValueError(f"y has {given} columns, but the model predicts {width}.")
+    return rows
 
 
-def _why_not_comparable(model: Any) -> str | None:
-    if not (is_classifier(model) or is_regressor(model)):
-        return "a ranker's scores only order the rows of a query"
-    if model.model_.has_offset:
-        return "the model was fitted with an offset"
-    if is_regressor(model) and n_scores(model) > 1:
-        return "the model predicts several targets or quantiles"
-    return None
+def query_numbers(qid: Any, n_rows: int) -> np.ndarray:
+    if qid is None:
+        raise ValueError("A ranker needs qid=, which says what query each row belongs to.")
+    return np.unique(read_key_values(qid, n_rows, "qid"), return_inverse=True)[1]
+
+
+def equal_groups(predicted: np.ndarray, n_groups: int) -> np.ndarray:
+    """Each row's group, from the lowest predictions up."""
+    # Equal predictions share a group, or the order of the rows would show as miscalibration.
+    edges = np.quantile(predicted, np.arange(1, n_groups) / n_groups)
+    return np.unique(edges.searchsorted(predicted), return_inverse=True)[1]
 
 
 def n_scores(model: Any) -> int:
@@ -39,10 +48,26 @@ def n_scores(model: Any) -> int:
 
 
 def output_labels(model: Any) -> list[Any]:
-    """The class or output that each of several scores belongs to."""
-    if hasattr(model, "classes_"):
+    """The class, target, label or quantile that each of several scores belongs to."""
+    if model.model_.classes is not None:
         return list(model.classes_.tolist())
-    return [f"output {at}" for at in range(n_scores(model))]
+    names, count = model.metadata_.get("target"), n_scores(model)
+    if model.model_.link is Link.SORTED:
+        names = [f"quantile {level:g}" for level in quantile_levels(model)]
+    is_named = isinstance(names, list) and len(names) == count
+    return names if is_named else [f"output {at}" for at in range(count)]
+
+
+def output_position(model: Any, output: Any) -> int:
+    """Of a class; or of a target, label or quantile, which may be given by position too."""
+    spellings = [output_labels(model)]
+    if model.model_.classes is None:
+        positions = list(range(n_scores(model)))
+        spellings += [positions, [f"output {at}" for at in positions]]
+    for names in spellings:
+        if output in names:
+            return names.index(output)
+    raise ValueError(f"The model has no class or output {output!r}.")
 
 
 def points(model: Any, X: Any, y: Any, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
@@ -86,7 +111,9 @@ def in_round(staged: Iterable[Value], number: int) -> Value:
 def score_name(model: Any) -> str:
     if is_regressor(model) and not model.model_.has_offset:
         return "log prediction" if model.model_.link is Link.LOG else "prediction"
-    is_binary = len(getattr(model, "classes_", ())) == 2
+    if is_survival(model):
+        return "risk"
+    is_binary = model.model_.classes is not None and len(model.classes_) == 2
     return f"score for {shorten(model.classes_[1])}" if is_binary else "score"
 
 

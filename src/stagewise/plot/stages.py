@@ -8,8 +8,17 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 from sklearn.base import is_classifier, is_regressor
 
+from stagewise.data.targets import read_matrix
 from stagewise.model.link import Link
-from stagewise.plot.inputs import checked_round, column_name, in_round, points, require, span
+from stagewise.plot.inputs import (
+    checked_round,
+    column_name,
+    in_round,
+    output_position,
+    points,
+    require,
+    span,
+)
 from stagewise.plot.style import BLUE, GREY, INK, RED, axes_or_new, colour, label, legend
 
 _AVERAGE_AREA, _LARGEST_AREA = 16.0, 900.0  # of a row's dot, in square points
@@ -44,30 +53,43 @@ def row_weights(
 
 
 def staged_fit(
-    model: Any, X: Any, y: Any, at_round: int | None = None, *, ax: Axes | None = None
+    model: Any,
+    X: Any,
+    y: Any,
+    at_round: int | None = None,
+    *,
+    offset: Any = None,
+    output: Any = 0,
+    ax: Axes | None = None,
 ) -> Axes:
-    """The curve of a regressor of one column after a round, with a line for each residual."""
-    x, targets, number = _regression_rows(model, X, y, at_round)
-    ax = axes_or_new(ax)
-    ax.vlines(x, in_round(model.staged_predict(X), number), targets, color=RED, lw=0.6, alpha=0.4)
+    """The curve of a regressor of one column after a round, with a line for each residual.
+
+    `output` picks one of several targets or quantiles. An offset is taken out of the targets.
+    """
+    x, targets, at = _regression_rows(model, X, y, offset, output)
+    number, ax = checked_round(model, at_round), axes_or_new(ax)
+    ax.vlines(x, _predicted(model, x, number, at), targets, color=RED, lw=0.6, alpha=0.4)
     ax.scatter(x, targets, s=7, color=GREY, linewidths=0, zorder=2)
-    ax.plot(*_curve(model, x, number), color=BLUE, lw=2)
-    return label(ax, f"After round {number:,}", column_name(model, 0), "target")
+    ax.plot(*_curve(model, x, number, at), color=BLUE, lw=2)
+    name = "target" if offset is None else "target at an offset of 0"
+    return label(ax, f"After round {number:,}", column_name(model, 0), name)
 
 
 def residuals(
-    model: Any, X: Any, y: Any, at_round: int | None = None, *, ax: Axes | None = None
+    model: Any,
+    X: Any,
+    y: Any,
+    at_round: int | None = None,
+    *,
+    offset: Any = None,
+    output: Any = 0,
+    ax: Axes | None = None,
 ) -> Axes:
     """The residuals that a round found, and the change that it made to a one-column regressor."""
-    x, targets, number = _regression_rows(model, X, y, at_round)
-    grid, after = _curve(model, x, number)
-    if number == 1:
-        start = model.model_.forest.baseline[0]
-        fitted = before = np.exp(start) if model.model_.link is Link.LOG else start
-    else:
-        fitted = in_round(model.staged_predict(X), number - 1)
-        before = _curve(model, x, number - 1)[1]
-    ax = axes_or_new(ax)
+    x, targets, at = _regression_rows(model, X, y, offset, output)
+    number, ax = checked_round(model, at_round), axes_or_new(ax)
+    grid, after = _curve(model, x, number, at)
+    fitted, before = (_predicted(model, values, number - 1, at) for values in (x, grid))
     ax.axhline(0, color=INK, lw=0.8)
     ax.scatter(x, targets - fitted, s=7, color=RED, alpha=0.6, linewidths=0)
     ax.plot(grid, after - before, color=BLUE, lw=2)
@@ -75,17 +97,35 @@ def residuals(
 
 
 def _regression_rows(
-    model: Any, X: Any, y: Any, at_round: int | None
+    model: Any, X: Any, y: Any, offset: Any, output: Any
 ) -> tuple[np.ndarray, np.ndarray, int]:
+    """The column, one output's targets without their offset, and that output's position."""
     if not is_regressor(model):
         raise ValueError("This plot needs a regressor. For a classifier, see margins.")
-    cells, targets = points(model, X, y, 1)
-    return cells[0], targets, checked_round(model, at_round)
+    (cells, targets), at = points(model, X, y, 1), output_position(model, output)
+    targets = targets if targets.ndim == 1 else targets[:, at]
+    if offset is not None or model.model_.has_offset:
+        model.predict(X, offset)  # which checks that the offset suits the model
+        offsets = read_matrix(offset, len(targets), "offset")
+        own = offsets[:, at % offsets.shape[1]]
+        targets = targets / np.exp(own) if model.model_.link is Link.LOG else targets - own
+    return cells[0], targets, at
 
 
-def _curve(model: Any, x: np.ndarray, number: int) -> tuple[np.ndarray, np.ndarray]:
+def _predicted(model: Any, x: np.ndarray, number: int, at: int) -> np.ndarray:
+    """One output after a round, or before the first, at an offset of 0."""
+    if not number:
+        start = model.model_.forest.baseline[at]
+        return np.full(len(x), np.exp(start) if model.model_.link is Link.LOG else start)
+    offset = np.zeros(len(x)) if model.model_.has_offset else None
+    return in_round(model.staged_predict(x[:, None], offset=offset), number).reshape(len(x), -1)[
+        :, at
+    ]
+
+
+def _curve(model: Any, x: np.ndarray, number: int, at: int = 0) -> tuple[np.ndarray, np.ndarray]:
     grid = span(x, _CURVE_STEPS)
-    return grid, in_round(model.staged_predict(grid[:, None]), number)
+    return grid, _predicted(model, grid, number, at)
 
 
 def _shade_regions(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from stagewise.estimators.tasks import is_ranker
 from stagewise.explain.suspects import true_class_leads
 from stagewise.plot.inputs import checked_round, labelled_rows, require
 from stagewise.plot.style import BLUE, GREY, INK, RED, axes_or_new, integer_ticks, label, legend
@@ -31,7 +32,7 @@ def learning_curves(model: Any, *, ax: Axes | None = None) -> Axes:
         lines.append(ax.axvline(kept, color=GREY, ls="--", label=f"stopped at round {kept:,}"))
     legend(ax, lines, [line.get_label() for line in lines])
     integer_ticks(ax)
-    return label(ax, "Learning curves", "round", "loss")
+    return label(ax, "Learning curves", "round", "1 - NDCG" if is_ranker(model) else "loss")
 
 
 def errors_and_says(model: Any, *, ax: Axes | None = None) -> Axes:
@@ -55,11 +56,18 @@ def errors_and_says(model: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def margins(
-    model: Any, X: Any, y: Any, rounds: Sequence[int] | None = None, *, ax: Axes | None = None
+    model: Any,
+    X: Any,
+    y: Any,
+    rounds: Sequence[int] | None = None,
+    *,
+    offset: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """The cumulative distribution of the rows' margins after some rounds.
 
     A margin is positive where the label is right. AdaBoost's are normalised to lie from -1 to 1.
+    With several labels, a row has a margin for each.
     """
     require(model, "classes_", "margins: they belong to classifiers")
     last = checked_round(model, None)
@@ -67,13 +75,14 @@ def margins(
         rounds = [max(last // part, 1) for part in (20, 5, 1)]
     wanted = {checked_round(model, number) for number in rounds}
     labels, weights = labelled_rows(model, X, y).y, getattr(model, "estimator_weights_", None)
+    every, labels = enumerate(model.staged_decision_function(X, offset=offset), 1), labels.ravel()
+    staged = [(number, scores) for number, scores in every if number in wanted]
     ax, lines = axes_or_new(ax), []
-    for number, scores in enumerate(model.staged_decision_function(X), 1):
-        if number in wanted:
-            values = true_class_leads(scores.reshape(len(labels), -1), labels)
-            if weights is not None:  # with two classes, a round moves the score by half its weight
-                values /= np.abs(weights[:number]).sum() * scores.ndim / 2 or 1.0
-            lines.append(ax.ecdf(values, label=f"round {number:,}"))
+    for number, scores in staged:
+        values = true_class_leads(scores.reshape(len(labels), -1), labels)
+        if weights is not None:  # with two classes, a round moves the score by half its weight
+            values /= np.abs(weights[:number]).sum() * scores.ndim / 2 or 1.0
+        lines.append(ax.ecdf(values, label=f"round {number:,}"))
     ax.axvline(0, color=INK, lw=0.8)
     legend(ax, lines, [line.get_label() for line in lines], loc="lower right")
     name = "margin" if weights is None else "normalised margin"

@@ -7,6 +7,7 @@ import numpy as np
 
 from stagewise.backends.protocol import Array, Backend
 from stagewise.data.codes import blocks
+from stagewise.data.target_forms import TargetForm, events_and_times
 from stagewise.data.training import TrainingSet
 from stagewise.runtime.forking import cached_property
 
@@ -38,6 +39,8 @@ class Splitter:
     def of(cls, rows: TrainingSet, backend: Backend) -> Self:
         labels = np.zeros(len(rows.y), np.int32) if rows.classes is None else rows.y
         n_classes = 1 if rows.classes is None else len(rows.classes)
+        if rows.form is TargetForm.CENSORED:  # so that every fold has its share of the events
+            labels, n_classes = events_and_times(rows.y)[0].astype(np.int32), 2
         return cls(backend, rows.n_rows, labels, n_classes, rows.groups, rows.groups_are_times)
 
     @property

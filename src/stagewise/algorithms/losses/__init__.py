@@ -11,9 +11,10 @@ from stagewise.algorithms.losses.classification import Exponential, LogLoss, Mul
 from stagewise.algorithms.losses.custom import CustomLoss
 from stagewise.algorithms.losses.custom_multiclass import CustomMulticlassLoss
 from stagewise.algorithms.losses.log_link import Gamma, Poisson, Tweedie
-from stagewise.algorithms.losses.multi_output import MultiOutputLoss
+from stagewise.algorithms.losses.multi_output import MultiLabelLoss, MultiOutputLoss
 from stagewise.algorithms.losses.ranking import HIGHEST_GRADE, LambdaRank
 from stagewise.algorithms.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
+from stagewise.algorithms.losses.survival import AFT, COX, AcceleratedFailureTime, Cox
 from stagewise.backends.protocol import Backend, Dataset
 from stagewise.data.row_metadata import check_offset_width
 from stagewise.data.training import TrainingSet
@@ -33,6 +34,8 @@ class LossChoice:
     quantile: Any = 0.5
     tweedie_power: float = 1.5
     ndcg_at: int = 10
+    aft_distribution: str = "normal"
+    aft_scale: Any = 1.0
 
     def make(self, data: Dataset) -> Loss:
         levels = np.ravel(self.quantile).tolist() if self.loss == "quantile" else []
@@ -40,6 +43,11 @@ class LossChoice:
             n_targets = math.prod(data.y.shape[1:])
             n_scores = data.n_classes if data.n_classes > 2 else max(n_targets, len(levels))
             check_offset_width(data.offsets, n_scores, data.n_classes > 0)
+        if data.y.ndim == 2 and data.y.dtype.kind == "i":
+            labels = [data.of_output(at) for at in range(data.y.shape[1])]
+            for label in labels:
+                label.n_classes = 2
+            return MultiLabelLoss(data, list(map(self._single, labels)))
         if data.y.ndim == 2:
             if len(levels) > 1:
                 raise ValueError("A list of quantiles needs a single target, but y has several.")
@@ -73,12 +81,16 @@ class LossChoice:
             "tweedie": (Tweedie, self.tweedie_power),
             "gamma": (Gamma, 2),
             "exponential": (Exponential,),
+            COX: (Cox,),
+            AFT: (AcceleratedFailureTime, self.aft_distribution, self.aft_scale),
             RANKING: (LambdaRank, self.ndcg_at),
         }
         kind, *parameters = makers[self.loss]
         return kind(data, *parameters)
 
     def check_targets(self, rows: TrainingSet, argument: str, backend: Backend) -> None:
+        if self.loss in (COX, AFT):
+            return self._check_events(rows, argument, backend)
         y = rows.target_columns
         if self.loss == RANKING:
             is_bad = (y < 0) | (y > HIGHEST_GRADE)
@@ -101,4 +113,15 @@ class LossChoice:
             raise ValueError(
                 f"The largest value of {argument} is {largest:g}, but loss={self.loss!r} needs it "
                 "between 1e-20 and 1e20. Change its units."
+            )
+
+    def _check_events(self, rows: TrainingSet, argument: str, backend: Backend) -> None:
+        is_event = ~np.signbit(rows.y)
+        if not backend.count(is_event):
+            raise ValueError(f"{argument} has no events: every row that has weight is censored.")
+        if self.loss == AFT and (is_bad := is_event & (rows.y == 0)).any():
+            raise ValueError(
+                f"loss='aft' takes the log of each event's time, but in row "
+                f"{rows.given_number(is_bad.argmax())} of {argument} it is 0. Use loss='cox', or "
+                "give such rows a small time."
             )

@@ -1,4 +1,4 @@
-"""Several scores that each have a loss of their own: one for each target, or each quantile."""
+"""Several scores that each have a loss of their own: one for each target, label or quantile."""
 
 from collections.abc import Sequence
 
@@ -51,3 +51,22 @@ class MultiOutputLoss(Loss):
 
     def of_output(self, output: int) -> Loss:
         return self.outputs[output]
+
+
+class MultiLabelLoss(MultiOutputLoss):
+    """A loss for two classes on each label. They have the same units, so they count equally."""
+
+    def __init__(self, data: Dataset, outputs: Sequence[Loss]) -> None:
+        super().__init__(data, outputs, Link.MULTILABEL)
+        self.link_scale = outputs[0].link_scale
+
+    def baseline(self) -> np.ndarray:
+        return np.concatenate(list(map(self._baseline_of, self.outputs)))
+
+    def _baseline_of(self, loss: Loss) -> np.ndarray:
+        """A label that these rows never have, or always have, is taken to differ in half a row."""
+        lowest, highest = self.backend.bounds(loss.data.y[self.data.training.rows])
+        if lowest < highest:
+            return loss.baseline()
+        log_odds = np.log([2 * self.data.n_training_rows + 1]) / self.link_scale
+        return log_odds if highest else -log_odds

@@ -9,7 +9,9 @@ import numpy as np
 
 from stagewise.backends import sampling
 from stagewise.backends.cpu import pointwise, quantiles, ranking
+from stagewise.backends.cpu.concordance import concordance
 from stagewise.backends.cpu.dataset import CpuDataset
+from stagewise.backends.cpu.risk_sets import CpuRiskSets
 from stagewise.backends.protocol import LeafDerivatives, Leaves, Ndcg
 from stagewise.backends.row_ranks import RankedRows, all_rows, rank_rows
 from stagewise.backends.target_encoding import TargetEncoder
@@ -82,6 +84,12 @@ class CpuBackend:
     ) -> Ndcg:
         queries = ranking.new_queries(groups, grades, weights, cutoff, self.pool)
         return partial(ranking.mean_ndcg, queries, self.pool)
+
+    def risk_sets(self, y: np.ndarray, weights: np.ndarray) -> CpuRiskSets:
+        return CpuRiskSets(y, weights, self.pool)
+
+    def concordance(self, y: np.ndarray, weights: np.ndarray, risks: np.ndarray) -> float:
+        return concordance(y, weights, risks)
 
     def weighted_medians(self, predictions: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return weighted_medians(predictions, weights, self.pool)
