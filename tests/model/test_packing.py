@@ -1,5 +1,7 @@
 """Packing loses no bit of any forest, and makes those that we grow small."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -62,6 +64,17 @@ def test_links_and_the_weights_of_splits_take_no_room(table):
     assert nodes["set_start"].any()
     columns = to_columns(nodes)
     assert not any(columns[f"split.{name}"].any() for name in ("left", "weight", "set_start"))
+
+
+def test_a_fold_ensemble_is_small_and_whole(table, tmp_path):
+    model = ensemble().fit(*table)
+    model.save(tmp_path / "m")
+    n_leaves = np.count_nonzero(model.model_.forest.nodes["feature"] == LEAF)
+    assert max((tmp_path / "m").stat().st_size, len(pickle.dumps(model))) < 12 * n_leaves
+    loaded = stagewise.load(tmp_path / "m")
+    assert_same_bits(loaded.model_.to_state()[1], model.model_.to_state()[1])
+    continued = loaded.set_params(n_estimators=23, warm_start=True).fit(*table)
+    assert_array_equal(continued.predict(table[0]), ensemble(23).fit(*table).predict(table[0]))
 
 
 @pytest.mark.parametrize("scale", [2.0**-900, 1, -(2.0**900)])

@@ -8,6 +8,7 @@ import numpy as np
 from stagewise.algorithms.losses import Loss
 from stagewise.backends.protocol import Dataset, Grower
 from stagewise.formulas.gains import absorbed
+from stagewise.model.precision import LEAF_BITS, round_in_place
 from stagewise.runtime.compiling import brief_kernel
 from stagewise.tree.growing import Criterion, TreeSettings
 
@@ -41,6 +42,8 @@ class GradientSettings:
         values = steps * (self.learning_rate / self.n_models)
         if dtype is not np.float64:
             values = values.astype(dtype).astype(np.float64)
+        if self.n_models > 1:
+            round_in_place(values, LEAF_BITS)
         return values, values * self.n_models
 
 

@@ -13,6 +13,7 @@ from stagewise.algorithms.gradient import GradientBoosting
 from stagewise.algorithms.loop import Stage
 from stagewise.formulas.draws import derive_key
 from stagewise.model.fitted import Model
+from stagewise.model.precision import GAIN_BITS, round_in_place
 from stagewise.model.trees import assemble, take_apart
 
 
@@ -41,6 +42,9 @@ class FoldEnsemble:
     def next_stage(self, key: int) -> Stage:
         stages = [booster.next_stage(derive_key(key, n)) for n, booster in enumerate(self.boosters)]
         trees = [tree for stage in stages for tree in stage.learners]
+        if len(self.boosters) > 1:
+            for tree in trees:
+                round_in_place(tree.nodes["gain"], GAIN_BITS)
         return Stage(trees, mean_record([stage.record for stage in stages]))
 
 
