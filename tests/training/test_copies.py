@@ -9,8 +9,9 @@ from sklearn.metrics import log_loss
 
 from stagewise import AdaBoostClassifier, GradientBoostingClassifier, GradientBoostingRegressor
 from stagewise.backends import neighbours
-from stagewise.backends.row_ranks import rank_rows, row_hashes
+from stagewise.backends.row_ranks import rank_codes, rank_rows, row_hashes
 from stagewise.data.training import read_training_set
+from stagewise.model.table import DenseTable
 from stagewise.runtime.threads import thread_pool
 from stagewise.training.duplicates import find_copies
 
@@ -146,8 +147,21 @@ def test_only_equal_rows_hash_alike():
     cells = np.array(
         [[0.0, 1], [-0.0, 1], [1, 0], [np.nan, 1], [-np.nan, 1], [2, 2], [-2, -2], [0, 0]]
     )
-    hashes = row_hashes(read_training_set(cells, np.arange(8), classify=False).table, 2)
+    hashes = row_hashes(
+        read_training_set(cells, np.arange(8), classify=False).table, 2, thread_pool(2)
+    )
     assert pd.factorize(hashes)[0].tolist() == [0, 0, 1, 2, 2, 3, 4, 5]
+
+
+def test_rank_codes_place_each_cell_among_the_known_values():
+    cells = np.random.default_rng(0).integers(0, 40, (3, 700)).astype(np.float32)
+    cells[:, ::9] = np.nan
+    known = [np.array([-np.inf, 3, 17]), np.arange(1.0, 38, 2), np.array([20.0])]
+    codes = rank_codes(DenseTable(cells, 700), known, thread_pool(2))
+    for own, column, values in zip(codes, np.nan_to_num(cells, nan=-1), known, strict=True):
+        values = values.clip(-1)
+        expected = [2 * np.sum(values < cell) + (cell in values) for cell in column]
+        np.testing.assert_array_equal(own, expected)
 
 
 def slow_masses(table, drops_best_category):

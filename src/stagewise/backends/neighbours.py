@@ -29,25 +29,6 @@ class _Search(Struct):
     masses: np.ndarray  # their dissimilarities
 
 
-def rank_codes(values: np.ndarray, known: np.ndarray, pool: ThreadPool) -> np.ndarray:
-    """Twice the number of sorted `known` values below each value, plus 1 if it is one of them."""
-    codes = np.empty(len(values), np.uint16)
-    _code_block(pool, -(-len(values) // (16 * _BLOCK)), values, known, codes)
-    return codes
-
-
-@parallel
-def _code_block(
-    block: int, thread: int, values: np.ndarray, known: np.ndarray, codes: np.ndarray
-) -> None:
-    for row in range(16 * _BLOCK * block, min(16 * _BLOCK * (block + 1), len(values))):
-        value, at, size = values[row], np.uint64(0), np.uint64(len(known))
-        while size > 1:
-            half = size >> np.uint64(1)
-            at, size = at + half * np.uint64(known[at + half] <= value), size - half
-        codes[row] = 2 * at + (known[at] <= value) + (known[at] < value)
-
-
 def nearest_to(
     ranks: Ranks, anchors: np.ndarray, count: int, pool: ThreadPool
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -25,7 +25,7 @@ from stagewise.data.targets import (
     read_weights,
 )
 from stagewise.data.warm_start import extend_schema
-from stagewise.model.batched import BatchedTable, FitTable, shard_of
+from stagewise.model.batched import BatchedTable, FitTable, rows_where, shard_of
 from stagewise.model.fitted import Model
 from stagewise.model.schema import Schema
 from stagewise.model.table import Table
@@ -73,6 +73,14 @@ class TrainingSet:
     @property
     def target_columns(self) -> np.ndarray:
         return self.y[:, None] if self.y.ndim == 1 else self.y
+
+    def where(self, is_kept: np.ndarray) -> "TrainingSet":
+        """A copy of the flagged rows."""
+        kept = np.arange(len(is_kept)) if self.kept is None else self.kept
+        arrays = {"y": self.y, "weights": self.weights, "offsets": self.offsets, "kept": kept}
+        arrays["groups"] = self.groups
+        taken: Any = {name: each[is_kept] for name, each in arrays.items() if each is not None}
+        return replace(self, table=rows_where(self.table, is_kept), **taken)
 
     def given_number(self, row: int) -> int:
         """The position in the user's table of one of these rows."""

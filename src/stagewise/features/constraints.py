@@ -53,12 +53,9 @@ class Constraints:
             for group in self.interactions
         )
         monotonic = self.monotonic + (0,) * derived.n_features if self.monotonic else ()
-        return replace(
-            tree,
-            monotonic=monotonic,
-            interactions=groups,
-            max_features_per_path=self.max_features_per_path,
-        )
+        limits = filter(None, [self.max_features_per_path, tree.max_features_per_path])
+        limit = min(limits, default=None)
+        return replace(tree, monotonic=monotonic, interactions=groups, max_features_per_path=limit)
 
 
 def read_constraints(

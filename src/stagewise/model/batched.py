@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from stagewise.model.table import DenseTable, Table
+from stagewise.model.table import DenseTable, Table, take_rows
 from stagewise.runtime.shard import Shard
 
 
@@ -60,6 +60,19 @@ def mapped(table: FitTable, change: Callable[[slice, Any], Any], n_added: int = 
     return replace(
         table, load=lambda rows: change(rows, table.load(rows)), n_columns=table.n_columns + n_added
     )
+
+
+def rows_where(table: FitTable, is_kept: np.ndarray) -> FitTable:
+    """A copy of the flagged rows, in memory, and in the same partitions."""
+    if not isinstance(table, BatchedTable):
+        return take_rows(table, np.flatnonzero(is_kept))
+    shard = table.shard.where(is_kept)
+    batches = {
+        kept.start: take_rows(table.load(rows), np.flatnonzero(is_kept[rows]))
+        for (rows, _), (kept, _) in zip(table.shard.runs(), shard.runs(), strict=True)
+        if kept.stop > kept.start
+    }
+    return BatchedTable(lambda rows: cast(DenseTable, batches[rows.start]), shard, table.n_columns)
 
 
 def joined(table: FitTable, find: Callable[[Any], np.ndarray]) -> np.ndarray:
