@@ -16,8 +16,10 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from stagewise import (
     AdaBoostClassifier,
     AdaBoostRegressor,
+    GradientBoostingClassifier,
     GradientBoostingRanker,
     GradientBoostingRegressor,
+    GradientBoostingSurvival,
     LogitBoostClassifier,
 )
 
@@ -123,6 +125,16 @@ def test_a_ranker_on_a_sparse_matrix(numbers):
     np.testing.assert_allclose(explained.values.sum(1) + explained.base_values, model.predict(X))
     with pytest.raises(ValueError, match="takes no background"):
         model.explain(X, background=X)
+
+
+def test_survival_and_several_labels(numbers):
+    X, y = numbers
+    risks = GradientBoostingSurvival(**PLAIN).fit(X, np.column_stack([y > -1, np.exp(y)]))
+    labels = GradientBoostingClassifier(**PLAIN).fit(X, np.column_stack([y > 0, y > 1]))
+    for model, scores in (risks, risks.predict(X)), (labels, labels.decision_function(X)):
+        explained = model.explain(X)
+        np.testing.assert_allclose(explained.values.sum(1) + explained.base_values, scores)
+    assert explained.output_names == ["output 0", "output 1"]
 
 
 def test_a_median_gets_the_shapley_values_of_the_definition_by_sampling(numbers):

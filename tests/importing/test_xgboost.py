@@ -42,6 +42,8 @@ KINDS = [
     ("three", {"objective": "multi:softmax"}),
     ("three", {"num_parallel_tree": 2, "subsample": 0.7}),
     ("three", {"multi_strategy": "multi_output_tree"}),
+    ("labels", {}),
+    ("labels", {"multi_strategy": "multi_output_tree"}),
 ]
 
 
@@ -56,7 +58,7 @@ def assert_same_contributions(ours, theirs, X):
 @pytest.mark.parametrize("seed", range(len(KINDS)))
 def test_every_kind_predicts_and_explains_the_same(seed):
     (kind, parameters), (X, signal) = KINDS[seed], numbers(seed)
-    estimator = XGBClassifier if kind in ("two", "three") else XGBRegressor
+    estimator = XGBClassifier if kind in ("two", "three", "labels") else XGBRegressor
     theirs = estimator(**SMALL | parameters).fit(X, target(kind, signal))
     ours = import_model(theirs)
     rows = hard_rows(ours, X)
@@ -124,7 +126,8 @@ def test_categories_that_the_file_lacks_are_asked_for(tmp_path):
         import_model(theirs)
     assert_same(import_model(theirs, X=X), theirs, X)
     older = json.loads(theirs.get_booster().save_raw("json")) | {"version": [2, 1, 0]}
-    del older["learner"]["gradient_booster"]["model"]["cats"]
+    for newer in "cats", "iteration_indptr":
+        del older["learner"]["gradient_booster"]["model"][newer]
     (path := tmp_path / "older.json").write_text(json.dumps(older))
     with pytest.raises(ValueError, match=r"Before version 3\.1.*X=frame"):
         import_model(path)

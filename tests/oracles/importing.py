@@ -30,6 +30,7 @@ def target(kind, signal):
         "fraction": ranks,
         "two": (ranks > 0.6).astype(int),
         "three": np.digitize(ranks, [0.2, 0.6]),
+        "labels": np.column_stack([ranks > 0.3, ranks > 0.8, ranks % 0.5 > 0.3]).astype(int),
         "pair": np.column_stack([signal, signal**2 / 4]),
     }[kind]
 

@@ -23,7 +23,8 @@ def explain(estimator: Any, X: Any, background: Any) -> Any:
             "This model is explained exactly, from its trees, and takes no background. To compare "
             "with background rows, use shap_explainer."
         )
-    return explanation(model, estimator._flat(X), table, values, _score_names(estimator))
+    names = list(map(str, output_labels(estimator)))
+    return explanation(model, estimator._flat(X), table, values, names)
 
 
 def _sampled(estimator: Any, table: Any, background: Any) -> np.ndarray:
@@ -38,12 +39,14 @@ def _sampled(estimator: Any, table: Any, background: Any) -> np.ndarray:
     return estimator._as_scored(values, axis=1) if values.shape[1] > 1 else values[:, 0]
 
 
-def _score_names(estimator: Any) -> list[str]:
-    """Of use only if there are several scores."""
+def output_labels(estimator: Any) -> list[Any]:
+    """The class, target, label or quantile that each of several scores belongs to."""
     model = estimator.model_
     if model.classes is not None:
-        return list(map(str, model.classes.tolist()))
+        return list(model.classes.tolist())
     count, levels = len(model.forest.baseline), quantile_levels(estimator)
     if len(levels) == count:
         return [f"quantile {level:g}" for level in levels]
-    return [f"output {at}" for at in range(count)]
+    names = estimator.metadata_.get("target")
+    is_named = isinstance(names, list) and len(names) == count
+    return names if is_named else [f"output {at}" for at in range(count)]

@@ -1,6 +1,7 @@
 """XGBoost's JSON or UBJSON model. Treelite parses the trees; what it drops is read here."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from stagewise.importing.columns import PASS_X, SourceColumns, frame_categories
 from stagewise.importing.parsing import parse_trees
 from stagewise.importing.source import (
     LOGISTIC,
+    MULTILABEL,
     RANKING,
     SOFTMAX,
     Objective,
@@ -45,6 +47,7 @@ _PLAINEST_OBJECTIVES = {
     Link.IDENTITY: "reg:squarederror",
     Link.LOG: "count:poisson",
     Link.LOGISTIC: "binary:logistic",
+    Link.MULTILABEL: "binary:logistic",
     Link.SOFTMAX: "multi:softprob",
 }
 _STORES_CATEGORIES = [3, 1]  # the first version to do so
@@ -90,11 +93,18 @@ def _read(document: Document, X: Any, is_wrapper: bool) -> SourceModel:
     trees, baseline = parse_trees(json.dumps(document), "XGBoost")
     for tree in trees:  # a value goes left if its float32 is below the threshold
         tree.threshold = rounding_limit(float32_below(tree.threshold))
-    n_groups = len(set(forest["tree_info"])) or 1
-    per_round = n_groups * int(forest["gbtree_model_param"].get("num_parallel_tree", 1))
+    starts = _round_starts(forest)
     if is_wrapper and "best_iteration" in learner["attributes"]:
-        trees = trees[: (int(learner["attributes"]["best_iteration"]) + 1) * per_round]
-    return SourceModel("XGBoost", objective, columns, trees, baseline, per_round)
+        starts = starts[: int(learner["attributes"]["best_iteration"]) + 2]
+    per_round = math.gcd(*starts)  # rounds may differ in size, if training was continued
+    return SourceModel("XGBoost", objective, columns, trees[: starts[-1]], baseline, per_round)
+
+
+def _round_starts(forest: Document) -> Sequence[int]:
+    """Each round's first tree, then the number of trees. Files before version 2 lack the list."""
+    outputs, settings = forest["tree_info"], forest["gbtree_model_param"]
+    size = len(set(outputs)) * int(settings.get("num_parallel_tree", 1))
+    return forest.get("iteration_indptr") or range(0, len(outputs) + 1, size or 1)
 
 
 def _objective(learner: Document) -> Objective:
@@ -107,7 +117,7 @@ def _objective(learner: Document) -> Objective:
     objective = _OBJECTIVES[name]
     parameters: dict[str, Any] = {}
     if objective is LOGISTIC and int(learner["learner_model_param"].get("num_target", 1)) > 1:
-        raise ValueError("An XGBoost model of several labels for each row cannot be imported.")
+        return MULTILABEL
     if name == "reg:tweedie":
         power = settings["tweedie_regression_param"]["tweedie_variance_power"]
         parameters = {"tweedie_power": _numbers(power)[0]}

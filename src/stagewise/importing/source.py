@@ -30,6 +30,7 @@ class Objective:
 
 LOGISTIC = Objective(GradientBoostingClassifier, Link.LOGISTIC)
 SOFTMAX = Objective(GradientBoostingClassifier, Link.SOFTMAX)
+MULTILABEL = Objective(GradientBoostingClassifier, Link.MULTILABEL)
 RANKING = Objective(GradientBoostingRanker)
 
 
@@ -63,7 +64,9 @@ def to_estimator(source: SourceModel) -> Any:
         raise ValueError(f"This {source.library} model has no trees yet. Train it first.")
     objective, classes = source.objective, source.classes
     estimator = objective.kind(**objective.parameters)
-    if classes is None and is_classifier(estimator):
+    if objective.link is Link.MULTILABEL:
+        classes = None
+    elif classes is None and is_classifier(estimator):
         classes = np.arange(max(2, len(source.baseline)))
     schema, category_codes = to_schema(source.columns, source.trees)
     trees = [to_tree(tree, category_codes) for tree in source.trees]
