@@ -60,7 +60,6 @@ def random_rows(rng, forest, category_counts, n_rows):
         for special in specials:
             chosen = rng.random(n_rows) < 0.06
             X[chosen, feature] = rng.choice(special, chosen.sum())
-    X[::2][np.isnan(X[::2])] = 0  # complete rows take a faster path
     return X
 
 

@@ -10,21 +10,22 @@ import numpy as np
 
 from stagewise.inference.links import IDENTITY, LOGISTIC, respond
 from stagewise.inference.trees.traversal import LANES, Traversal, make_descend
-from stagewise.model.forest import Forest
+from stagewise.model.forest import LEAF, Forest
 from stagewise.runtime.compiling import brief_kernel, inlined
-from stagewise.runtime.lookups import count_leading, stack_array, struct_at
-from stagewise.runtime.simd import convert, load, splat, store
+from stagewise.runtime.lookups import stack_array, struct_at
+from stagewise.runtime.simd import convert, load, store, where
 from stagewise.runtime.structs import Struct
 
 _UNROLL = 20  # trees traversed together in one unrolled loop
 _TREES_AT_ONCE = LANES - LANES % _UNROLL
 _MAX_COPIED, _COPY_LANES = 1024, 8
+_CELLS = 2 * _MAX_COPIED
 
 
 class RowModel(Struct):
     traversal: Traversal
     roots: np.ndarray  # padded to a multiple of _UNROLL
-    all_numeric: bool  # and few enough features to copy a row onto the stack
+    numeric: np.ndarray  # see `_numeric_nodes`
     values: np.ndarray
     outputs: np.ndarray
     baseline: np.ndarray
@@ -49,7 +50,7 @@ def bind_row_kernel(
     model = RowModel(
         traversal=traversal,
         roots=np.pad(traversal.roots, (0, _UNROLL)),
-        all_numeric=n_features <= _MAX_COPIED and not forest.nodes["set_size"].any(),
+        numeric=_numeric_nodes(forest, traversal, n_features),
         values=np.ascontiguousarray(forest.values),
         outputs=forest.nodes["output"].astype(np.uint32),
         baseline=np.ascontiguousarray(forest.baseline),
@@ -63,6 +64,16 @@ def bind_row_kernel(
     entry = dispatcher.compile((kind, numba.int64, matrix, numba.float64[::1]))
     # Numba never reads a TypeRef argument, so passing the model there keeps it alive for free.
     return functools.partial(entry, model, model._address)
+
+
+def _numeric_nodes(forest: Forest, traversal: Traversal, n_features: int) -> np.ndarray:
+    """Nodes that read the cells of `_copy_twice`, or none if that would not do for the forest."""
+    nodes = forest.nodes
+    if n_features > _MAX_COPIED or nodes["set_size"].any():
+        return traversal.compact[:0]
+    numeric = traversal.compact.copy()
+    numeric["feature"][(nodes["missing_left"] != 0) | (nodes["feature"] == LEAF)] += n_features
+    return numeric
 
 
 def with_score_per_tree(forest: Forest) -> Forest:
@@ -87,18 +98,21 @@ def _respond_to_rows(kind: Any, address: int, matrix: np.ndarray, responses: np.
         raise ValueError("The rows do not have as many columns as the model takes.")
     plan, roots, baseline = model.traversal, model.roots, model.baseline
     n_trees, n_outputs = len(plan.roots), len(baseline)
-    nodes, cells = stack_array(LANES, np.uint32), stack_array(_MAX_COPIED, np.float64)
+    nodes, cells = stack_array(LANES, np.uint32), stack_array(_CELLS, np.float64)
     width = 2 if model.link == LOGISTIC else n_outputs
+    levels_done = plan.fixed_levels if len(model.numeric) else 0
     for row in range(len(matrix)):
         scores = responses[row * width : (row + 1) * width]
         for output in range(n_outputs):
             scores[output] = baseline[output]
-        is_fast = model.all_numeric and _copy_unless_missing(matrix, row, cells)
-        levels_done = plan.fixed_levels * is_fast
+        if levels_done:
+            _copy_twice(matrix, row, cells)
         for first in range(0, n_trees, _TREES_AT_ONCE):
             n_lanes = min(_TREES_AT_ONCE, n_trees - first)
             for lane in range(0, n_lanes, _UNROLL):
-                _descend_numeric(plan.compact, roots, first + lane, levels_done, cells, nodes, lane)
+                _descend_numeric(
+                    model.numeric, roots, first + lane, levels_done, cells, nodes, lane
+                )
             _descend_trees(plan, nodes, n_lanes, plan.fixed_levels - levels_done, matrix, row)
             _add_leaves(model, nodes, n_lanes, scores)
         if model.link != IDENTITY:
@@ -106,19 +120,17 @@ def _respond_to_rows(kind: Any, address: int, matrix: np.ndarray, responses: np.
 
 
 @inlined
-def _copy_unless_missing(matrix: np.ndarray, row: int, cells: np.ndarray) -> bool:
-    is_contiguous, are_present = matrix.strides[1] == matrix.itemsize, splat(True, _COPY_LANES)
+def _copy_twice(matrix: np.ndarray, row: int, cells: np.ndarray) -> None:
+    """A missing value goes right at any threshold in the first copy, and left in the second."""
+    is_contiguous, second = matrix.strides[1] == matrix.itemsize, cells[matrix.shape[1] :]
     n_vectors = matrix.shape[1] // _COPY_LANES * is_contiguous
     for number in range(n_vectors):
-        vector = load(matrix, (row, number * _COPY_LANES), _COPY_LANES)
-        are_present &= vector == vector
-        store(cells, number * _COPY_LANES, convert(vector, np.float64))
-    is_complete = count_leading(are_present) == _COPY_LANES
+        vector = convert(load(matrix, (row, number * _COPY_LANES), _COPY_LANES), np.float64)
+        store(cells, number * _COPY_LANES, vector)
+        store(second, number * _COPY_LANES, where(vector == vector, vector, -np.inf))
     for column in range(np.uint64(n_vectors * _COPY_LANES), np.uint64(matrix.shape[1])):
         cells[column] = value = _read_row(matrix, row, 0, column)
-        if value != value:
-            return False
-    return is_complete
+        second[column] = value if value == value else -np.inf
 
 
 @inlined
