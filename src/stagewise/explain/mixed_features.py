@@ -17,6 +17,7 @@ from stagewise.model.derived import SPREAD, Derived
 from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF
 from stagewise.model.table import DenseTable, Table
+from stagewise.runtime.compiling import kernel
 
 _N_KNOTS, _ROWS_PER_KNOT = 16, 16
 
@@ -32,21 +33,33 @@ class MixedFeature:
         self, features: Table, shap_values: np.ndarray, knots: np.ndarray
     ) -> dict[int, np.ndarray]:
         """What each column gets beyond its fixed fraction of the feature's `shap_values`."""
-        values = column_values(features, self.feature)[:, None].astype(np.float64)
-        rises = runs = 0.0  # of a weighted least-squares slope through the knots
-        for knot in knots:
-            distances = values - knot[0]
-            weights = distances / (distances**2 + self.bandwidth**2)
-            rises += weights * (shap_values - knot[1:])
-            runs += weights * distances
+        values, slopes = (
+            column_values(features, self.feature).astype(np.float64),
+            shap_values.copy(),
+        )
+        _to_slopes(slopes, values, knots, self.bandwidth**2)
         terms = {at: term(column_values(features, at)) for at, term in self.terms.items()}
-        total, slopes = sum(terms.values()), np.nan_to_num(rises / runs)  # a ratio may be missing
+        total = sum(terms.values())
         return {at: slopes * (terms[at] - self.fractions[at] * total)[:, None] for at in terms}
 
     def knots(self, probes: Table, shap_values: np.ndarray) -> np.ndarray:
         """Along the feature's range: its mean value, then its mean contribution to each score."""
         points = np.column_stack([column_values(probes, self.feature), shap_values])
         return points[points[:, 0].argsort()].reshape(_N_KNOTS, _ROWS_PER_KNOT, -1).mean(axis=1)
+
+
+@kernel
+def _to_slopes(amounts: np.ndarray, values: np.ndarray, knots: np.ndarray, damping: float) -> None:
+    """Replace each contribution by the weighted least-squares slope from it to the knots."""
+    for row in range(len(values)):
+        for score in range(amounts.shape[1]):
+            rise = run = 0.0
+            for knot in range(len(knots)):
+                distance = values[row] - knots[knot, 0]
+                weight = distance / (distance * distance + damping)
+                rise += weight * (amounts[row, score] - knots[knot, 1 + score])
+                run += weight * distance
+            amounts[row, score] = rise / run if run > 0 else 0.0  # a ratio may be missing
 
 
 def mixed_features(model: Model) -> list[MixedFeature]:
@@ -83,7 +96,8 @@ def probe_rows(model: Model, mixed: list[MixedFeature]) -> Table:
 
 def _linear_term(standard: np.ndarray, weight: float, values: np.ndarray) -> np.ndarray:
     low, high, centre, spread = standard
-    return weight * np.nan_to_num((values.clip(low, high) - centre) / spread)
+    standardised = (np.minimum(np.maximum(values, low), high) - centre) / spread
+    return weight * np.where(values == values, standardised, 0.0)
 
 
 def _projection_terms(derived: Derived, number: int) -> tuple[dict[int, Callable], float]:
@@ -112,13 +126,13 @@ def _combination_terms(
 def _pair_terms(derived: Derived, number: int) -> tuple[dict[int, Callable], float]:
     """A category's term is the mean statistic of the pairs that it is in, less that of all."""
 
-    def term(key_codes: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        means = np.bincount(key_codes, statistics) / np.bincount(key_codes).clip(1)
-        return np.append(means, 0.0)[(codes.astype(np.int64) + 1).clip(0, len(means))]
+    def term(key_codes: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        means = np.append(np.bincount(key_codes, statistics) / np.bincount(key_codes).clip(1), 0.0)
+        return lambda codes: means.take(codes.astype(np.int64) + 1, mode="clip")
 
     group, output = divmod(number, derived.values.shape[1])
     stop = derived.key_counts[: group + 1].sum()
     span = slice(stop - derived.key_counts[group], stop)
     statistics = derived.values[span, output] - derived.values[span, output].mean(dtype=np.float64)
     halves = zip(derived.grouped[group].tolist(), divmod(derived.keys[span], 2**32), strict=True)
-    return {at: partial(term, codes) for at, codes in halves}, float(statistics.std()) or 1.0
+    return {at: term(codes) for at, codes in halves}, float(statistics.std()) or 1.0

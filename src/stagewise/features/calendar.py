@@ -7,7 +7,7 @@ import numpy as np
 from stagewise.backends.protocol import Backend
 from stagewise.data.training import TrainingSet
 from stagewise.features.constraints import Constraints
-from stagewise.model.calendar import CALENDAR_PARTS, calendar_part
+from stagewise.model.calendar import CALENDAR_PARTS
 from stagewise.model.derived import Derived
 
 
@@ -26,8 +26,8 @@ def with_calendar(
 
 
 def _varies(training: TrainingSet, position: int, part: int, backend: Backend) -> bool:
-    column = training.schema.column(position)
-    ticks = backend.map_rows(training.table, lambda batch: batch.columns[position])
-    values = calendar_part(ticks, column, part)
+    alone = Derived(calendar=np.array([[position, part]], np.int64))
+    table = backend.with_derived(training.table, alone, training.schema)
+    values = backend.map_rows(table, lambda batch: batch.columns[-1])
     low, high = backend.bounds(values[~np.isnan(values)])
     return low < high
