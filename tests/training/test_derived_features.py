@@ -15,6 +15,7 @@ from stagewise.inference.derived import derive
 from stagewise.model.calendar import CALENDAR_PARTS
 from stagewise.model.derived import Derived
 from stagewise.model.file import ModelFileError
+from stagewise.model.schema import Column, Schema
 from stagewise.model.table import DenseTable
 from stagewise.runtime.threads import thread_pool
 
@@ -60,6 +61,19 @@ def test_calendar_parts_are_those_of_pandas(nanoseconds):
     expected["day_of_year"] = times.day_of_year + ((times.month > 2) & ~times.is_leap_year)
     found = features_of(fit(frame, kinds=["calendar"]), frame)
     assert_allclose(found, [expected[part] for part in CALENDAR_PARTS], rtol=1e-6)
+
+
+def test_calendar_parts_hold_through_a_whole_cycle_of_leap_years():
+    days = np.arange("1690-01-01", "2110-01-01", dtype="M8[D]")
+    when = pd.DatetimeIndex(days + np.timedelta64(86_399, "s"))
+    calendar = np.array([[0, part] for part in range(len(CALENDAR_PARTS))])
+    schema = Schema(1, described={0: Column("when", "datetime")})
+    table = DenseTable([np.append(when.as_unit("us").asi8, [np.nan, 1e300])], len(when) + 2)
+    found = derive(table, Derived(calendar=calendar), schema, thread_pool(1))
+    in_leap_year = when.day_of_year + ((when.month > 2) & ~when.is_leap_year)
+    expected = when.month, when.day, when.day_of_week, np.full(len(when), 1439 / 60), in_leap_year
+    assert_allclose(found[:, :-2], expected, rtol=1e-7)
+    assert np.isnan(found[:, -2:]).all()
 
 
 def test_a_weekly_pattern_carries_into_the_future():
@@ -152,3 +166,12 @@ def test_damaged_derived_features_are_refused(damage):
     arrays = replace(model.derived, **damage(model.derived)).to_arrays()
     with pytest.raises(ModelFileError):
         Derived.from_arrays(arrays, model.schema)
+
+
+def test_one_row_in_any_form_gets_the_batchs_predictions_and_contributions():
+    X = np.random.default_rng(0).normal(size=(N_ROWS, 4)).clip(0)
+    model = fit(X, X.sum(axis=1), ["components", "pairs"])
+    predictions, contributions = model.predict(X), model.predict_contributions(X[:70])
+    for form in np.array, pd.DataFrame, scipy.sparse.csr_array:
+        assert_array_equal(model.predict(form(X[3:4])), predictions[3:4])
+        assert_array_equal(model.predict_contributions(form(X[3:4])), contributions[3:4])

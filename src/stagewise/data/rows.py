@@ -1,5 +1,6 @@
-"""Reading a single row without building a column for each of its cells."""
+"""Reading a single row, or a short frame of numbers, without the fixed cost of each column."""
 
+import functools
 import sys
 from datetime import time
 from typing import Any
@@ -8,22 +9,26 @@ import numpy as np
 
 from stagewise.data.cells import NUMBER_TYPES, ZonedTime
 from stagewise.data.encoding import encode_cell
+from stagewise.data.lazy import is_sparse
 from stagewise.data.libraries import read_vector
 from stagewise.data.texts import cell_text
-from stagewise.data.vectors import Numbers
+from stagewise.data.vectors import Numbers, as_cells
 from stagewise.model.schema import Schema
-from stagewise.model.table import DenseTable, Texts
+from stagewise.model.table import CELL_TYPES, DenseTable, Texts
+
+_SHORT_FRAME = 2048  # rows; copying a longer column costs more than looking at it in place
+_WIDEST_SPARSE_ROW = 2**17
 
 
 def read_row(X: Any, schema: Schema) -> np.ndarray | None:
-    """A one-row frame or a dict of scalars as a float64 vector.
+    """A one-row frame or matrix, or a dict of scalars, as a float64 vector.
 
     Anything else gives None, and so does a faulty row: `read_table` says what is wrong with it.
     """
     try:
         cells = _cells(X, schema)
-        return None if cells is None else _encode(cells, schema)
-    except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+        return _matrix_row(X, schema) if cells is None else _encode(cells, schema)
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
         return None
 
 
@@ -32,6 +37,60 @@ def row_table(X: Any, row: np.ndarray, schema: Schema) -> DenseTable:
     cells, code = _cells(X, schema) if schema.text_columns else None, np.zeros(1, np.int32)
     texts = {at: Texts.of(code, [cell_text(cells[at])]) for at in schema.text_columns if cells}
     return DenseTable(row[:, None], 1, texts)
+
+
+def read_short_frame(X: Any, schema: Schema) -> DenseTable | None:
+    """A short frame that has only numbers, copied into one matrix. Anything else gives None."""
+    names, cells = _frame_numbers(X) if schema.is_plain else ([], None)
+    if cells is None or any(column.is_empty for column in schema.described.values()):
+        return None
+    try:
+        order = _in_order(names, every := list(range(len(names))), schema)
+    except KeyError:
+        return None
+    if order is None:
+        return None
+    return DenseTable(cells.T if order is every else cells.T[order], len(cells))
+
+
+def _frame_numbers(X: Any) -> tuple[list[Any], np.ndarray | None]:
+    pd, pl = sys.modules.get("pandas"), sys.modules.get("polars")
+    if pd is not None and isinstance(X, pd.DataFrame) and 0 < len(X.index) <= _SHORT_FRAME:
+        dtypes = {block.dtype for block in X._mgr.blocks}
+        if dtypes and dtypes.issubset(CELL_TYPES):
+            return _pandas_names(X), as_cells(X.to_numpy())
+    elif pl is not None and isinstance(X, pl.DataFrame) and 0 < X.height <= _SHORT_FRAME:
+        dtypes = set(map(type, X.dtypes))
+        if dtypes and dtypes <= _polars_numbers(pl):
+            return X.columns, as_cells(X.to_numpy())
+    return [], None
+
+
+@functools.cache
+def _polars_numbers(pl: Any) -> frozenset[type]:
+    """The types that, in any mixture, become a type that holds their values as float64 would."""
+    integers = pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32
+    return frozenset([pl.Float32, pl.Float64, *integers])
+
+
+def _matrix_row(X: Any, schema: Schema) -> np.ndarray | None:
+    is_dense = type(X) is np.ndarray
+    if not (is_dense or is_sparse(X)) or X.shape != (1, schema.n_features):
+        return None
+    if not schema.is_plain or X.dtype.kind not in "fiub":
+        return None
+    if is_dense:
+        return X[0].astype(np.float64)
+    if X.format != "csr" or schema.n_features > _WIDEST_SPARSE_ROW:
+        return None
+    columns = X.indices
+    if X.indptr.tolist() != [0, len(columns)] or not X.has_canonical_format:
+        return None
+    if len(columns) != len(X.data) or (len(columns) and columns[0] < 0):
+        return None
+    row = np.full(X.shape[1], np.nan) if schema.absent_is_missing else np.zeros(X.shape[1])
+    row[columns] = X.data
+    return row
 
 
 def _cells(X: Any, schema: Schema) -> list[Any] | None:
@@ -52,9 +111,7 @@ def _cells(X: Any, schema: Schema) -> list[Any] | None:
 
 def _pandas_cells(frame: Any, schema: Schema, pd: Any) -> list[Any] | None:
     """Read the frame's blocks: every public way to get a mixed row is slower than the trees."""
-    labels = frame.columns._values
-    arrow = getattr(labels, "_pa_array", None)
-    names = labels.tolist() if arrow is None else arrow.to_pylist()
+    names = _pandas_names(frame)
     cells: list[Any] = [None] * len(names)
     for block in frame._mgr.blocks:
         values, positions = block.values, block.mgr_locs.indexer
@@ -71,6 +128,12 @@ def _pandas_cells(frame: Any, schema: Schema, pd: Any) -> list[Any] | None:
             for position, cell in zip(positions.tolist(), found, strict=True):
                 cells[position] = cell
     return _in_order(names, cells, schema)
+
+
+def _pandas_names(frame: Any) -> list[Any]:
+    labels = frame.columns._values
+    arrow = getattr(labels, "_pa_array", None)
+    return labels.tolist() if arrow is None else arrow.to_pylist()
 
 
 def _pandas_cell(array: Any, position: int) -> Any:

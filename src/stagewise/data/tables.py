@@ -9,7 +9,7 @@ import numpy as np
 from stagewise.data.categories import MISSING
 from stagewise.data.cells import is_missing
 from stagewise.data.encoding import encode_column
-from stagewise.data.rows import read_row, row_table
+from stagewise.data.rows import read_row, read_short_frame, row_table
 from stagewise.data.sources import (
     Source,
     check_unique,
@@ -23,20 +23,29 @@ from stagewise.data.texts import read_texts
 from stagewise.data.vectors import Coded, as_cells, error_context
 from stagewise.model.schema import CODED_KINDS, Schema
 from stagewise.model.table import DenseTable, SparseTable, Table
+from stagewise.runtime.threads import ThreadPool, thread_pool
 
 __all__ = ["check_columns", "encode_source", "match_columns", "read_row", "read_table", "row_table"]
 
 _FEW_NEW_ROWS, _FEW_SINGLETONS = 3, 0.2
+_CELLS_WORTH_THREADS = 2**17  # in columns that need encoding
 
 
 def read_table(
-    X: Any, schema: Schema, *, owner: str = "Stagewise", used: Collection[int] = ()
+    X: Any,
+    schema: Schema,
+    *,
+    owner: str = "Stagewise",
+    used: Collection[int] = (),
+    pool: ThreadPool | None = None,
 ) -> Table:
     """Match columns by name and categories by value. `owner` names the estimator in errors.
 
     Warns if a column in `used` holds mostly new categories, unless rare ones were common in it.
     """
-    return encode_source(open_source(X, "X"), schema, owner, used=used)
+    return read_short_frame(X, schema) or encode_source(
+        open_source(X, "X"), schema, owner, used, pool
+    )
 
 
 def check_columns(X: Any, schema: Schema, owner: str) -> None:
@@ -44,7 +53,13 @@ def check_columns(X: Any, schema: Schema, owner: str) -> None:
     match_columns(open_unchecked(X, "X"), schema, owner)
 
 
-def encode_source(source: Source, schema: Schema, owner: str, used: Collection[int] = ()) -> Table:
+def encode_source(
+    source: Source,
+    schema: Schema,
+    owner: str,
+    used: Collection[int] = (),
+    pool: ThreadPool | None = None,
+) -> Table:
     positions = match_columns(source, schema, owner)
     kept = source.kept
     n_rows = source.n_rows if kept is None else len(kept)
@@ -53,17 +68,27 @@ def encode_source(source: Source, schema: Schema, owner: str, used: Collection[i
     if source.is_numeric_matrix and schema.is_plain:
         cells = as_cells(source.columns)
         return DenseTable(cells if kept is None else cells.T[kept].T, n_rows)
-    columns, texts = [], {}
-    for at, (position, column) in enumerate(zip(positions, schema.columns, strict=True)):
-        with error_context(source.subject(position)):
-            vector = source.vector(position)
-            vector = vector.coded() if column.kind in CODED_KINDS else vector
-            columns.append(encode_column(vector, column))
+
+    def encode(at: int) -> tuple[Any, np.ndarray]:
+        column = schema.columns[at]
+        try:
+            vector = source.vector(positions[at])
+            coded = vector.coded() if column.kind in CODED_KINDS else None
+            return coded, encode_column(vector if coded is None else coded, column)
+        except (TypeError, ValueError):  # entering the context costs more than a column of numbers
+            with error_context(source.subject(positions[at])):
+                raise
+
+    if pool is None or n_rows * len(schema.encoded) < _CELLS_WORTH_THREADS:
+        pool = thread_pool(1)
+    encoded, texts = pool.map(encode, range(schema.n_features)), {}
+    for at, column in sorted(schema.encoded.items()):
+        coded, values = encoded[at]
         if column.is_text:  # whose new strings do not count as missing
-            texts[at] = read_texts(vector.coded())
-        elif column.singleton_share < _FEW_SINGLETONS and at in used:
-            _warn_if_mostly_new(vector.coded(), columns[-1], source.subject(position))
-    return DenseTable(columns, n_rows, texts)
+            texts[at] = read_texts(coded)
+        elif coded is not None and column.singleton_share < _FEW_SINGLETONS and at in used:
+            _warn_if_mostly_new(coded, values, source.subject(positions[at]))
+    return DenseTable([values for _, values in encoded], n_rows, texts)
 
 
 def _encode_sparse(source: Source, schema: Schema) -> SparseTable:

@@ -212,7 +212,7 @@ class Booster(Predicts, WithCallbacks, BaseEstimator):
         model = require_sum_of_trees(self.model_, "predict_contributions")
         if is_dask(X):
             return self._lazily(Booster.predict_contributions, X, lazy.contributions)
-        return self._as_scored(contributions(model, self._read(X), self._pool), axis=1)
+        return self._as_scored(contributions(model, self._read_row_or_table(X), self._pool), axis=1)
 
     @on_one_model
     def explain(self, X: Any, *, background: Any = None) -> Any:

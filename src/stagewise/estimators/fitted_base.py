@@ -21,7 +21,7 @@ from stagewise.inference.derived import derive, extended
 from stagewise.inference.predictor import Predictor
 from stagewise.model.fitted import Model
 from stagewise.model.schema import Schema
-from stagewise.model.table import Table
+from stagewise.model.table import DenseTable, Table
 from stagewise.runtime.shard import Shard
 from stagewise.runtime.threads import ThreadPool, thread_pool
 
@@ -98,8 +98,21 @@ class Predicts:
         """The features that the trees see."""
         fitted = fitted or self._state
         model, owner = fitted.model, type(self).__name__
-        table = read_table(self._flat(X), model.schema, owner=owner, used=model.recurring_columns)
+        used = model.recurring_columns
+        table = read_table(self._flat(X), model.schema, owner=owner, used=used, pool=self._pool)
         return extended(table, self._derive(table, model)) if fitted.has_derived else table
+
+    def _read_row(self, X: Any, fitted: Fitted) -> np.ndarray | None:
+        """Those features as a vector, if X is one row. External learners get X's own form."""
+        model = fitted.model
+        row = None if model.external else read_row(X, model.schema)
+        if row is None or not fitted.has_derived:
+            return row
+        return np.concatenate((row, self._derive(row_table(X, row, model.schema), model)[:, 0]))
+
+    def _read_row_or_table(self, X: Any) -> Table:
+        row = self._read_row(X, self._state)
+        return self._read(X) if row is None else DenseTable(row[:, None], 1)
 
     def _read_labelled(
         self, X: Any, y: Any, sample_weight: Any = None, **options: Any
@@ -139,10 +152,7 @@ class Predicts:
         fitted = self._state
         model = fitted.model
         has_offset = model.has_offset or offset is not None
-        row = None if has_offset else read_row(X, model.schema)
-        if row is not None:
-            if fitted.has_derived:
-                row = np.append(row, self._derive(row_table(X, row, model.schema), model))
+        if not has_offset and (row := self._read_row(X, fitted)) is not None:
             return fitted.predictor.row_responses(row[None])
         if is_dask(X):
             return pinned(self)._lazily(Predicts._respond, X, lazy.responses, offset)
@@ -165,7 +175,7 @@ class Predicts:
         return prediction.lazily(X, options.get("offset"))
 
     def _scores(self, X: Any, offset: Any) -> np.ndarray:
-        table = self._read(X)
+        table = self._read_row_or_table(X)
         offsets = self._read_offset(offset, table)
         scores = self._predictor.scores(table, self._pool)
         return scores if offsets is None else scores + offsets
