@@ -11,7 +11,7 @@ import polars as pl
 from harness import run_python
 from libraries import LIBRARIES, RATE, Settings, Unsupported, columns_of_type
 from sklearn.model_selection import GridSearchCV, train_test_split
-from tables import Shape, categories, named, numbers
+from tables import Shape, categories, named, numbers, words
 
 MODEL_ROWS = 20_000  # a model that is only there to predict is fitted on no more than these
 
@@ -42,6 +42,11 @@ _draw = cache(Shape.draw)
 
 def as_float64(X):
     return X.astype(np.float64)
+
+
+def with_gaps(X):
+    """Every tenth cell is missing, the first among them."""
+    return np.where(np.add(*np.indices(X.shape)) % 10, X, np.nan)
 
 
 def as_polars(X):
@@ -130,12 +135,17 @@ def predict_stages(trial):
     return lambda: deque(trial.library.stages(model, X), maxlen=0)
 
 
-def predict_one_row(trial, form=lambda X: X, features=numbers, as_dict=False):
+def predict_one_row(trial, form=lambda X: X, features=numbers, as_dict=False, n_rows=1, **settings):
     """No peer takes a dict, so in that row they are given the frame."""
     X, y = trial.table(features=features)
     X = form(X)
-    row = X.iloc[0].to_dict() if as_dict and trial.name == "stagewise" else X[:1]
-    return partial(trial.fitted(X, y).predict, row)
+    row = X.iloc[0].to_dict() if as_dict and trial.name == "stagewise" else X[:n_rows]
+    return partial(trial.fitted(X, y, **settings).predict, row)
+
+
+def predict_sparse_row(trial):
+    X, y, _, _ = _draw(Shape(min(trial.rows, MODEL_ROWS), 5_000, 0, words), trial.seed)
+    return partial(trial.fitted(X, y).predict, X[:1])
 
 
 def save(trial):
@@ -206,6 +216,7 @@ CALLS = {
     "predict_pandas_strings": partial(predict_strings, form=as_strings),
     "predict_polars_strings": partial(predict_strings, form=as_polars_strings),
     "predict_1000_trees": partial(predict, rounds=1000),
+    "predict_defaults": partial(predict, defaults=True),
     "predict_26_classes": partial(predict_classes, classes=26),
     "staged_predict": predict_stages,
     "row_numpy": predict_one_row,
@@ -213,6 +224,14 @@ CALLS = {
     "row_polars": partial(predict_one_row, form=as_polars),
     "row_categories": partial(predict_one_row, features=categories),
     "row_dict": partial(predict_one_row, form=named, as_dict=True),
+    "row_gaps": partial(predict_one_row, form=with_gaps),
+    "row_sparse": predict_sparse_row,
+    "row_adaboost_r2": partial(predict_one_row, adaboost=True),
+    "row_defaults": partial(predict_one_row, defaults=True),
+    "row_defaults_categories": partial(predict_one_row, features=categories, defaults=True),
+    "ten_rows_pandas": partial(predict_one_row, form=named, n_rows=10),
+    "ten_rows_polars": partial(predict_one_row, form=as_polars, n_rows=10),
+    "ten_rows_categories": partial(predict_one_row, features=categories, n_rows=10),
     "save": save,
     "load": load,
     "command_fit_csv": partial(command, action="fit", suffix="csv"),

@@ -32,6 +32,7 @@ class Settings:
     max_features: float = 1.0
     patience: int | None = None
     adaboost: bool = False
+    defaults: bool = False  # the library's own choices, in place of all the above
     threads: int = CORES
 
 
@@ -66,6 +67,7 @@ class Library:
     module: str
     prefix: str  # of its estimators' names
     losses: ClassVar[dict]  # the parameters that choose each loss
+    quiet: ClassVar = {}  # the parameters that silence it
     has_line_search = has_adaboost = False
     takes_sparse = takes_categories = True
 
@@ -77,6 +79,8 @@ class Library:
             or (settings.line_search and settings.loss == "usual" and not self.has_line_search)
         ):
             raise Unsupported
+        if settings.defaults:
+            return self.estimator(self.prefix, settings.classify)(**self.quiet)
         if settings.adaboost:
             parameters = self.adaboost_parameters(depth=1 if settings.classify else 3)
             parameters |= {"n_estimators": settings.rounds, "learning_rate": 1.0, "random_state": 0}
@@ -166,6 +170,7 @@ class Stagewise(Library):
 
 class LightGBM(Library):
     module, prefix = "lightgbm", "LGBM"
+    quiet: ClassVar = {"verbose": -1}
     losses: ClassVar = {
         "absolute_error": {"objective": "l1"},
         "huber": {"objective": "huber"},
@@ -261,6 +266,7 @@ class XGBoost(Library):
 
 class CatBoost(Library):
     module, prefix = "catboost", "CatBoost"
+    quiet: ClassVar = {"verbose": 0, "allow_writing_files": False}
     has_line_search = True  # ten Newton steps a leaf
     losses: ClassVar = {
         "absolute_error": {"loss_function": "MAE"},
