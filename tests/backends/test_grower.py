@@ -128,6 +128,21 @@ def test_many_chunks_and_tiles(criterion, n_rows, n_features):
     check_growth(X, statistics_for(criterion, signal), criterion, max_leaf_nodes=7)
 
 
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "max_bins"), [(40_000, 5, 12), (20_000, 40, 255), (3_000, 4, 3_000)]
+)
+@pytest.mark.parametrize("criterion", [NEWTON, Criterion.GINI])
+def test_any_division_among_threads_gives_the_same_tree(criterion, n_rows, n_features, max_bins):
+    X, signal = gappy_sample(n_rows, n_features, max_bins)
+    table, statistics = binned(X, max_bins), statistics_for(criterion, signal)
+    settings = TreeSettings(criterion, 3 * criterion.counts_classes, max_leaf_nodes=20)
+    grown = set()
+    for n_threads in (1, 2, 3, 7, 20):
+        tree, sums = grower_for(table, statistics, settings, n_threads=n_threads).grow(0)
+        grown.add((tree.nodes.tobytes(), sums.tobytes()))
+    assert len(grown) == 1 and len(tree.nodes) == 39
+
+
 @pytest.mark.parametrize("n_values", [255, 256, 257, 700])
 @pytest.mark.parametrize("criterion", [NEWTON, Criterion.GINI])
 def test_as_many_bins_as_a_byte_holds_and_more(criterion, n_values):

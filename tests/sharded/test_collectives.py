@@ -38,6 +38,17 @@ def test_every_worker_gets_the_same_merge_in_few_steps(size):
 
 
 @each_size
+def test_a_reduce_scatter_sums_each_workers_own_block(size):
+    def work(comm):
+        blocks = [np.arange(rank) * (comm.rank + 1) for rank in range(size)]
+        comm.reduce_scatter(blocks)
+        assert_array_equal(blocks[comm.rank], np.arange(comm.rank) * sum(range(size + 1)))
+        assert comm.n_exchanges == (size > 1)
+
+    run_workers(size, work)
+
+
+@each_size
 def test_a_route_brings_rows_home_and_answers_back(size):
     def work(comm):
         values = np.random.default_rng(comm.rank).integers(0, 99, 20 * comm.rank)

@@ -15,6 +15,7 @@ from stagewise import (
     GradientBoostingRegressor,
     LogitBoostClassifier,
 )
+from stagewise.backends.cpu.splitting import exchange
 
 
 def make_table(n_rows, seed=0):
@@ -90,6 +91,17 @@ def case_of(name, **parameters):
 def test_plain_rows(check_sharded, case):
     estimator, y = case_of(case)
     check_sharded(estimator, X, y, n_workers=2, seed=len(case))
+
+
+@pytest.mark.parametrize(("n_workers", "least_bytes"), [(2, 0), (3, 20_000), (8, 0)])
+@pytest.mark.parametrize("case", ["sampled", "binary", "limited"])
+def test_workers_that_share_out_the_columns(
+    check_sharded, monkeypatch, case, n_workers, least_bytes
+):
+    """A copied column ties with its original on another worker. Of eight, some get no column."""
+    monkeypatch.setattr(exchange, "_LEAST_SCATTERED_BYTES", least_bytes)
+    estimator, y = case_of(case, n_estimators=3)
+    check_sharded(estimator, X.assign(copy=X.a), y, n_workers=n_workers)
 
 
 @each_case

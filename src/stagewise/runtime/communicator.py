@@ -69,5 +69,12 @@ class Communicator:
         received = self.exchange(outgoing, others) if others else []
         return [*received[: self.rank], messages[self.rank], *received[self.rank :]]
 
+    def reduce_scatter(self, blocks: Sequence[np.ndarray]) -> None:
+        """Add to this worker's block, in place, the block of its rank from each of the others."""
+        own = blocks[self.rank]
+        for rank, block in enumerate(self.all_to_all(blocks)):
+            if rank != self.rank:
+                own += block
+
 
 LOCAL = Communicator()

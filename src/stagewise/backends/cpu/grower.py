@@ -12,7 +12,7 @@ from stagewise.backends.cpu import growth_loop, leaves, partition, routing, weak
 from stagewise.backends.cpu.binning import BinnedTable
 from stagewise.backends.cpu.gradient_sampling import GradientSampler
 from stagewise.backends.cpu.pointwise import count_blocks
-from stagewise.backends.cpu.splitting.dense import search_reduced_tile
+from stagewise.backends.cpu.splitting.exchange import HistogramExchange
 from stagewise.backends.cpu.splitting.planning import new_plan
 from stagewise.backends.cpu.splitting.search import new_search
 from stagewise.backends.cpu.splitting.sparse import new_sparse_search, search_sparse
@@ -66,6 +66,7 @@ class CpuGrower:
         is_weighted = shard.comm.any(len(weights) > 0)
         search = new_search(table, shard.n_rows, settings, is_weighted, pool.size)
         self._plan = new_plan(self.rows, search, settings, pool.size, shard)
+        self._exchange = HistogramExchange(self._plan, shard.comm, pool)
         has_sparse = len(table.sparse_features) > 0
         self._sparse = new_sparse_search(table, search, pool) if has_sparse else None
         needs_python = has_sparse or shard.comm.size > 1
@@ -176,15 +177,12 @@ class CpuGrower:
         rows.root_sums[0], self._plan.root_count = totals[:-1], totals[-1]
 
     def _finish_search(self) -> None:
-        """Search the sparse features, and the histograms that must first be all-reduced."""
+        """Search the sparse features, and the histograms that workers must first add up."""
         plan, growing = self._plan, self._growing
         if self._sparse and plan.n_slots:
             search_sparse(self._sparse, plan, growing, self._pool)
         if self._comm.size > 1 and plan.n_jobs:
-            own = plan.reduced[: plan.n_jobs]
-            own[:] = self._comm.all_reduce(own, operator.iadd)
-            n_tasks = plan.n_jobs * len(self.rows.table.tiles)
-            search_reduced_tile(self._pool, n_tasks, plan, growing)
+            self._exchange.search(growing)
 
     def _sum_leaves(self) -> np.ndarray:
         """Fill `leaf_of_row`, and return the sums that `grow` does."""

@@ -6,12 +6,12 @@
 4. Partition their rows between their children (`partition.py`), which are the new nodes.
 
 This loop is compiled. It returns to Python only for what compiled code cannot do: to enlarge its
-arrays, to all-reduce histograms across workers, to search sparse features, and to notice Ctrl-C.
+arrays, to sum histograms across workers, to search sparse features, and to notice Ctrl-C.
 """
 
 from stagewise.backends.cpu import partition
-from stagewise.backends.cpu.splitting.dense import search_tile
-from stagewise.backends.cpu.splitting.planning import Plan, plan_search, record_splits
+from stagewise.backends.cpu.splitting.dense import search_dense
+from stagewise.backends.cpu.splitting.planning import Plan, record_splits
 from stagewise.backends.cpu.splitting.search import rescale_search
 from stagewise.runtime.compiling import inlined, kernel
 from stagewise.runtime.threads import ThreadPool
@@ -47,4 +47,4 @@ def _search_new_nodes(plan: Plan, growing: GrowingTree, pool: ThreadPool) -> Non
         if not len(plan.reduced):
             partition.fill_root(pool, len(rows.order), (rows,))
         rescale_search(search, rows.root_sums)
-    search_tile(pool, plan_search(plan, growing), (plan, growing))
+    search_dense(plan, growing, pool)

@@ -100,6 +100,8 @@ def _for_each_group(
     cut: Callable[[np.ndarray], None], features: np.ndarray, width: int, pool: ThreadPool
 ) -> None:
     # Python calls, because NumPy's vectorised sort cannot be called from a kernel.
+    if pool.size > 1:  # a few groups for each thread, unless they would be tiny
+        width = min(width, max(len(features) // (2 * pool.size), width // 8, 1))
     pool.map(cut, [features[first : first + width] for first in range(0, len(features), width)])
 
 

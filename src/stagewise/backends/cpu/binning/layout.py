@@ -37,7 +37,6 @@ FEATURE = np.dtype([(name, "i8") for name in ["column", "first_code", "default_b
 COLUMN = np.dtype([("start", "i8"), ("stride", "i8"), ("first_bin", "i8"), ("n_bins", "i8")])
 TILE = np.dtype(
     [(name, "i8") for name in ["start", "first_column", "width", "pitch", "first_bin", "n_bins"]]
-    + [("first_feature", "i8"), ("n_features", "i8")]
 )
 
 
@@ -70,8 +69,7 @@ def bin_tables(
     features["sparse"][sparse.features] = np.arange(len(sparse.features))
     dense_features = np.concatenate([plain, *(entries.features[bundle] for bundle in bundles)])
 
-    column_of_feature = features["column"][dense_features]
-    columns, tiles = _place_columns(n_codes, column_of_feature, n_rows, code_type(bins))
+    columns, tiles = _place_columns(n_codes, n_rows, code_type(bins))
     can_copy = is_whole or n_rows * len(columns) <= _MOST_BATCHED_CELLS_TO_COPY
     n_copies = 2 if len(columns) <= _MOST_COLUMNS_TO_COPY and can_copy else 1
     codes = np.empty((n_copies * len(columns), n_rows), code_type(bins))
@@ -141,7 +139,7 @@ def _place_features(
 
 
 def _place_columns(
-    n_codes: np.ndarray, column_of_feature: np.ndarray, n_rows: int, dtype: np.dtype
+    n_codes: np.ndarray, n_rows: int, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
     columns = np.zeros(len(n_codes), COLUMN)
     padded = -(-n_codes // LANES) * LANES
@@ -152,9 +150,9 @@ def _place_columns(
     bounds = (np.arange(n_tiles + 1) * len(columns) // max(n_tiles, 1)).tolist()
     tiles = np.zeros(n_tiles, TILE)
     for number, (first, stop) in enumerate(itertools.pairwise(bounds)):
-        width, own = stop - first, column_of_feature.searchsorted([first, stop])
+        width = stop - first
         histogram = first_bins[first], first_bins[stop] - first_bins[first]
-        tiles[number] = first * n_rows, first, width, pitch, *histogram, own[0], np.ptp(own)
+        tiles[number] = first * n_rows, first, width, pitch, *histogram
         columns["start"][first:stop] = first * n_rows + np.arange(width)
         columns["stride"][first:stop] = width
     return columns, tiles

@@ -303,13 +303,18 @@ def sum_bins(channel: np.ndarray, first: int, n_bins: int) -> int:
 
 @subroutine
 def combine(
-    target: np.ndarray, first_bin: int, source: np.ndarray, n_bins: int, operation: int
+    target: np.ndarray,
+    target_origin: int,
+    source: np.ndarray,
+    source_origin: int,
+    bins: tuple[int, int],
+    operation: int,
 ) -> None:
-    """COPY `source` to `target`, ADD it or SUBTRACT it, from `first_bin` of `target` on."""
+    """COPY, ADD or SUBTRACT a range of the table's bins. Each histogram starts at its origin."""
     sign = -1 if operation == SUBTRACT else 1
     for channel in range(len(source)):
-        for start in range(0, n_bins, LANES):
-            lanes = simd.load(source, (channel, start), LANES) * sign
+        for start in range(bins[0], bins[1], LANES):
+            lanes = simd.load(source, (channel, start - source_origin), LANES) * sign
             if operation != COPY:
-                lanes += simd.load(target, (channel, first_bin + start), LANES)
-            simd.store(target, (channel, first_bin + start), lanes)
+                lanes += simd.load(target, (channel, start - target_origin), LANES)
+            simd.store(target, (channel, start - target_origin), lanes)

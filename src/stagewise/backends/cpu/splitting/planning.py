@@ -5,12 +5,14 @@ larger's is the parent's minus that one, so the histograms of nodes that may yet
 in a cache. If a parent's has been evicted, both children's are built.
 
 A job is one histogram to build. Threads run it as tasks: one for each tile of columns, or, if the
-node has many rows, one for each tile and part of the rows. The workers of a distributed fit plan
-the same jobs, build the histograms of their own rows, and all-reduce them before the scan.
+node has many rows, one for each tile and part of the rows. The parts are then merged and scanned
+by further tasks, each with a slice of a tile's columns. The workers of a distributed fit plan the
+same jobs, build the histograms of their own rows, and sum them before the scan (`exchange.py`).
 """
 
 import numpy as np
 
+from stagewise.backends.cpu.binning.layout import TILE_COLUMNS
 from stagewise.backends.cpu.partition import RowPartition, count_in_bag
 from stagewise.backends.cpu.splitting.eligibility import Eligibility, mark_eligible, new_eligibility
 from stagewise.backends.cpu.splitting.histograms import Scratch, new_scratch
@@ -24,9 +26,11 @@ from stagewise.tree.growing import GrowingTree, TreeSettings
 NONE = -1
 _CACHE_BYTES, _LEAST_CACHE_BYTES, _LEAST_CACHED = 2**28, 2**22, 32
 _TASKS_PER_THREAD = 12
-_LEAST_PART = 6_000  # rows; any fewer, and merging the parts' histograms would dominate
+_SLICES_PER_THREAD = 2
+_LONG_SCAN = 2**15  # cells of a tile's histogram; threads with no task share a longer scan
 
 # `sibling` gets its histogram by subtraction, or is NONE. A slot is NONE if there is no search.
+# `first_partial` is NONE if the task that builds a histogram also scans it.
 JOB = np.dtype(
     [(name, "i8") for name in ["node", "slot", "sibling", "sibling_slot"]]
     + [(name, "i8") for name in ["n_rows", "first_task", "n_parts", "first_partial"]]
@@ -43,11 +47,16 @@ class Plan(Struct):
     cache: np.ndarray  # histograms of nodes that may yet be split
     free: np.ndarray  # a stack of the unused places in the cache
     owners: np.ndarray  # the node in each place that is used
-    partials: np.ndarray  # histograms of parts of the rows
-    unfinished: np.ndarray  # at a tile's first partial, how many of its parts are not yet built
+    partials: np.ndarray  # a histogram for each thread, and then those of parts of the rows
+    merges: np.ndarray  # the job and the tile of each histogram that is built in parts
+    first_bins: np.ndarray  # of each column, and one past the last
+    first_features: np.ndarray  # likewise, as places in `dense_features`
     reduced: np.ndarray  # each job's histogram; empty unless the fit is distributed
     n_threads: int
+    part_cost: float  # clearing, unpacking and merging a histogram takes as long as so many rows
     n_jobs: int = 0
+    n_merges: int = 0
+    n_slices: int = 0
     n_slots: int = 0
     n_free: int = 0
     root_count: int = 0  # in-bag rows on all workers
@@ -64,7 +73,12 @@ def new_plan(
     most_leaves = settings.max_leaf_nodes or shard.n_rows
     n_cached = min(2 * most_leaves, affordable, _CACHE_BYTES // size)
     most_jobs = min(SLOTS, 2 * most_leaves, 2 ** min(settings.max_depth or SLOTS, SLOTS))
-    n_partials = 2 * _TASKS_PER_THREAD * n_threads if len(rows.order) > 1 else 0
+    n_columns, column_of_feature = len(table.columns), table.features["column"]
+    part_cost = 2 * n_channels * max(n_bins, 1) / max(n_columns, 1)
+    # Parts are cut at chunks, so there may be 2.5 for each of the size that was meant.
+    most_work = max(table.n_rows * len(table.tiles), 1)
+    most_parts = 2.5 * most_work / _part_size(most_work / n_threads, part_cost)
+    n_partials = int(most_parts) + n_threads if n_threads > 1 else 0
     return Plan(
         rows=rows,
         search=search,
@@ -75,16 +89,19 @@ def new_plan(
         free=np.empty(n_cached, np.int64),
         owners=np.empty(n_cached, np.int64),
         partials=aligned_empty((n_partials + n_threads, n_channels, tile_bins + 16), np.int32),
-        unfinished=np.empty(n_partials, np.int64),
+        merges=np.empty((n_partials, 2), np.int64),
+        first_bins=np.append(table.columns["first_bin"], n_bins),
+        first_features=column_of_feature[table.dense_features].searchsorted(range(n_columns + 1)),
         reduced=np.zeros((most_jobs if comm.size > 1 else 0, n_channels, n_bins + 16), np.int32),
         n_threads=n_threads,
+        part_cost=part_cost,
         eligibility=new_eligibility(settings, len(table.features)),
     )
 
 
 @subroutine
-def plan_search(plan: Plan, growing: GrowingTree) -> int:
-    """Plan the jobs for the new nodes, and return the number of tasks."""
+def plan_search(plan: Plan, growing: GrowingTree, n_threads: int) -> int:
+    """Plan the jobs for the new nodes, and return the number of tasks that build histograms."""
     plan.n_jobs = plan.n_slots = 0
     nodes = growing.nodes
     if not growing.batch_size:
@@ -106,25 +123,28 @@ def plan_search(plan: Plan, growing: GrowingTree) -> int:
             _release(plan, parent)
             _add_job(plan, growing, small, small_slot, NONE, NONE)
             _add_job(plan, growing, large, large_slot, NONE, NONE)
-    return _cut_into_tasks(plan, growing)
+    return _cut_into_tasks(plan, growing, n_threads)
 
 
 @subroutine
 def _assign_slot(plan: Plan, growing: GrowingTree, number: int, global_count: int) -> int:
     """Count a node's rows, and return its slot, or NONE if it cannot be split.
 
-    Workers use `global_count`, from the parent's histogram, to save an all-reduce. It may be a
-    sum of weights, but only when one row is enough for a leaf.
+    `global_count` is from the parent's histogram. It may be a sum of weights, but only when one
+    row is enough for a leaf, and workers use it even so, to save an all-reduce.
     """
     node, slot, search = growing.nodes[number], plan.n_slots, plan.search
-    node.count = global_count if len(plan.reduced) else count_in_bag(plan.rows, number)
+    has_count = number > 0 and (search.channels.weight > 0 or not search.channels.by_class)
+    is_known = has_count or len(plan.reduced) > 0
+    node.count = global_count if is_known else count_in_bag(plan.rows, number)
     node.histogram = NONE
     if not node.levels_left or node.count < 2 * search.min_count:
         return NONE
     plan.slot_nodes[slot], plan.n_slots = number, slot + 1
     search.keys[slot], search.counts[slot] = node.key, node.count
     for thread in range(plan.n_threads):
-        search.best[thread, slot].score = 0
+        if search.best[thread, slot].score:  # a write would take the cache line from its thread
+            search.best[thread, slot].score = 0
     if search.allowed.shape[1]:
         mark_eligible(plan.eligibility, growing, number, search.allowed[slot])
     return slot
@@ -169,26 +189,38 @@ def _release(plan: Plan, node: np.record) -> None:
 
 
 @subroutine
-def _cut_into_tasks(plan: Plan, growing: GrowingTree) -> int:
+def _cut_into_tasks(plan: Plan, growing: GrowingTree, n_threads: int) -> int:
     n_tiles, work = len(plan.rows.table.tiles), 0
     for number in range(plan.n_jobs):
         job = plan.jobs[number]
         count = growing.nodes[job.node].count
         job.n_rows = count_in_bag(plan.rows, job.node) if len(plan.reduced) else count
         work += job.n_rows * n_tiles
-    part_size = max(work // (_TASKS_PER_THREAD * plan.n_threads) + 1, _LEAST_PART)
-    n_tasks = n_partials = 0
+    part_size = _part_size(work / n_threads, plan.part_cost)
+    shares_scans = plan.n_jobs * n_tiles < n_threads and plan.partials[0].size > _LONG_SCAN
+    n_tasks, n_partials, plan.n_merges = 0, plan.n_threads, 0
     for number in range(plan.n_jobs):
         job = plan.jobs[number]
-        job.n_parts = min(job.n_rows // part_size + 1, len(plan.rows.order))
-        job.n_parts = job.n_parts if plan.n_threads > 1 else 1
-        job.first_task, job.first_partial = n_tasks, n_partials
+        job.first_task, job.first_partial, job.n_parts = n_tasks, NONE, 1
+        if n_threads > 1 and n_tiles and job.n_rows > part_size:
+            n_chunks = len(plan.rows.order)
+            chunks_per_part = max(int64(n_chunks * part_size / job.n_rows + 0.5), 1)
+            job.n_parts = -(-n_chunks // chunks_per_part)
         n_tasks += job.n_parts * n_tiles
-        if job.n_parts > 1:
-            for _ in range(n_tiles):
-                plan.unfinished[n_partials] = job.n_parts
+        if job.n_parts > 1 or shares_scans:
+            job.first_partial = n_partials
+            for tile in range(n_tiles):
+                plan.merges[plan.n_merges, 0], plan.merges[plan.n_merges, 1] = number, tile
+                plan.n_merges += 1
                 n_partials += job.n_parts
+    plan.n_slices = min(-(-_SLICES_PER_THREAD * n_threads // max(plan.n_merges, 1)), TILE_COLUMNS)
     return n_tasks
+
+
+@subroutine
+def _part_size(rows_per_thread: float, part_cost: float) -> float:
+    """Each part adds its cost, and threads wait for half a part at the end. This balances them."""
+    return max(np.sqrt(2 * part_cost * rows_per_thread), rows_per_thread / _TASKS_PER_THREAD)
 
 
 @subroutine
