@@ -2,7 +2,7 @@
 
     python benchmarks/cluster.py tall --libraries stagewise xgboost
 
-"tall" and "small" are arrays that the workers already hold. "parquet" is the tall table in files,
+The tables are arrays that the workers already hold, except "parquet": the tall table in files,
 which the fit has to read. Memory is the most that a fit adds to any worker's resident memory.
 "one machine" is Stagewise on arrays in this process, with as many threads as there are workers.
 Run `stagewise warmup` first, so that no timing includes compilation.
@@ -25,11 +25,18 @@ from distributed import Client, LocalCluster
 from harness import ABSENT, duration, print_row, ratio
 from libraries import LIBRARIES, RATE, Settings
 from sklearn.metrics import log_loss
-from tables import Shape, named
+from tables import Shape, flags, named
 
 N_WORKERS, N_PARTITIONS = 2, 20
 SETTINGS = Settings(classify=True, threads=1)
-TABLES = {"tall": Shape(5_000_000, 28), "parquet": Shape(5_000_000, 28), "small": Shape(20_000, 28)}
+TABLES = {
+    "tall": (Shape(5_000_000, 28), SETTINGS),
+    "parquet": (Shape(5_000_000, 28), SETTINGS),
+    "small": (Shape(20_000, 28), SETTINGS),
+    "wide": (Shape(50_000, 500), SETTINGS),
+    "deep": (Shape(1_000_000, 28), replace(SETTINGS, leaves=255, depth=None)),
+    "multiclass": (Shape(200_000, 54, classes=7, features=flags), SETTINGS),
+}
 CLASSIFIERS = {
     "stagewise": ("stagewise", "GradientBoostingClassifier"),
     "xgboost": ("xgboost.dask", "DaskXGBClassifier"),
@@ -69,13 +76,13 @@ def held_out_loss(model, X, y):
     return log_loss(y, model.predict_proba(X))
 
 
-def measure(client, name, X, y, repeats):
+def measure(client, name, settings, X, y, repeats):
     """The fitted model, the median time, and the memory."""
     times, added = [], []
     for _ in range(repeats):
         resident = client.run(harness.reset_peak_megabytes)
         start = perf_counter()
-        model = classifier(name, SETTINGS).fit(X, y)
+        model = classifier(name, settings).fit(X, y)
         times.append(perf_counter() - start)
         peaks = client.run(harness.peak_megabytes)
         added += [peaks[worker] - resident[worker] for worker in peaks]
@@ -96,15 +103,15 @@ def compare(client, row, sample, folder, options, log):
     else:
         X, y = in_memory(client, sample.X), in_memory(client, sample.y)
     few = [in_memory(client, values[:20_000]) for values in (sample.X, sample.y)]
-    times = {}
+    times, settings = {}, TABLES[row][1]
     for name in options.libraries:
-        classifier(name, replace(SETTINGS, rounds=2)).fit(*few)  # loads the code
-        model, times[name], megabytes = measure(client, name, X, y, options.repeats)
+        classifier(name, replace(settings, rounds=2)).fit(*few)  # loads the code
+        model, times[name], megabytes = measure(client, name, settings, X, y, options.repeats)
         loss = held_out_loss(model, sample.X_test, sample.y_test)
         sent = traffic(log) if name == "stagewise" else (ABSENT, ABSENT)
         print_row(row, name, duration(times[name]), f"{loss:.4f}", f"{megabytes:.0f} MB", *sent)
     if ours := times.pop("stagewise", None):
-        alone = classifier("stagewise", replace(SETTINGS, threads=N_WORKERS))
+        alone = classifier("stagewise", replace(settings, threads=N_WORKERS))
         alone.fit(sample.X[:20_000], sample.y[:20_000])
         time = harness.seconds(lambda: alone.fit(sample.X, sample.y), options.repeats)
         loss = held_out_loss(alone, sample.X_test, sample.y_test)
@@ -119,7 +126,7 @@ def main():
     log = BufferingHandler(10_000)
     logging.getLogger("stagewise.dask").addHandler(log)
     logging.getLogger("stagewise.dask").setLevel(logging.INFO)
-    figures = ["Fit", "Test loss", "Extra memory", "Exchanges a tree", "Sent a tree"]
+    figures = ["Fit", "Test loss", "Extra memory", "Exchanges a round", "Sent a round"]
     with (
         LocalCluster(
             n_workers=N_WORKERS, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
@@ -129,7 +136,7 @@ def main():
         harness.print_header(["Table", "Library"], figures)
         for row in options.rows:
             with tempfile.TemporaryDirectory() as folder:
-                sample = TABLES[row].scaled(options.scale).draw(options.seed)
+                sample = TABLES[row][0].scaled(options.scale).draw(options.seed)
                 compare(client, row, sample, folder, options, log)
 
 

@@ -1,29 +1,17 @@
-"""Stagewise's start-up, a fit on a busy machine, and the serial fraction of large fits.
+"""Stagewise's start-up, and a fit on a busy machine.
 
-    python benchmarks/conditions.py first_run serial_tall
-
-The serial fraction is measured in two ways. A probe checks each millisecond whether the thread
-pool has a job of several tasks in hand; all other time is serial, in Python or in compiled code.
-Amdahl's law gives it from the times on one thread and on two. That figure is the higher one,
-since it also counts threads that wait for memory or for the last task of a job.
+python benchmarks/conditions.py first_run busy_tall
 """
 
-import ctypes
 import subprocess
 import sys
-import threading
-from dataclasses import replace
 from functools import partial
 from tempfile import TemporaryDirectory
 
 import harness
-import numba
-import numpy as np
 from harness import duration, ratio, run_python, seconds
 from libraries import LIBRARIES
 from shapes import WORKLOADS, warmed_up
-
-from stagewise.runtime import threads
 
 STAGEWISE = LIBRARIES["stagewise"]
 TABLE = "import numpy; X = numpy.random.default_rng(0).normal(size=(2000, 20))\n"
@@ -57,10 +45,9 @@ def later_run(options):
 
 
 def fit_of(workload, options):
-    """A function that fits the workload, with any changes to its settings."""
     shape, settings = WORKLOADS[workload]
     X, y, _, _ = warmed_up(STAGEWISE, shape.scaled(options.scale), settings, options.seed)
-    return lambda **changes: STAGEWISE.fit(replace(settings, **changes), X, y)
+    return partial(STAGEWISE.fit, settings, X, y)
 
 
 def busy_core(workload, options):
@@ -77,43 +64,10 @@ def busy_core(workload, options):
     }
 
 
-def serial_fraction(workload, options):
-    fit = fit_of(workload, options)
-    one, two = (seconds(partial(fit, threads=n), options.repeats) for n in (1, 2))
-    serial = two * fraction_outside_jobs(partial(fit, threads=2))
-    return {
-        "fit on one thread, on two": f"{duration(one)}, {duration(two)}",
-        "time outside parallel jobs": f"{duration(serial)} ({serial / one:.1%} of one thread's)",
-        "serial fraction by Amdahl's law": f"{2 * two / one - 1:.1%}",
-    }
-
-
-def fraction_outside_jobs(call):
-    usleep = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint)(("usleep", ctypes.CDLL(None)))
-
-    # Compiled, because a Python thread could look only while the fit lets go of the GIL.
-    @numba.njit("void(int64[:], int64[:], boolean[:])", nogil=True)
-    def watch(has_job, looks, finished):
-        while not finished[0]:
-            usleep(1000)
-            looks[int(has_job[0] != 0)] += 1
-
-    has_job = threads._board[threads._JOB, threads._TAKEN :]
-    looks, finished = np.zeros(2, np.int64), np.zeros(1, bool)
-    watcher = threading.Thread(target=watch, args=(has_job, looks, finished), daemon=True)
-    watcher.start()
-    call()
-    finished[0] = True
-    watcher.join()
-    return looks[0] / looks.sum()
-
-
-LARGE = ["tall", "deep", "wide", "multiclass", "categorical", "sparse"]
 CONDITIONS = {
     "first_run": first_run,
     "later_run": later_run,
     **{f"busy_{name}": partial(busy_core, name) for name in ["small", "medium", "tall"]},
-    **{f"serial_{name}": partial(serial_fraction, name) for name in LARGE},
 }
 
 
