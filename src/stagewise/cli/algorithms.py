@@ -59,6 +59,19 @@ class EstimatorSpec:
     algorithm: AlgorithmName
     parameters: dict[str, Any]
 
+    @property
+    def learns_from_time(self) -> bool:
+        """Whether a fit can take a time's calendar parts or trend, and not just split on it."""
+        is_plain = all(
+            self.parameters.get(name, "auto") != "auto"
+            for name in ("n_estimators", "learning_rate")
+        )
+        is_asked = any(
+            self.parameters.get(name) not in (None, "auto")
+            for name in ("derived_features", "trend_column")
+        )
+        return self.algorithm is AlgorithmName.GRADIENT and (is_asked or not is_plain)
+
     def required_task(self, asked: Task | None, roles: Roles) -> tuple[Task, str] | None:
         """The task that the flags call for, if they do, and the flag."""
         implied = list(self._implied_tasks(asked, roles))

@@ -1,6 +1,7 @@
 """The commands and their flags. Each imports its implementation late, so that `--help` is quick."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from enum import StrEnum
 from functools import wraps
 from inspect import Parameter, Signature, signature
@@ -97,6 +98,8 @@ def _column(help: str) -> object:
 
 
 SavedModel = Annotated[Path, Argument(metavar="FILE", help="A saved model.")]
+OutputTable = Annotated[Path, Option(metavar="FILE", help="A CSV or Parquet file to write.")]
+Kept = Annotated[list[str] | None, _columns("Copy a column, such as an id.")]
 Threads = Annotated[int | None, Option(min=1, help="Threads to use; by default, all cores.")]
 Weight = Annotated[str | None, _column("How much each row counts.")]
 Offset = Annotated[str | None, _column("A known part of each row's score.")]
@@ -137,10 +140,15 @@ def fit(
     categorical: Annotated[list[str] | None, _columns("Read a column as categories.")] = None,
     numeric: Annotated[list[str] | None, _columns("Read a column as numbers.")] = None,
     holdout: Annotated[
-        float, Option(min=0, max=0.9, help="Fraction of rows to score on; 0 for no score.")
-    ] = 0.2,
+        float | None,
+        Option(min=0, max=0.9, help="Fraction of rows to score on: 0.2, or 0 for no score."),
+    ] = None,
     cv: Annotated[
         int | None, Option(min=2, metavar="K", help="Score on K folds, in place of --holdout.")
+    ] = None,
+    validation: Annotated[
+        Path | None,
+        Option(metavar="TABLE", help="Rows to stop early and score on, in place of --holdout."),
     ] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes every random draw.")] = 0,
     threads: Threads = None,
@@ -169,17 +177,21 @@ def fit(
         event=event,
     )
     parameters = {"random_state": seed} | gather_parameters(flagged, settings or [])
-    spec, validation = EstimatorSpec(algorithm, parameters), Validation(holdout, cv, seed)
+    if validation and (cv or holdout):
+        raise ValueError("--validation takes the place of --holdout and --cv; pass only one")
+    spec = EstimatorSpec(algorithm, parameters)
+    second = replace(file, path=validation) if validation else None
+    scoring = Validation(0.2 if holdout is None else holdout, cv, seed, second)
     flags = ColumnFlags(ignore or [], categorical or [], numeric or [])
-    fit_table(file, roles, model, spec, task=task, flags=flags, validation=validation)
+    fit_table(file, roles, model, spec, task=task, flags=flags, validation=scoring)
 
 
 @_table_command
 def predict(
     model: SavedModel,
     file: TableFile,
-    output: Annotated[Path, Option(metavar="FILE", help="A CSV or Parquet file to write.")],
-    keep: Annotated[list[str] | None, _columns("Copy a column, such as an id.")] = None,
+    output: OutputTable,
+    keep: Kept = None,
     coverage: Annotated[
         float | None, Option(help="Add intervals that hold this fraction; for a calibrated model.")
     ] = None,
@@ -257,6 +269,31 @@ def import_(
     from stagewise.cli.importing import import_file
 
     import_file(source, model, Roles.of(target))
+
+
+@_table_command
+def explain(
+    model: SavedModel,
+    file: TableFile,
+    output: OutputTable,
+    keep: Kept = None,
+    threads: Threads = None,
+) -> None:
+    """Write what each column adds to each row's raw score."""
+    from stagewise.cli.explaining import explain_table
+
+    explain_table(model, file, output, kept=keep or [], threads=threads)
+
+
+@app.command()
+def export(
+    model: SavedModel,
+    output: Annotated[Path, Option(metavar="FILE", help="A name that ends in .onnx or .json.")],
+) -> None:
+    """Write a model as ONNX, to serve without Python, or as JSON to read."""
+    from stagewise.cli.exporting import export_model
+
+    export_model(model, output)
 
 
 @app.command()

@@ -9,19 +9,20 @@ import numpy as np
 from sklearn.utils.validation import has_fit_parameter
 
 from stagewise.cli.algorithms import EstimatorSpec, Task
-from stagewise.cli.holdout import Validation, fitted_on, report_validation
+from stagewise.cli.holdout import Validation, fitted_on, report_validation, report_validation_rows
 from stagewise.cli.labelled import LabelledTable
 from stagewise.cli.printing import echo
-from stagewise.cli.roles import KINDS, Roles, check_exposure
+from stagewise.cli.roles import KINDS, SPLITS, Roles, check_exposure
+from stagewise.cli.scored import WantedTargets, labelled_table
 from stagewise.cli.target import guess_task, labelled_rows
+from stagewise.cli.validation_file import read_validation_rows
 from stagewise.io.conventions import VERSION, Conventions
 from stagewise.io.features import Features
-from stagewise.io.fields import Field, read_row_metadata
+from stagewise.io.fields import Field
 from stagewise.io.files import TableFile
 from stagewise.io.inference import read_columns
 from stagewise.io.parsing import Parsed
 from stagewise.io.table import RawTable, read_file
-from stagewise.io.targets import censored_targets, class_targets, flag_targets, numeric_targets
 from stagewise.io.writing import check_destination
 
 _CHOICES = {
@@ -60,12 +61,15 @@ def fit_table(
     validation: Validation,
 ) -> None:
     required = spec.required_task(task, roles)
+    inputs = [each.path for each in (file, validation.file) if each]
     for written in filter(None, [model_path, spec.parameters.get("checkpoint")]):
-        check_destination(Path(str(written)), inputs=[file.path])
+        check_destination(Path(str(written)), inputs=inputs)
     named = [*roles.names, *flags.ignored, *flags.categorical, *flags.numeric]
     table = read_file(file, named)
     needs_numbers = required is not None and required[0] is not Task.CLASSIFICATION
     fields = _read_fields(table, roles, flags, "number" if needs_numbers else None)
+    if "time" in roles.columns and spec.learns_from_time:
+        fields = _with_time_as_feature(table, fields, flags)
     _describe_table(table, fields)
     labelled = labelled_rows(fields.targets)
     fields = replace(
@@ -76,15 +80,24 @@ def fit_table(
 
     task, reason = required or guess_task(*fields.targets[0])
     estimator = spec.estimator(task)
-    _check_roles(estimator, roles)
+    _check_roles(estimator, roles, validation)
     rows = _labelled_table(fields, labelled, estimator, task)
     named = [column.name for column in table.find(flags.categorical)]
     if estimator.categorical_features == "from_dtype" and rows.X.columns.keys() & named:
         # Otherwise the estimator might read their strings as dates or as text.
         estimator.set_params(categorical_features=[n for n in rows.X.columns if n in named])
+    _set_time_column(estimator, fields, rows)
     echo(f"Task: {task}, " + (f"from {reason}." if required else f"as {reason}; --task overrides."))
-    report_validation(estimator, rows, validation)
-    model = fitted_on(estimator, rows)
+    if validation.file is None:
+        report_validation(estimator, rows, validation)
+        model = fitted_on(estimator, rows)
+    else:
+        features = [field for field in fields.features if field.column.name in rows.X.columns]
+        classes = None if rows.labels is None else rows.labels.to_pylist()
+        targets = WantedTargets(roles.targets, classes, getattr(estimator, "loss", None), task)
+        scored = read_validation_rows(validation.file, features, targets, roles, fields.conventions)
+        model = fitted_on(estimator, rows, scored)
+        report_validation_rows(model, rows, scored)
     _describe_choices(getattr(model, "chosen_parameters_", {}))
     found = {role: field.column.name for role, field in fields.row_metadata.items()}
     model.metadata_ |= Roles(list(rows.target_names), found).to_metadata()
@@ -121,11 +134,31 @@ def _read_fields(
     return _Fields(fields[:n_targets], row_metadata, fields[len(special) :], conventions)
 
 
-def _check_roles(estimator: Any, roles: Roles) -> None:
+def _with_time_as_feature(table: RawTable, fields: _Fields, flags: ColumnFlags) -> _Fields:
+    time = fields.row_metadata["time"]
+    if time.column.name in [column.name for column in table.find(flags.ignored)]:
+        return fields
+    places = {column.name: at for at, column in enumerate(table.columns)}
+    features = sorted([*fields.features, time], key=lambda field: places[field.column.name])
+    return replace(fields, features=features)
+
+
+def _set_time_column(estimator: Any, fields: _Fields, rows: LabelledTable) -> None:
+    """The estimator takes `time_column` or `groups=`, so with groups it gets `time=` instead."""
+    if "time" not in fields.row_metadata or not hasattr(estimator, "time_column"):
+        return
+    name = fields.row_metadata["time"].column.name
+    if estimator.time_column not in (None, "auto"):
+        raise ValueError("--time does not go with --set time_column; pass only one")
+    if name in rows.X.columns and "group" not in fields.row_metadata and estimator.time_column:
+        estimator.set_params(time_column=name)
+
+
+def _check_roles(estimator: Any, roles: Roles, validation: Validation) -> None:
     check_exposure(estimator, roles)
     if roles.has_offset and not has_fit_parameter(estimator, "offset"):
         raise ValueError("--offset needs --algorithm gradient")
-    is_split = roles.columns.keys() & {"group", "time"}
+    is_split = roles.columns.keys() & SPLITS and validation.file is None
     stops_early = estimator.early_stopping is True or (
         estimator.early_stopping and estimator.n_iter_no_change != "auto"
     )
@@ -136,21 +169,13 @@ def _check_roles(estimator: Any, roles: Roles) -> None:
 def _labelled_table(
     fields: _Fields, labelled: np.ndarray, estimator: Any, task: Task
 ) -> LabelledTable:
-    names = [target.column.name for target in fields.targets]
     X = Features({c.name: r.values for c, r in fields.features if not _is_empty(r)})
     if not X.columns:
-        raise ValueError(f"the table has no column to predict {names[0]!r} from")
-    loss, labels = getattr(estimator, "loss", None), None
-    if task is Task.SURVIVAL:
-        y = censored_targets(fields.targets[0], fields.row_metadata["event"], loss)
-    elif task is not Task.CLASSIFICATION:
-        y = numeric_targets(fields.targets, loss, task)
-    elif len(names) > 1:
-        y = flag_targets(fields.targets)
-    else:
-        y, labels = class_targets(*fields.targets[0])
-    row_metadata = read_row_metadata(fields.row_metadata)
-    return LabelledTable(X.filter(labelled), y, labels, row_metadata, names, task is Task.SURVIVAL)
+        raise ValueError(
+            f"the table has no column to predict {fields.targets[0].column.name!r} from"
+        )
+    loss = getattr(estimator, "loss", None)
+    return labelled_table(X.filter(labelled), fields.targets, fields.row_metadata, task, loss)
 
 
 def _describe_table(table: RawTable, fields: _Fields) -> None:
@@ -159,7 +184,9 @@ def _describe_table(table: RawTable, fields: _Fields) -> None:
         echo(note)
     lines = [(column.name, _describe(parsed)) for column, parsed in fields.features]
     lines += [
-        (c.name, f"the {role}, not a feature") for role, (c, _) in fields.row_metadata.items()
+        (column.name, f"the {role}, not a feature")
+        for role, (column, _) in fields.row_metadata.items()
+        if column.name not in dict(lines)
     ]
     width = min(max((len(name) for name, _ in lines), default=0), 40)
     for name, description in lines:

@@ -16,6 +16,7 @@ from stagewise.data.target_forms import events_and_times, has_comparable_pair
 from stagewise.data.training import read_training_set
 from stagewise.estimators.metrics import Scores
 from stagewise.estimators.tasks import target_form
+from stagewise.io.files import TableFile
 from stagewise.runtime.shard import Shard
 from stagewise.training.duplicates import Copies, find_copies
 from stagewise.training.splits import Splitter
@@ -30,11 +31,12 @@ _FINDINGS = {
 
 @dataclass(frozen=True)
 class Validation:
-    """Folds, if there are any, take the place of the held-out fraction."""
+    """Folds or a file, if there is one, take the place of the held-out fraction."""
 
     fraction: float
     n_folds: int | None
     seed: int
+    file: TableFile | None = None
 
 
 class Split(NamedTuple):
@@ -42,13 +44,18 @@ class Split(NamedTuple):
     scored: np.ndarray
 
 
-def fitted_on(estimator: Any, rows: LabelledTable) -> Any:
+def fitted_on(estimator: Any, rows: LabelledTable, validation: LabelledTable | None = None) -> Any:
     """A copy, fitted. Groups and times mean nothing to an estimator that holds no rows out."""
-    arguments = {
+    arguments: dict[str, Any] = {
         name: values
         for name, values in rows.row_metadata.items()
         if name not in ("groups", "time") or has_fit_parameter(estimator, name)
     }
+    if getattr(estimator, "time_column", None) not in (None, "auto"):
+        arguments.pop("time", None)
+    if validation is not None:
+        given = {"X": validation.X.for_fit(), "y": validation.targets(), **validation.row_metadata}
+        arguments |= {f"{name}_val": values for name, values in given.items()}
     pa.default_memory_pool().release_unused()  # or it would count towards the fit's peak
     return clone(estimator).fit(rows.X.for_fit(), rows.targets(), **arguments)
 
@@ -129,14 +136,22 @@ def _scores(estimator: Any, rows: LabelledTable, split: Split, copies: Copies) -
     if is_undone and copies.oversampling is not None:
         weights = rows.row_metadata.get("sample_weight", 1.0) / copies.oversampling
         rows = rows.with_metadata(sample_weight=weights)
-    known, scored = rows.filter(split.fitted), rows.filter(split.scored)
-    if rows.labels is not None:  # `class_weight` can keep a known row's class out of the model
+    return _scores_of(model, rows.filter(split.fitted), rows.filter(split.scored))
+
+
+def report_validation_rows(model: Any, known: LabelledTable, scored: LabelledTable) -> None:
+    if scores := _scores_of(model, known.counted(), scored):
+        echo_table(f"On {len(scored.y):,} validation rows", ["model", "constant"], scores)
+
+
+def _scores_of(model: Any, known: LabelledTable, scored: LabelledTable) -> Scores:
+    if known.labels is not None:  # `class_weight` can keep a known row's class out of the model
         known, n_held = _of_model_classes(known, model), len(scored.y)
         scored = _of_model_classes(scored, model)
         if n_new := n_held - len(scored.y):
             echo(f"Held-out rows that are not scored, as their class is new: {n_new:,}.")
     can_score = scored.y.any() if "qid" in scored.row_metadata else len(scored.y)
-    can_score = has_comparable_pair(scored.y) if rows.is_censored else can_score
+    can_score = has_comparable_pair(scored.y) if scored.is_censored else can_score
     return scored.scores(model, known) if can_score else {}
 
 

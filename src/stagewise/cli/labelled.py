@@ -47,8 +47,11 @@ class LabelledTable:
 
     def class_positions(self, model: Any) -> np.ndarray:
         """Each label's position in the model's classes, or NO_CLASS."""
+        return self.positions_in(model.classes_.tolist())
+
+    def positions_in(self, classes: Sequence[Any]) -> np.ndarray:
         assert self.labels is not None
-        positions = {label: at for at, label in enumerate(model.classes_.tolist())}
+        positions = {label: at for at, label in enumerate(classes)}
         found = [positions.get(label, NO_CLASS) for label in self.labels.to_pylist()]
         return np.array(found, code_type(len(positions)))[self.y]
 

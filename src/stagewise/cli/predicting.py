@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from stagewise.cli.output import KeptColumns, class_suffixes, target_suffixes
 from stagewise.cli.printing import echo
-from stagewise.cli.roles import OFFSETS, Roles, remembered_targets
-from stagewise.cli.saved import check_offset, count_targets, open_table, read_unlabelled
+from stagewise.cli.roles import OFFSETS, Roles
+from stagewise.cli.saved import check_offset, open_table, read_unlabelled
 from stagewise.cli.startup import without_pandas
 from stagewise.estimators.predicting import quantile_levels, responses
 from stagewise.estimators.saved import load_to_predict
 from stagewise.estimators.tasks import is_survival
 from stagewise.io.fields import offset_chunks
-from stagewise.io.files import TableFile, is_parquet
-from stagewise.io.inference import as_text
+from stagewise.io.files import TableFile
 from stagewise.io.writing import check_destination, write_batches
 
 
@@ -53,15 +53,12 @@ def _write_predictions(
     times: Sequence[float],
 ) -> None:
     table = open_table(file, model, [*roles.names, *kept])
-    copied = {column.name: column.cells for column in table.find(kept)}
+    copied = KeptColumns(table, kept, output)
     X, row_metadata = read_unlabelled(table, model, roles)
     offsets = offset_chunks(row_metadata)
 
     def batches() -> Iterator[pa.Table]:
         for at, batch in enumerate(X):
-            cells = {name: column.chunks[at].load() for name, column in copied.items()}
-            if not is_parquet(output):
-                cells = {name: as_text(chunk) for name, chunk in cells.items()}
             offset = {} if offsets is None else {"offset": offsets.chunks[at].load()}
             made = _predictions(model, responses(model, batch, **offset))
             if coverage is not None:
@@ -70,11 +67,7 @@ def _write_predictions(
                 curves = model.predict_survival_function(batch, times, **offset)
                 names = [f"survival_{time:.15g}" for time in times]
                 made |= dict(zip(names, curves.T, strict=True))
-            if clashes := cells.keys() & made.keys():
-                raise ValueError(
-                    f"cannot keep {min(clashes)!r}: the output has a column of that name"
-                )
-            yield pa.table(cells | made)
+            yield pa.table(copied.of_batch(at, made) | made)
 
     write_batches(batches(), output)
     echo(f"Wrote {len(table.columns[0].rows):,} predictions to {output}.")
@@ -86,29 +79,20 @@ def _predictions(model: Any, predicted: np.ndarray) -> dict[str, Any]:
         return {
             kind + suffix: column
             for kind, values in kinds.items()
-            for suffix, column in zip(_suffixes(model), values.T, strict=True)
+            for suffix, column in zip(target_suffixes(model), values.T, strict=True)
         }
     if hasattr(model, "classes_"):
         labels = pa.array(model.classes_.tolist())
-        names = [f"probability_{label}" for label in labels.cast(pa.string()).to_pylist()]
+        names = [f"probability{suffix}" for suffix in class_suffixes(model)]
         likeliest = labels.take(predicted.argmax(axis=1))
         return {"prediction": likeliest, **dict(zip(names, predicted.T, strict=True))}
     if len(levels := quantile_levels(model)) > 1:
         names = [f"quantile_{level}" for level in levels]
     else:
-        names = [f"prediction{suffix}" for suffix in _suffixes(model)]
+        names = [f"prediction{suffix}" for suffix in target_suffixes(model)]
     return dict(zip(names, predicted.reshape(len(predicted), -1).T, strict=True))
 
 
 def _intervals(model: Any, ends: np.ndarray) -> dict[str, np.ndarray]:
-    names = [end + suffix for suffix in _suffixes(model) for end in ("lower", "upper")]
+    names = [end + suffix for suffix in target_suffixes(model) for end in ("lower", "upper")]
     return dict(zip(names, ends.reshape(len(ends), -1).T, strict=True))
-
-
-def _suffixes(model: Any) -> list[str]:
-    """What tells the columns of several targets apart: their names, or else their positions."""
-    count, names = count_targets(model), remembered_targets(model.metadata_)
-    if count == 1:
-        return [""]
-    are_named = len(set(names)) == len(names) == count
-    return [f"_{name}" for name in (names if are_named else range(count))]

@@ -1,4 +1,4 @@
-"""The columns that are not features, and what each is for."""
+"""The targets and the other columns that flags give a role."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,6 +16,7 @@ KINDS = {
     "event": None,
 }
 OFFSETS = ("offset", "exposure")
+SPLITS = ("group", "time")  # these only say which rows may be held out
 
 
 @dataclass(frozen=True)

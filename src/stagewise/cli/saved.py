@@ -1,10 +1,11 @@
 """A saved model, and a table read as that model was fitted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stagewise.cli.printing import echo
 from stagewise.cli.roles import KINDS, Roles, check_exposure, remembered_targets
+from stagewise.io.conventions import Conventions
 from stagewise.io.features import Features
 from stagewise.io.fields import Field, read_fields
 from stagewise.io.files import TableFile
@@ -42,10 +43,22 @@ def open_table(file: TableFile, model: Any, others: Sequence[str]) -> RawTable:
 
 def read_unlabelled(table: RawTable, model: Any, roles: Roles) -> tuple[Features, dict[str, Field]]:
     """The features, and the column of each role."""
-    names, fitted = feature_names(model), model.schema_.columns
-    wanted = [("category" if _takes_strings(c) else c.kind, c.categories) for c in fitted]
-    wanted += [(KINDS[role], None) for role in roles.columns]
-    conventions = model.metadata_.get("conventions")
+    features = {
+        column.name: ("category" if _takes_strings(column) else column.kind, column.categories)
+        for column in model.schema_.columns
+    }
+    return read_features(table, features, roles, model.metadata_.get("conventions"))
+
+
+def read_features(
+    table: RawTable,
+    features: Mapping[str, tuple[str, Any]],
+    roles: Roles,
+    conventions: Conventions | None,
+) -> tuple[Features, dict[str, Field]]:
+    """`features` has the kind and the categories that each column had in training."""
+    names = list(features)
+    wanted = [*features.values(), *((KINDS[role], None) for role in roles.columns)]
     fields = read_fields(table, [*names, *roles.columns.values()], wanted, conventions)
     X = {
         name: iso_times(column, parsed) if parsed.is_partly_zoned else parsed.values

@@ -1,7 +1,7 @@
 """A table with its targets, read to score a saved model."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from stagewise.cli.algorithms import Task
 from stagewise.cli.labelled import NO_CLASS, LabelledTable
@@ -9,9 +9,11 @@ from stagewise.cli.roles import OFFSETS, Roles
 from stagewise.cli.saved import check_offset, count_targets, feature_names, read_unlabelled
 from stagewise.cli.target import labelled_rows
 from stagewise.estimators.tasks import is_ranker, is_survival
-from stagewise.io.fields import encode_labels, read_fields, read_row_metadata, refuse
+from stagewise.io.conventions import Conventions
+from stagewise.io.features import Features
+from stagewise.io.fields import Field, read_fields, read_row_metadata, refuse
 from stagewise.io.table import RawTable
-from stagewise.io.targets import censored_targets, flag_targets, numeric_targets
+from stagewise.io.targets import censored_targets, class_targets, flag_targets, numeric_targets
 
 
 def roles_to_score(model: Any, given: Roles, *others: str) -> Roles:
@@ -28,31 +30,69 @@ def roles_to_score(model: Any, given: Roles, *others: str) -> Roles:
 def read_labelled(table: RawTable, model: Any, roles: Roles) -> LabelledTable:
     _check_targets(table, model, roles.targets)
     X, fields = read_unlabelled(table, model, roles)
-    classes, has_labels = model.model_.classes, model.model_.is_multilabel
-    kind = (
-        (None if has_labels else "number", None)
-        if classes is None
-        else ("category", classes.tolist())
+    task, classes = _task_of(model), model.model_.classes
+    loss = None if task is Task.SURVIVAL else getattr(model, "loss", None)  # concordance needs none
+    wanted = WantedTargets(roles.targets, None if classes is None else classes.tolist(), loss, task)
+    return with_targets(table, X, fields, wanted, model.metadata_.get("conventions"))
+
+
+def _task_of(model: Any) -> Task:
+    if model.model_.classes is not None or model.model_.is_multilabel:
+        return Task.CLASSIFICATION
+    return (
+        Task.SURVIVAL
+        if is_survival(model)
+        else Task.RANKING
+        if is_ranker(model)
+        else Task.REGRESSION
     )
-    conventions = model.metadata_.get("conventions")
-    targets = read_fields(table, roles.targets, [kind] * len(roles.targets), conventions)
+
+
+class WantedTargets(NamedTuple):
+    names: Sequence[str]
+    classes: list[Any] | None
+    loss: Any  # this and the task say which numbers are allowed
+    task: Task
+
+
+def with_targets(
+    table: RawTable,
+    X: Features,
+    fields: Mapping[str, Field],
+    wanted: WantedTargets,
+    conventions: Conventions | None,
+) -> LabelledTable:
+    """The rows that have their targets. `fields` has the column of each role."""
+    kind = (
+        "category" if wanted.classes else None if wanted.task is Task.CLASSIFICATION else "number"
+    )
+    kinds = [(kind, wanted.classes)] * len(wanted.names)
+    targets = read_fields(table, wanted.names, kinds, conventions)
     labelled = labelled_rows(targets)
-    X, targets = X.filter(labelled), [target.filter(labelled) for target in targets]
-    row_metadata = read_row_metadata({role: f.filter(labelled) for role, f in fields.items()})
-    names = [target.column.name for target in targets]
-    if is_survival(model):
-        y = censored_targets(targets[0], fields["event"].filter(labelled), None)
-        return LabelledTable(X, y, None, row_metadata, names, is_censored=True)
-    if has_labels:
-        return LabelledTable(X, flag_targets(targets), None, row_metadata, names)
-    if classes is None:
-        task = Task.RANKING if is_ranker(model) else Task.REGRESSION
-        y = numeric_targets(targets, getattr(model, "loss", None), task)
-        return LabelledTable(X, y, None, row_metadata, names)
-    rows = LabelledTable(X, *encode_labels(targets[0].parsed.values), row_metadata, names)
-    is_new = (rows.class_positions(model) == NO_CLASS) & (row_metadata.get("sample_weight", 1) > 0)
-    refuse(targets[0].column, [is_new], "one of the model's classes")
+    targets = [target.filter(labelled) for target in targets]
+    fields = {role: field.filter(labelled) for role, field in fields.items()}
+    rows = labelled_table(X.filter(labelled), targets, fields, wanted.task, wanted.loss)
+    if wanted.classes:
+        is_new = rows.positions_in(wanted.classes) == NO_CLASS
+        is_counted = rows.row_metadata.get("sample_weight", 1) > 0
+        refuse(targets[0].column, [is_new & is_counted], "one of the model's classes")
     return rows
+
+
+def labelled_table(
+    X: Features, targets: Sequence[Field], fields: Mapping[str, Field], task: Task, loss: Any
+) -> LabelledTable:
+    """From columns that have a target in every row."""
+    names, labels = [target.column.name for target in targets], None
+    if task is Task.SURVIVAL:
+        y = censored_targets(targets[0], fields["event"], loss)
+    elif task is not Task.CLASSIFICATION:
+        y = numeric_targets(targets, loss, task)
+    elif len(names) > 1:
+        y = flag_targets(targets)
+    else:
+        y, labels = class_targets(*targets[0])
+    return LabelledTable(X, y, labels, read_row_metadata(fields), names, task is Task.SURVIVAL)
 
 
 def _check_targets(table: RawTable, model: Any, names: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from stagewise.data.target_forms import TargetForm, events_and_times
 from stagewise.features.projections import sample_rows
 from stagewise.model.fitted import Model
 from stagewise.training.problem import Problem
@@ -33,6 +34,8 @@ def find_leaks(problem: Problem, model: Model) -> tuple[int, ...]:
     if not ((folds == 0).any() and (folds == 1).any()):
         return ()
     y = np.column_stack([backend.sample_values(each, rows) for each in training.target_columns.T])
+    if training.form is TargetForm.CENSORED:
+        y = np.column_stack(events_and_times(y[:, 0]))
     has_classes = training.classes is not None
     targets = _indicators(y[:, 0]) if has_classes else _ranks(y)
     if not targets.size:
