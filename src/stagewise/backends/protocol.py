@@ -242,8 +242,8 @@ class Backend(Protocol):
 
     # Preparing a table. These run once, on the host, so other back ends can inherit the CPU's.
 
-    def gather(self, values: Array) -> np.ndarray:
-        """The entries of all the training rows, in the table's order."""
+    def gather(self, values: Array, where: Array | None = None) -> np.ndarray:
+        """The entries of all the training rows in the table's order, or of those flagged alone."""
 
     def scatter(self, values: np.ndarray) -> Array:
         """The reverse of `gather`."""

@@ -43,6 +43,8 @@ class GradientBoostingRegressor(BoostedRegressor, GradientBooster):
         The fraction of the residuals that Huber's loss squares.
     quantile : number between 0 and 1, or a rising list of them
         What the quantile loss predicts. A list gives a column for each, and they never cross.
+    quantile_shifts : list of numbers, None or "auto" [None]
+        Added to the quantiles. "auto" makes each cover its fraction of the held-out rows.
     tweedie_power : number between 1 and 2
         The Tweedie loss takes the variance to grow as this power of the mean.
     clip_targets : bool or "auto"
@@ -64,6 +66,7 @@ class GradientBoostingRegressor(BoostedRegressor, GradientBooster):
     _: KW_ONLY
     alpha: float = 0.9
     quantile: Any = 0.5
+    quantile_shifts: Any = "auto"
     tweedie_power: float = 1.5
     clip_targets: bool | str = "auto"
     method: str = "auto"

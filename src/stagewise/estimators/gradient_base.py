@@ -1,13 +1,18 @@
 """What the three gradient boosting estimators share."""
 
+import math
 from dataclasses import KW_ONLY, fields
+from numbers import Real
 from typing import Any, Self
+
+import numpy as np
 
 from stagewise.algorithms.losses import LossChoice
 from stagewise.data.row_metadata import RowMetadata
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.arguments import Rows
 from stagewise.estimators.base import Booster
+from stagewise.estimators.fitted_base import drop_lone_axis
 from stagewise.estimators.peer_names import refusing_peer_arguments
 from stagewise.estimators.scorers import SCORING, make_scorer
 from stagewise.estimators.state import on_one_model
@@ -23,6 +28,7 @@ from stagewise.training.gradient import fit_gradient_boosting
 from stagewise.training.leaks import leak_message
 from stagewise.training.portfolio import PARAMETERS
 from stagewise.training.problem import Problem
+from stagewise.training.recalibration import SHIFTS
 from stagewise.training.rounds import REFIT_ROUNDS
 
 _COLUMNS = allowed.Allowed(
@@ -40,6 +46,10 @@ _MEMBER_RULES = {
 }
 
 
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
+
+
 def _is_member(member: Any) -> bool:
     return (
         isinstance(member, dict)
@@ -51,6 +61,10 @@ def _is_member(member: Any) -> bool:
 _BLEND = allowed.Allowed(
     f"a list of dicts with n_estimators, weight and any of {', '.join(PARAMETERS)}",
     lambda v: isinstance(v, list | tuple) and all(map(_is_member, v)),
+)
+_NUMBERS = allowed.Allowed(
+    "a list of numbers",
+    lambda v: isinstance(v, list | tuple | np.ndarray) and all(map(_is_finite, v)),
 )
 _CONFIGURATION_RULES = {
     name: allowed.COMMON[name]
@@ -80,6 +94,7 @@ _CONFIGURATION_RULES = {
     "trend_column": allowed.COLUMN | allowed.NONE,
     "excluded_features": _COLUMNS | allowed.NONE,
     "blend": _BLEND | allowed.NONE,
+    SHIFTS: _NUMBERS | allowed.NONE,
 }
 _LOSS_SETTINGS = {"huber": "alpha", "quantile": "quantile", "tweedie": "tweedie_power"}
 _LIST_OF_GROUPS = allowed.Allowed(
@@ -308,6 +323,8 @@ class GradientBooster(Booster):
             given["text_features"] = named_text(given["text_features"], schema)
         for name in given.keys() & {"derived_features", "excluded_features", "blend"}:
             given[name] = () if given[name] is None else tuple(given[name])
+        if SHIFTS in given:
+            given[SHIFTS] = () if given[SHIFTS] is None else tuple(map(float, given[SHIFTS]))
         if given.get("vector_leaves") and self.leaf_fit == "exact":
             raise ValueError(
                 "vector_leaves=True takes Newton steps, so leaf_fit cannot be 'exact'."
@@ -316,6 +333,28 @@ class GradientBooster(Booster):
         if is_custom and given.setdefault("vector_leaves", False):
             raise ValueError("vector_leaves=True needs loss='log_loss', not a loss of your own.")
         return given
+
+    @property
+    @on_one_model
+    def oof_predictions_(self) -> np.ndarray:
+        """Each training row's prediction, or probabilities, by the booster that held it out.
+
+        A row that none held out has NaN. They are not saved. See docs/uncertainty.md.
+        """
+        model, cache = self.model_, self._state.cache
+        if not ((held_out := model.held_out) and held_out.is_of_training_rows):
+            raise AttributeError(
+                "oof_predictions_ needs a fit that holds training rows out, as the defaults and "
+                "n_models=5 do without X_val. It is not saved or pickled, and a warm start on "
+                "other rows has none."
+            )
+        if "oof_predictions" not in cache:
+            found = self._predictor.apply_link(held_out.scores[0] + model.chosen.get(SHIFTS, 0.0))
+            predictions = np.full((held_out.n_given, found.shape[1]), np.nan)
+            predictions[held_out.given_rows] = found
+            is_flat = model.classes is None
+            cache["oof_predictions"] = drop_lone_axis(predictions) if is_flat else predictions
+        return cache["oof_predictions"]
 
     @property
     @on_one_model

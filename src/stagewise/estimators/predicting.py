@@ -18,6 +18,8 @@ from stagewise.estimators import lazy
 from stagewise.estimators.fitted_base import Predicts, drop_lone_axis
 from stagewise.estimators.parameters import PROPER_FRACTION
 from stagewise.estimators.state import on_one_model, pinned
+from stagewise.inference.intervals import intervals
+from stagewise.model.fitted import Model
 from stagewise.model.link import Link
 from stagewise.model.survival import SurvivalCurves
 
@@ -58,23 +60,17 @@ class PredictsNumbers(Predicts):
 
     @on_one_model
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
-        """Ends that enclose the target for that fraction of rows like those given to `calibrate`.
+        """Ends that enclose the target for that fraction of new rows.
 
+        It works after a default fit, or after `calibrate`. See docs/uncertainty.md.
         The shape is (rows, 2), or with several targets (rows, targets, 2).
         """
-        from stagewise.training import conformal
-
-        if not PROPER_FRACTION.accepts(coverage):
-            raise ValueError(f"coverage must be {PROPER_FRACTION.description}, not {coverage!r}.")
-        if self.model_.calibration is None:
-            raise ValueError("Call 'calibrate' first, with rows that 'fit' has not seen.")
+        check_coverage(self.model_, coverage)
         if is_dask(X):
             method = partial(PredictsNumbers.predict_interval, coverage=coverage)
             return self._lazily(method, X, lazy.intervals, offset)
         predicted, table = self._predicted_columns(X, offset), self._read(X)
-        return drop_lone_axis(
-            conformal.intervals(self.model_, table, predicted, coverage, self._backend(table))
-        )
+        return drop_lone_axis(intervals(self.model_, table, predicted, coverage, self._pool))
 
     def _predicted_columns(self, X: Any, offset: Any) -> np.ndarray:
         predicted = self.predict(X, **self._offset_option(offset))
@@ -198,6 +194,16 @@ def responses(model: Any, X: Any, offset: np.ndarray | None = None) -> np.ndarra
     """A classifier's probabilities, or any other model's predictions."""
     method = model.predict_proba if isinstance(model, PredictsClasses) else model.predict
     return method(X) if offset is None else method(X, offset=offset)
+
+
+def check_coverage(model: Model, coverage: Any) -> None:
+    if not PROPER_FRACTION.accepts(coverage):
+        raise ValueError(f"coverage must be {PROPER_FRACTION.description}, not {coverage!r}.")
+    if model.calibration is None:
+        raise ValueError(
+            "Intervals need a regressor with held-out rows, which gradient boosting has at its "
+            "defaults. Call 'calibrate' first, with rows that 'fit' has not seen."
+        )
 
 
 def quantile_levels(model: Any) -> list[float]:

@@ -1,4 +1,4 @@
-"""What a regressor keeps from `calibrate`, to put intervals around its predictions."""
+"""What a regressor keeps from held-out rows, to put intervals around its predictions."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -16,9 +16,11 @@ _PREFIX = "calibration."
 class Calibration:
     spread: Forest  # the logarithm of each target's noise, from the features and the predictions
     misses: np.ndarray  # row, target: residuals in units of that noise, each column sorted
+    is_not_negative: np.ndarray  # for each target, whether none of its known values was
 
     def to_arrays(self) -> Arrays:
         parts = forest_to_arrays(self.spread) | {"misses": self.misses}
+        parts["is_not_negative"] = self.is_not_negative.astype(np.uint8)
         return {_PREFIX + name: array for name, array in parts.items()}
 
     @classmethod
@@ -28,14 +30,16 @@ class Calibration:
             return None
         spread = forest_from_arrays(parts, with_predictions(counts, n_targets))
         misses = parts.get("misses", np.empty(0))
+        flags = parts.get("is_not_negative", np.zeros(n_targets, np.uint8))  # format 1 has none
         if not (
             misses.dtype == np.float64
-            and misses.shape[1:] == spread.baseline.shape == (n_targets,)
+            and misses.shape[1:] == spread.baseline.shape == flags.shape == (n_targets,)
+            and flags.dtype == np.uint8
             and np.isfinite(misses).all()
             and (misses[1:] >= misses[:-1]).all()
         ):
             raise damaged("its calibration does not fit its targets")
-        return cls(spread, misses)
+        return cls(spread, misses, flags > 0)
 
 
 def with_predictions(category_counts: np.ndarray, n_targets: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from stagewise.model.derived import Derived
 from stagewise.model.file import Arrays, Header, damaged
 from stagewise.model.forest import LEAF, NODE, Forest
 from stagewise.model.forest_checks import forest_from_arrays, forest_to_arrays
+from stagewise.model.held_out import HeldOutScores
 from stagewise.model.link import Aggregation, Link
 from stagewise.model.schema import Schema, find_columns
 from stagewise.model.survival import SurvivalCurves, curves_from_arrays
@@ -47,6 +48,7 @@ class Model:
     external: tuple[Any, ...] = ()  # a user's weak learners; the forest then has no trees
     has_offset: bool = False  # so that its scores mean nothing until one is added
     calibration: Calibration | None = None
+    held_out: HeldOutScores | None = None  # not saved
     rows_checksum: int = -1  # of the latest fit's rows, so that a warm start can tell new ones
     n_inherited: int = 0  # the first rounds, which were fitted to other rows than those
     survival: SurvivalCurves | None = None

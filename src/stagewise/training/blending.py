@@ -18,6 +18,7 @@ from stagewise.model.trees import assemble, take_apart
 from stagewise.runtime.forking import cached_property
 from stagewise.training.configuration import Configuration
 from stagewise.training.fold_ensemble import FoldEnsemble
+from stagewise.training.held_out import blended
 from stagewise.training.portfolio import PARAMETERS, candidates
 from stagewise.training.progress import progress_bar
 from stagewise.training.rounds import Schedule
@@ -200,4 +201,5 @@ def _average(models: Sequence[Model], config: Configuration) -> Model:
     }
     forest = assemble(trees, first.forest.baseline, per_round)
     chosen = asdict(config) | {"early_stopping": False}
-    return replace(first, forest=forest, history=history, chosen=chosen)
+    held_out = blended(models, weights)
+    return replace(first, forest=forest, history=history, chosen=chosen, held_out=held_out)

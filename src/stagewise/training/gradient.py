@@ -13,12 +13,14 @@ from stagewise.training.configuration import Configuration
 from stagewise.training.duplicates import Copies, find_copies
 from stagewise.training.first_guess import can_validate, first_guess, plain_settings
 from stagewise.training.group_effects import can_add_effects, with_group_effects
+from stagewise.training.leaks import find_leaks
 from stagewise.training.outliers import clip_targets, clip_validation_targets
 from stagewise.training.problem import Problem
+from stagewise.training.recalibration import SHIFTS, check_shifts, recalibrated, without_shifts
 from stagewise.training.related_rows import choose_use_of_time, with_related_rows
 from stagewise.training.rounds import REFIT_ROUNDS, ScheduleFor
 from stagewise.training.runs import MOST_ROUNDS, PLAIN_ROUNDS, Runs
-from stagewise.training.structure import KEY_PARAMETERS
+from stagewise.training.structure import KEY_PARAMETERS, find_id_columns
 
 _TOLERANCE = 3e-4
 _BUILT_INTO_THE_TREES = {"derived_features", "text_features", "n_models"}
@@ -34,7 +36,7 @@ class Request:
 
     @classmethod
     def of(cls, given: dict[str, Any], has_validation: bool) -> "Request":
-        given = dict(given)
+        given = {name: value for name, value in given.items() if name != SHIFTS}
         n_rounds, stops_early = given.pop("n_estimators", None), given.pop("early_stopping", None)
         if stops_early is None:
             stops_early = n_rounds is None or has_validation or "n_iter_no_change" in given
@@ -63,6 +65,7 @@ def fit_gradient_boosting(
 ) -> Model:
     """`given` has the parameters that are not "auto". `previous` has trees on a warm start."""
     request = Request.of(given, problem.validation is not None)
+    check_shifts(problem, given.get(SHIFTS, ()))
     n_rounds, stops_early = request.n_rounds, request.stops_early
     if (request.is_automatic or stops_early) and problem.loss.loss in ("squared_error", "huber"):
         _check_squares_fit(*problem.backend.bounds(problem.training.y))
@@ -72,11 +75,15 @@ def fit_gradient_boosting(
     is_continued = previous.n_inherited or previous.chosen.get("group_effects")
     column = None if is_continued else _column_for_effects(problem, config, request)
     config = replace(config, group_effects=False)
-    if column is None:
-        return _boost(problem, config, request, previous, schedule_for, verbose)
-    request = replace(request, n_rounds=n_rounds and n_rounds - 1)
-    model = _boost(problem, config, request, previous, schedule_for, verbose)
-    return with_group_effects(problem, model, column)
+    if column is not None:
+        request = replace(request, n_rounds=n_rounds and n_rounds - 1)
+    model = _boost(problem, config, request, without_shifts(previous), schedule_for, verbose)
+    if column is not None:
+        model = with_group_effects(problem, model, column)
+    ids = find_id_columns(problem.training, problem.backend) or previous.id_columns
+    leaks = find_leaks(problem, model) if request.is_automatic else previous.leaks
+    model = replace(model, id_columns=ids, leaks=leaks)
+    return recalibrated(problem, model, previous, request.is_automatic, given.get(SHIFTS))
 
 
 def _boost(

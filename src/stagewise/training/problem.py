@@ -8,7 +8,7 @@ import numpy as np
 
 from stagewise.algorithms.gradient import GradientBoosting
 from stagewise.algorithms.loop import Algorithm
-from stagewise.algorithms.losses import LossChoice
+from stagewise.algorithms.losses import LOG_LINKED, LossChoice
 from stagewise.algorithms.vector_leaves import gradient_booster
 from stagewise.backends.protocol import Array, Backend
 from stagewise.data.training import TrainingSet
@@ -23,6 +23,7 @@ from stagewise.model.trees import Tree
 from stagewise.runtime.forking import cached_property
 from stagewise.training.configuration import ColumnKey, Configuration
 from stagewise.training.fold_ensemble import FoldEnsemble
+from stagewise.training.held_out import WithHeldOutScores
 from stagewise.training.outliers import clip_weights
 from stagewise.training.rounds import Schedule, fit_model
 from stagewise.training.scoring import Scorer, WithScore
@@ -35,6 +36,7 @@ _PROBE = Configuration(
 _SMALL_PROBE = Configuration(0.3, max_leaf_nodes=8, l2_regularization=1.0, vector_leaves=True)
 _PROBE_ROUNDS = 12  # few enough to leave generated features some residuals to explain
 _SMALL_ROUNDS = 20
+_REGRESSION_LOSSES = "squared_error", "absolute_error", "huber", "quantile", *LOG_LINKED
 
 HeldOut = Sequence[Array | None]  # for each booster, flags on the rows that it leaves out
 
@@ -61,6 +63,13 @@ class Problem:
     def features(self) -> FeatureMaker:
         sources = self._residuals, self._fit_probe, self._residuals_without
         return FeatureMaker(self.training, self.constraints, self.backend, *sources)
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether predictions are of the targets themselves, so that they leave residuals."""
+        loss = self.loss.loss
+        has_numbers = self.training.y.dtype.kind == "f"
+        return has_numbers and (loss in _REGRESSION_LOSSES or not isinstance(loss, str))
 
     def has_folds(self, config: Configuration) -> bool:
         """A warm start's new rows may have too few periods, or entities, to fill them."""
@@ -98,8 +107,14 @@ class Problem:
             trends = self._trends(config.trend_column, config, held_out)
             algorithm = TrendFirst(algorithm, boosters, trends)
         if is_scored and self.scorer:
-            return WithScore(algorithm, boosters, self.scorer)
-        return algorithm
+            algorithm = WithScore(algorithm, boosters, self.scorer)
+        if not (is_scored and any(booster.data.validation for booster in boosters)):
+            return algorithm
+        if self.validation is not None:
+            return WithHeldOutScores(algorithm, boosters, self.validation, None)
+        folds = [rows for rows in held_out if rows is not None]
+        folds = folds if self.has_folds(config) else folds[:1]
+        return WithHeldOutScores(algorithm, boosters, self.training, folds, self.is_regression)
 
     def boosters(
         self, config: Configuration, start: Model, held_out: HeldOut

@@ -10,6 +10,7 @@ import numpy as np
 from stagewise.algorithms.loop import Algorithm, EarlyStopping, Stage, boost
 from stagewise.model.fitted import Model
 from stagewise.model.trees import Tree, assemble, take_apart
+from stagewise.training.held_out import WithHeldOutScores
 from stagewise.training.progress import progress_bar
 
 REFIT_ROUNDS = "refit_rounds"  # in `Model.chosen`, once validation has found the rounds
@@ -82,12 +83,16 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
             stopping.observe(stage)
     algorithm.start(model_so_far())
     schedule.observer.before_run(len(stages))
+    keeper, kept_round = algorithm if isinstance(algorithm, WithHeldOutScores) else None, -1
     saved_at = time.monotonic()
     total = None if stopping else schedule.n_rounds
     with progress_bar(schedule.verbose, len(stages), total) as show:
 
         def after_round() -> bool:
-            nonlocal saved_at
+            nonlocal saved_at, kept_round
+            if keeper and stopping and stopping.best_round == len(stages):
+                keeper.keep()
+                kept_round = len(stages)
             show(stages[-1].record)
             schedule.observer.note(stages[-1].record)
             if schedule.checkpoint and time.monotonic() - saved_at >= schedule.checkpoint_seconds:
@@ -98,7 +103,14 @@ def fit_model(algorithm: Algorithm, start: Model, schedule: Schedule) -> Model:
 
         hooks = schedule.observer.before_round, after_round
         boost(algorithm, stages, schedule.n_rounds, start.seed, stopping, *hooks)
-    return model_after(stopping.best_round if stopping else len(stages))
+    model = model_after(stopping.best_round if stopping else len(stages))
+    if keeper is None:
+        return model
+    if kept_round != model.n_rounds:
+        if model.n_rounds < len(stages):  # the best round came before a warm start
+            keeper.start(model)
+        keeper.keep()
+    return replace(model, held_out=keeper.collect())
 
 
 def _stages_of(model: Model) -> list[Stage]:

@@ -61,6 +61,7 @@ class Runs:
 
     def refit(self, model: Model) -> Model:
         start = inherited_part(model) if model.n_inherited else self.blank_like(model)
+        start = replace(start, held_out=model.held_out)
         refit = self.run(start, model.n_rounds, False, refit_rounds=model.n_rounds)
         return replace(refit, history=model.history)
 

@@ -22,6 +22,7 @@ class _Groups(NamedTuple):
     free: np.ndarray  # those that may be held out
     sizes: np.ndarray
     strata: np.ndarray  # each one's rarest class, as a rank from the commonest
+    firsts: np.ndarray  # each class's first group; -1 if that is a giant one, or there is none
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Splitter:
                 before, after = (np.floor((places[rows] + n) * fraction + 0.5) for n in (0, 1))
                 held_out[rows] = (after > before) & (places[rows] != starts[self.labels[rows]])
             return held_out
-        free, sizes, strata = self._groups
+        free, sizes, strata, _ = self._groups
         if self.groups_are_times:
             order = free[::-1]
         else:  # classes are spread evenly along the order, so that any start of it is stratified
@@ -75,7 +76,7 @@ class Splitter:
         if self.groups is None:
             places, starts = self.backend.shuffle_by_class(self.labels, self.n_classes, seed)
             return np.where((np.diff(starts) == 1)[self.labels], NO_FOLD, places % n_folds)
-        free, sizes, strata = self._groups
+        free, sizes, strata, firsts = self._groups
         if len(free) < n_folds:
             raise ValueError(
                 f"n_models={n_folds} needs as many groups to hold out, but there are {len(free)}."
@@ -85,6 +86,11 @@ class Splitter:
         # Class by class and the largest first, so that the folds come out about equal.
         order, folds = np.random.default_rng(seed).permutation(free), np.full(len(sizes), NO_FOLD)
         folds[order[np.lexsort([-sizes[order], strata[order]])]] = np.arange(len(order)) % n_folds
+        # A class's first group gets a fold too, unless a booster would then lack the class.
+        spare = np.unique(firsts[firsts >= 0])
+        folds[spare] = (len(order) + np.arange(len(spare))) % n_folds
+        counts = self._count_by_class(folds[self.groups], n_folds)
+        folds[firsts[(counts[:, 1:].max(axis=1) == counts.sum(axis=1)) & (firsts >= 0)]] = NO_FOLD
         return folds[self.groups]
 
     def periods(self, fractions: np.ndarray) -> Array:
@@ -94,7 +100,7 @@ class Splitter:
 
     def _folds_of_periods(self, n_folds: int, times: Array) -> Array:
         """Short periods are dealt to the folds in turn. Every model learns from the newest one."""
-        free, sizes, _ = self._groups
+        free, sizes, *_ = self._groups
         n_periods, ends = PERIODS_IN_A_FOLD * n_folds + 1, sizes[free].cumsum()
         periods = np.unique((ends - 1) * n_periods // ends[-1], return_inverse=True)[1]
         if periods[-1] < n_folds:
@@ -104,12 +110,16 @@ class Splitter:
         by_time[free] = np.where(is_newest, NO_FOLD, periods % n_folds)
         folds = by_time[times]
         # A model that has barely seen a class must not be validated on it, or it stops at once.
-        cells = self.labels.astype(np.int64) * (n_folds + 1) + folds + 1
-        counts = self.backend.sum_by(cells, None, self.n_classes * (n_folds + 1))
-        counts = counts.reshape(self.n_classes, n_folds + 1)
+        counts = self._count_by_class(folds, n_folds)
         is_brief = counts[:, 1:].max(axis=1) > _BRIEF_FRACTION * counts.sum(axis=1)
         is_brief[counts.sum(axis=1).argmax()] = False
         return np.where(is_brief[self.labels], NO_FOLD, folds)
+
+    def _count_by_class(self, folds: Array, n_folds: int) -> np.ndarray:
+        """Class by fold, with NO_FOLD first."""
+        cells = self.labels.astype(np.int64) * (n_folds + 1) + folds + 1
+        counts = self.backend.sum_by(cells, None, self.n_classes * (n_folds + 1))
+        return counts.reshape(self.n_classes, n_folds + 1)
 
     @cached_property
     def _groups(self) -> _Groups:
@@ -123,9 +133,11 @@ class Splitter:
         stays = sizes > _GIANT_FRACTION * self.n_rows
         if self.groups_are_times:  # the past must not validate a model of its future
             stays = np.logical_or.accumulate(stays[::-1])[::-1]
-        stays[-backend.max_by(labels, -groups, self.n_classes)[class_sizes > 0]] = True
+        firsts = np.where(class_sizes > 0, -backend.max_by(labels, -groups, self.n_classes), -1)
+        firsts[stays[firsts]] = -1
+        stays[firsts[firsts >= 0]] = True
         strata = backend.max_by(groups, rarities[labels], n_groups)
-        return _Groups(np.flatnonzero(~stays & (sizes > 0)), sizes, strata)
+        return _Groups(np.flatnonzero(~stays & (sizes > 0)), sizes, strata, firsts)
 
     def _release_late_classes(self, held_out: Array, times: Array) -> None:
         """Of a class that comes mostly in the held-out period, hold out only its own latest rows.

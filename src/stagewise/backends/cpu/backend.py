@@ -94,8 +94,8 @@ class CpuBackend:
     def weighted_medians(self, predictions: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return weighted_medians(predictions, weights, self.pool)
 
-    def gather(self, values: np.ndarray) -> np.ndarray:
-        return all_rows(values, self.shard)
+    def gather(self, values: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
+        return all_rows(values, self.shard if where is None else self.shard.where(where))
 
     def scatter(self, values: np.ndarray) -> np.ndarray:
         return values[self.shard.numbers()]

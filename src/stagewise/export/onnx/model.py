@@ -9,6 +9,7 @@ from stagewise.export.nodes import never_empty
 from stagewise.export.onnx.derived import derived_features
 from stagewise.export.onnx.graph import Graph, Tensor
 from stagewise.export.onnx.inputs import ColumnGetter, declare_columns
+from stagewise.export.onnx.intervals import interval_ends
 from stagewise.export.onnx.trees import scores_in_order, summed_scores, weighted_median
 from stagewise.export.requirements import require_expressible, require_no_text
 from stagewise.model.fitted import Model
@@ -35,7 +36,8 @@ _LINKS: dict[Link, Callable[[Tensor], Tensor]] = {
 }
 
 
-def to_onnx(model: Model) -> ModelProto:
+def to_onnx(model: Model, coverage: float | None = None) -> ModelProto:
+    """With a `coverage`, the model must have a calibration."""
     require_expressible(model, "ONNX", _LINKS)
     require_no_text(model, "ONNX", "Serve the saved model with Stagewise")
     graph, n_outputs = Graph(), len(model.forest.baseline)
@@ -53,7 +55,8 @@ def to_onnx(model: Model) -> ModelProto:
         graph.output("label", scores.apply("Greater", 0.0).cast(np.int64), np.int64, n_outputs)
         _output_matrix(graph, "probabilities", probabilities, n_outputs)
     elif model.classes is None:
-        _output_matrix(graph, "prediction", _LINKS[model.link](scores), n_outputs)
+        predicted = _LINKS[model.link](scores)
+        _output_matrix(graph, "prediction", predicted, n_outputs)
     else:
         probabilities = _LINKS[model.link](scores * model.link_scale)
         labels = _labels(model.classes)
@@ -61,6 +64,10 @@ def to_onnx(model: Model) -> ModelProto:
         graph.output("label", likeliest.take_from(labels), labels.dtype)
         _output_matrix(graph, "probabilities", probabilities, len(labels))
     _output_matrix(graph, "scores", scores, n_outputs)
+    if coverage is not None:
+        ends = interval_ends(model, features, predicted, coverage)
+        for name, end in zip(("lower", "upper"), ends, strict=True):
+            _output_matrix(graph, name, end, model.n_targets)
     return graph.finish()
 
 
