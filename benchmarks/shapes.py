@@ -30,6 +30,7 @@ WORKLOADS = {
     "multiclass": workload(Shape(200_000, 54, classes=7, features=flags)),
     "categorical": workload(Shape(500_000, 16, features=categories)),
     "sparse": workload(Shape(100_000, 5_000, features=words)),
+    "tall_defaults": workload(Shape(1_000_000, 28), defaults=True),
     "adaboost_small": workload(Shape(2_000), adaboost=True),
     "adaboost_medium": workload(Shape(50_000), adaboost=True),
     "adaboost_regression": workload(Shape(50_000, classes=0), adaboost=True),
