@@ -15,6 +15,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeClassifier
+from threadpoolctl import threadpool_limits
 
 from stagewise import import_model, load
 
@@ -36,6 +37,13 @@ KINDS = [
     ("three", ensemble.AdaBoostClassifier(DecisionTreeClassifier(max_depth=3))),
     ("number", ensemble.AdaBoostRegressor(loss="square")),
 ]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """On a busy machine, OpenMP's threads spend far longer waiting than these fits take."""
+    with threadpool_limits(1, "openmp"):
+        yield
 
 
 def small(estimator):
