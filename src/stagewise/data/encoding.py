@@ -186,8 +186,12 @@ def _blank_table(coded: Coded, column: Column) -> np.ndarray:
 def _encode_coded(coded: Coded, column: Column, used: list[int] | None = None) -> np.ndarray:
     """Encode each distinct value once."""
     encode = category_code if column.kind == "category" else encode_cell
+    known = column.codes  # nearly every value is a string in it, which then needs no call
     try:
-        encoded = [encode(value, column) for value in coded.cells(used)]
+        encoded = [
+            known[value] if type(value) is str and value in known else encode(value, column)
+            for value in coded.cells(used)
+        ]
     except (TypeError, ValueError):
         if used is not None:
             raise
