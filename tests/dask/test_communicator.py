@@ -53,6 +53,20 @@ def test_both_send_at_once_and_get_arrays_of_their_own(array):
             assert_array_equal(received, array, strict=True)
 
 
+def test_reused_buffers_do_not_spoil_sums_or_earlier_messages():
+    def work(comm):
+        other = 1 - comm.rank
+        (earlier,) = comm.exchange({other: np.full(50_000, 7)}, [other])
+        for width in (30_000, 10, 90_000, 20_000):
+            values = np.arange(4 * width).reshape(2, 2, width)
+            own = values * (comm.rank + 1)
+            comm.reduce_scatter([own[:, 0], own[:, 1]])
+            assert_array_equal(own[:, comm.rank], 3 * values[:, comm.rank])
+        assert (earlier == 7).all()
+
+    run_pair(work)
+
+
 def test_a_message_has_left_before_its_sender_goes_on():
     def work(comm):
         if comm.rank:

@@ -10,14 +10,12 @@ import numpy as np
 from distributed import Worker
 from distributed.comm import Comm, connect, get_address_host, listen, parse_address
 from distributed.comm.addressing import unparse_host_port
-from distributed.protocol import Serialized
-from tornado.iostream import IOStream
 
+from stagewise.dask.messages import MessageStream, pickled
 from stagewise.runtime.communicator import Communicator, Value
 
 _SECONDS_BETWEEN_CHECKS = 0.05
 _SECONDS_SPINNING = 0.002
-_LARGE_ARRAY = 2**16  # bytes; a smaller one is quicker to pickle than to send as a frame of its own
 
 
 class FitInterrupted(Exception):
@@ -32,7 +30,8 @@ class WorkerCommunicator(Communicator):
         self._worker, self._token, self._is_cancelled = worker, token, is_cancelled
         self._runner = asyncio.Runner()
         self._peers: dict[int, Comm] = {}
-        self._streams: dict[int, IOStream] = {}  # of the connections that are sockets
+        self._streams: dict[int, MessageStream] = {}  # of the connections that are sockets
+        self._reuses_buffers = False
 
     def __enter__(self) -> Self:
         self._loop = self._runner.get_loop()
@@ -55,10 +54,10 @@ class WorkerCommunicator(Communicator):
         for peer in self._peers.values():
             peer.abort()
         self._runner.close()
-        for stream in self._streams.values():
+        for messages in self._streams.values():
             # Dask keeps a broken stream while its Comm lives. The error's traceback would keep the
             # Comm, and all the rows of the fit, for ever.
-            stream.error = None
+            messages.stream.error = None
 
     def join(self, get_addresses: Callable[[], Sequence[str] | None]) -> None:
         """Connect to every worker, once `get_addresses()` stops returning None."""
@@ -71,6 +70,13 @@ class WorkerCommunicator(Communicator):
     def all_reduce(self, value: Value, combine: Callable[[Value, Value], Value]) -> Value:
         self.check()  # a single worker never waits, so it would miss a cancellation
         return super().all_reduce(value, combine)
+
+    def reduce_scatter(self, blocks: Sequence[np.ndarray]) -> None:
+        self._reuses_buffers = True  # the blocks that arrive are only added up
+        try:
+            super().reduce_scatter(blocks)
+        finally:
+            self._reuses_buffers = False
 
     def exchange(self, outgoing: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
         self.n_exchanges += 1
@@ -126,47 +132,31 @@ class WorkerCommunicator(Communicator):
     def _register(self, rank: int, peer: Comm) -> None:
         self._peers[rank], peer.allow_offload = peer, False
         if stream := getattr(peer, "stream", None):
-            self._streams[rank] = stream
+            self._streams[rank] = MessageStream(stream)
 
     async def _exchange(self, outgoing: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
         # A write only queues its message, and the loop sends it on while the reads wait.
         for rank, message in outgoing.items():
-            peer = self._peers[rank]
-            is_shared = peer.peer_address.startswith("inproc")
-            self.n_bytes_sent += await peer.write(_packed(message, zero_copy=not is_shared))
-        received = [_unpacked(await self._peers[rank].read()) for rank in sources]
+            if rank in self._streams:
+                self.n_bytes_sent += self._streams[rank].send(message, self._reuses_buffers)
+            else:
+                self.n_bytes_sent += await self._peers[rank].write(pickled(message))
+        received = [await self._receive(rank) for rank in sources]
         for rank in outgoing:
             await self._flush(rank)
         return received
 
+    async def _receive(self, rank: int) -> Any:
+        if rank in self._streams:
+            return await self._streams[rank].receive(self._reuses_buffers)
+        return pickle.loads(await self._peers[rank].read())
+
     async def _flush(self, rank: int) -> None:
-        """Otherwise the rest of a message would stay queued until this worker next waits."""
-        if rank in self._streams and self._streams[rank].writing():
-            await self._streams[rank].write(b"")
+        if rank in self._streams:
+            await self._streams[rank].flush()
 
 
 def _any_port(address: str) -> str:
     scheme = parse_address(address)[0]
     host = "" if scheme == "inproc" else unparse_host_port(get_address_host(address), 0)
     return f"{scheme}://{host}"
-
-
-def _packed(message: Any, zero_copy: bool) -> Any:
-    """A large array, such as a batch of histograms, is sent without a copy."""
-    is_numbers = type(message) is np.ndarray and message.dtype.kind in "biuf"
-    if is_numbers and zero_copy and message.nbytes >= _LARGE_ARRAY:
-        # The first frame shares a buffer with the header, and the second gets an aligned one.
-        frames = [bytearray(1), message.ravel().view(np.uint8).data]
-        return [Serialized({"dtype": message.dtype.str, "shape": message.shape}, frames)]
-    content = pickle.dumps(message, protocol=4)  # with 5, a read-only array's copy is read-only
-    return content if len(content) < _LARGE_ARRAY else [Serialized({}, [content])]
-
-
-def _unpacked(packed: Any) -> Any:
-    if isinstance(packed, bytes):
-        return pickle.loads(packed)
-    header, content = packed[0].header, packed[0].frames[-1]
-    if "dtype" not in header:
-        return pickle.loads(content)
-    array = np.frombuffer(content, header["dtype"]).reshape(header["shape"])
-    return np.require(array, requirements=["ALIGNED", "WRITEABLE"])
