@@ -199,6 +199,14 @@ class Backend(Protocol):
     ) -> Dataset:
         """Validate on a second set, or on flagged rows. Trees do not split `excluded` features."""
 
+    # Independent work, such as boosters on different folds.
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """The function's result for each item. The calls may run side by side."""
+
+    def n_boosters_to_fill(self, training: TrainingSet) -> int:
+        """How many boosters on these rows it takes, side by side, to keep the hardware busy."""
+
     # Reductions.
 
     def count(self, values: Array) -> int:

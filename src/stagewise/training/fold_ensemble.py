@@ -20,7 +20,8 @@ from stagewise.model.trees import assemble, take_apart
 class FoldEnsemble:
     """The boosters' settings must have their number as `n_models`."""
 
-    def __init__(self, boosters: Sequence[GradientBoosting]) -> None:
+    def __init__(self, boosters: Sequence[GradientBoosting], side_by_side: bool = False) -> None:
+        self._side_by_side = side_by_side
         self.boosters, form = boosters, boosters[0].form
         baselines = np.array([booster.form.baseline for booster in boosters])
         self.form = form._replace(
@@ -40,7 +41,11 @@ class FoldEnsemble:
             booster.start(replace(model, forest=assemble(own, model.forest.baseline, per_round)))
 
     def next_stage(self, key: int) -> Stage:
-        stages = [booster.next_stage(derive_key(key, n)) for n, booster in enumerate(self.boosters)]
+        def advance(number: int) -> Stage:
+            return self.boosters[number].next_stage(derive_key(key, number))
+
+        run = self.boosters[0].data.backend.map if self._side_by_side else map
+        stages = list(run(advance, range(len(self.boosters))))
         trees = [tree for stage in stages for tree in stage.learners]
         if len(self.boosters) > 1:
             for tree in trees:

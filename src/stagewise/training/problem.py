@@ -71,6 +71,11 @@ class Problem:
         has_numbers = self.training.y.dtype.kind == "f"
         return has_numbers and (loss in _REGRESSION_LOSSES or not isinstance(loss, str))
 
+    @property
+    def is_thread_safe(self) -> bool:
+        """A user's own loss may not expect calls from several threads."""
+        return isinstance(self.loss.loss, str)
+
     def has_folds(self, config: Configuration) -> bool:
         """A warm start's new rows may have too few periods, or entities, to fill them."""
         if config.n_models == 1 or self.validation is not None:
@@ -102,7 +107,9 @@ class Problem:
         self, config: Configuration, start: Model, held_out: HeldOut, is_scored: bool = False
     ) -> Algorithm:
         boosters = self.boosters(config, start, held_out)
-        algorithm: Algorithm = FoldEnsemble(boosters) if len(boosters) > 1 else boosters[0]
+        algorithm: Algorithm = boosters[0]
+        if len(boosters) > 1:
+            algorithm = FoldEnsemble(boosters, self.is_thread_safe)
         if config.trend_column is not None and not start.n_rounds:
             trends = self._trends(config.trend_column, config, held_out)
             algorithm = TrendFirst(algorithm, boosters, trends)

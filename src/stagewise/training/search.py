@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,8 @@ from stagewise.features.generated import LARGE_TABLE
 from stagewise.training.configuration import Configuration
 from stagewise.training.first_guess import SMALL_TABLE
 from stagewise.training.problem import HeldOut, Problem
-from stagewise.training.rounds import Schedule, fit_model
+from stagewise.training.rounds import Schedule
+from stagewise.training.trials import Trial, Trials
 
 # A fit's step budget is its learning rate times its rounds. The best varies little with the rate.
 USUAL_STEP_BUDGET = 10.0
@@ -34,12 +35,30 @@ class Search:
     ) -> None:
         self.problem, self.best, self.tunable, self.schedule = problem, config, tunable, schedule
         self.held_out, self.n_rows = _trial_folds(problem, config)
-        self.seconds_per_round = 0.0  # of one booster, with the best configuration
-        self.loss, self.step_budget = 0.0, USUAL_STEP_BUDGET
-        if self.n_rows:
-            self.loss, self.step_budget, self.seconds_per_round = self._trial(config)
+        self._trials = Trials(problem, self.held_out, schedule)
+        self._feature_kinds: list[tuple[str, ...]] | None = None
+        self._wanted: list[Configuration] | None = None  # trials that `run` is about to make
+
+    @property
+    def step_budget(self) -> float:
+        return _RATE * self._trial(self.best).n_rounds if self.n_rows else USUAL_STEP_BUDGET
 
     def run(self) -> None:
+        """Make all the attempts, with the same outcome however many trials run at once.
+
+        Most changes are refused. So each pass takes the trials that it lacks to be refusals, and
+        the first few of them are then run side by side, until a pass lacks none.
+        """
+        first = self.best
+        while True:
+            self.best, self._wanted = first, []
+            self._attempt_all()
+            wanted, self._wanted = self._wanted, None
+            if not wanted:
+                return
+            self._trials.run(wanted, *self._work_ahead())
+
+    def _attempt_all(self) -> None:
         n_rows, counts = self.problem.training.n_rows, self.problem.training.schema.category_counts
         if self.best.excluded_features:
             # Memorising an id cannot flatter new groups, but a held-out period has neighbours.
@@ -60,8 +79,10 @@ class Search:
         if self.attempt(_MARGIN + bias, rows_per_threshold=None):
             self.attempt(_MARGIN + bias, max_features=1.0)
 
-        if self._may_change("derived_features"):
-            for kinds in self.problem.features.worth_trying(n_rows < SMALL_TABLE):
+        # Screening features takes time, so it waits for its turn, unless there are idle threads.
+        is_due = self._feature_kinds is not None or (not self._wanted and self._has_time())
+        if self._may_change("derived_features") and is_due:
+            for kinds in self._screen_features():
                 margin = _MARGIN - 2 * bias if COMPONENTS in kinds else _MARGIN
                 if n_rows > LARGE_TABLE and PAIRS not in kinds:
                     margin = max(margin, _GAIN_FOR_MORE_COLUMNS * math.sqrt(self.n_rows))
@@ -72,37 +93,52 @@ class Search:
         if not self._may_change(*changes):
             return False
         config = replace(self.best, **changes)
-        loss, step_budget, seconds = self._trial(config)
-        is_better = loss < self.loss - abs(self.loss) * margin / math.sqrt(self.n_rows)
+        both = map(self._coarse, (self.best, config))
+        if missing := [each for each in both if each not in self._trials]:
+            if not self._has_time():
+                return False
+            if self._wanted is not None:
+                self._wanted += [each for each in missing if each not in self._wanted]
+                return False
+        best, loss = self._trial(self.best).loss, self._trial(config).loss
+        is_better = loss < best - abs(best) * margin / math.sqrt(self.n_rows)
         if is_better:
-            self.best, self.loss, self.step_budget = config, loss, step_budget
-            self.seconds_per_round = seconds
+            self.best = config
         return is_better
 
     def rate_to_end_in_time(self) -> float:
         """The lowest learning rate at which the fit could spend its step budget by the deadline."""
-        is_cut_short = time.monotonic() >= self.schedule.deadline
-        budget = max(self.step_budget, USUAL_STEP_BUDGET) if is_cut_short else self.step_budget
+        seconds = self._trial(self.best).seconds_per_round if self.n_rows else 0.0
+        budget = self.step_budget if self._has_time() else max(self.step_budget, USUAL_STEP_BUDGET)
         # A lone booster is fitted twice.
-        seconds = self.seconds_per_round * max(self.best.n_models, 2) * _TIME_TO_SPARE
+        seconds *= max(self.best.n_models, 2) * _TIME_TO_SPARE
         n_rounds = (self.problem.deadline - time.monotonic()) / seconds if seconds else math.inf
         return fitted_rate(budget, max(n_rounds, 1))
 
     def _may_change(self, *names: str) -> bool:
-        has_time = time.monotonic() < self.schedule.deadline
-        return self.n_rows > 0 and has_time and set(names) <= set(self.tunable)
+        return self.n_rows > 0 and set(names) <= set(self.tunable)
 
-    def _trial(self, config: Configuration) -> tuple[float, float, float]:
+    def _has_time(self) -> bool:
+        return time.monotonic() < self.schedule.deadline
+
+    def _screen_features(self) -> list[tuple[str, ...]]:
+        if self._feature_kinds is None:
+            is_small = self.problem.training.n_rows < SMALL_TABLE
+            self._feature_kinds = self.problem.features.worth_trying(is_small)
+        return self._feature_kinds
+
+    def _work_ahead(self) -> list[Callable[[], Any]]:
+        is_needed = self._feature_kinds is None and self._may_change("derived_features")
+        return [self._screen_features] * is_needed
+
+    def _trial(self, config: Configuration) -> Trial:
+        return self._trials.result(self._coarse(config))
+
+    def _coarse(self, config: Configuration) -> Configuration:
         config = replace(config, learning_rate=_RATE)
         if self.problem.training.n_rows < SMALL_TABLE:  # a tree's cost is then mostly its bins
             config = replace(config, max_bins=min(config.max_bins, _COARSE_BINS))
-        start = self.problem.blank_model(config)
-        algorithm = self.problem.algorithm(config, start, self.held_out)
-        started = time.monotonic()
-        model = fit_model(algorithm, start, self.schedule)
-        losses = model.history["validation_loss"]
-        seconds = (time.monotonic() - started) / len(losses) / len(self.held_out)
-        return losses[model.n_rounds - 1], _RATE * model.n_rounds, seconds
+        return config
 
 
 def trial_schedule(problem: Problem, verbose: int | None) -> Schedule:

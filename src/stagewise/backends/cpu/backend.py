@@ -30,6 +30,8 @@ from stagewise.runtime import sums
 from stagewise.runtime.shard import Shard
 from stagewise.runtime.threads import ThreadPool
 
+_CELLS_PER_THREAD = 250_000  # with fewer, more threads do little for one booster
+
 
 @dataclass(frozen=True)
 class CpuBackend:
@@ -41,6 +43,15 @@ class CpuBackend:
 
     def dataset(self, *rows: Any, **options: Any) -> CpuDataset:
         return CpuDataset(self, *rows, **options)
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        if self.shard.comm.size > 1:  # workers must make their exchanges in the same order
+            return [function(item) for item in items]
+        return self.pool.map(function, items)
+
+    def n_boosters_to_fill(self, training: TrainingSet) -> int:
+        n_threads = max(training.n_rows * training.schema.n_features / _CELLS_PER_THREAD, 1)
+        return max(int(self.pool.size / n_threads), 1) if self.shard.comm.size == 1 else 1
 
     def count(self, values: np.ndarray) -> int:
         return int(self.shard.comm.sum(np.count_nonzero(values)))
