@@ -50,7 +50,8 @@ def read_columns(
     """Read each column as the kind given for it, or where that is None, as the kind it shows."""
     stated = {"number": table.file.decimal, "datetime": table.file.date_order}
     allowed = [f for f in FORMATS if not f.convention or stated.get(f.kind) in (None, f.convention)]
-    likely = likely_formats(columns, allowed)
+    # Preparing a format takes longer than reading a small file, so only those of use are tried.
+    likely = likely_formats(columns, [f for f in allowed if None in kinds or f.kind in kinds])
     plain = plain_numbers(columns, likely)
     candidates = []
     for index, (column, kind) in enumerate(zip(columns, kinds, strict=True)):

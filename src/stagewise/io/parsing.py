@@ -48,7 +48,7 @@ def likely_formats(columns: Sequence[RawColumn], allowed: list[Format]) -> list[
     """For each column, the formats that do best on a sample, which saves trying all in full."""
     untyped = {at: column for at, column in enumerate(columns) if not column.is_typed}
     likely = [[] if column.is_typed else allowed for column in columns]
-    if not untyped:
+    if not (untyped and allowed):
         return likely
     n_rows = len(columns[0].rows)
     rows = np.linspace(0, n_rows - 1, min(n_rows, SAMPLE_ROWS)).astype(int)
