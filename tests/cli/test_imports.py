@@ -71,6 +71,15 @@ def test_other_models_and_evaluate_do_without_scikit_learn_and_pandas(prediction
         assert command[4].read_text() == written
 
 
+def test_fit_does_without_pandas_and_saves_the_same_model(prediction, run, tmp_path):
+    flags = "--target", "y", "--rounds", 3, "--learning-rate", 0.1, "--threads", 1
+    command = "fit", tmp_path / "new.csv", *flags, "--model"
+    unused = {"pandas", "dask", "matplotlib", "stagewise.estimators.adaboost"}
+    assert not imported_by([*command, tmp_path / "without"]) & unused
+    run(*command, tmp_path / "with")
+    assert (tmp_path / "without").read_bytes() == (tmp_path / "with").read_bytes()
+
+
 @pytest.mark.parametrize("name", ORDINARY)
 def test_an_opened_file_predicts_and_refuses_as_its_estimator_does(name):
     opened, estimator = (

@@ -13,6 +13,7 @@ from typer import Argument, Exit, Option, Typer
 from stagewise.cli.algorithms import AlgorithmName, EstimatorSpec, Task
 from stagewise.cli.roles import Roles
 from stagewise.cli.settings import gather_parameters, quantile_parameter
+from stagewise.cli.startup import without_pandas
 from stagewise.io.files import TableFile
 
 app = Typer(
@@ -154,9 +155,6 @@ def fit(
     threads: Threads = None,
 ) -> None:
     """Score on held-out rows, then fit on all rows and save."""
-    from stagewise.cli.fitting import ColumnFlags, fit_table
-    from stagewise.cli.holdout import Validation
-
     flagged = {
         "n_estimators": rounds,
         "learning_rate": learning_rate,
@@ -181,9 +179,13 @@ def fit(
         raise ValueError("--validation takes the place of --holdout and --cv; pass only one")
     spec = EstimatorSpec(algorithm, parameters)
     second = replace(file, path=validation) if validation else None
-    scoring = Validation(0.2 if holdout is None else holdout, cv, seed, second)
-    flags = ColumnFlags(ignore or [], categorical or [], numeric or [])
-    fit_table(file, roles, model, spec, task=task, flags=flags, validation=scoring)
+    with without_pandas(file):
+        from stagewise.cli.fitting import ColumnFlags, fit_table
+        from stagewise.cli.holdout import Validation
+
+        scoring = Validation(0.2 if holdout is None else holdout, cv, seed, second)
+        flags = ColumnFlags(ignore or [], categorical or [], numeric or [])
+        fit_table(file, roles, model, spec, task=task, flags=flags, validation=scoring)
 
 
 @_table_command
