@@ -78,6 +78,7 @@ _CONFIGURATION_RULES = {
     "sampling": allowed.one_of("uniform", "gradient"),
     "max_features": allowed.FRACTION,
     "rows_per_threshold": allowed.POSITIVE | allowed.NONE,
+    "max_features_per_path": allowed.whole(1) | allowed.NONE,
     "method": allowed.one_of("gradient", "newton", "auto"),
     "leaf_fit": allowed.one_of("exact", "newton", "auto"),
     "n_models": allowed.whole(1, 1000),
@@ -149,6 +150,8 @@ SHARED_PARAMETERS = """n_estimators : whole number or "auto"
         sample only chooses the splits: all rows give the leaves their values.
     max_features : number up to 1 or "auto" [1]
         The fraction of the features that each node may choose from.
+    max_features_per_path : whole number, None or "auto" [None]
+        How many different features one branch may split on, derived ones included.
     rows_per_threshold : positive number, None or "auto" [None]
         A node tries one random threshold for so many rows. None tries them all.
     n_models : whole number or "auto" [1]
@@ -220,6 +223,7 @@ class GradientBooster(Booster):
     subsample: float | str = "auto"
     sampling: str = "auto"
     max_features: float | str = "auto"
+    max_features_per_path: int | str | None = "auto"
     rows_per_threshold: float | str | None = "auto"
     n_models: int | str = "auto"
     derived_features: Any = "auto"

@@ -16,6 +16,7 @@ class Configuration:
     learning_rate: float = 0.1
     max_leaf_nodes: int | None = 31
     max_depth: int | None = None
+    max_features_per_path: int | None = None
     min_samples_leaf: int = 20
     l2_regularization: float = 0.0
     l1_regularization: float = 0.0
@@ -48,6 +49,7 @@ class Configuration:
         tree = TreeSettings(
             max_leaf_nodes=self.max_leaf_nodes,
             max_depth=self.max_depth,
+            max_features_per_path=self.max_features_per_path,
             min_samples_leaf=self.min_samples_leaf,
             l2_regularization=self.l2_regularization,
             l1_regularization=self.l1_regularization,

@@ -7,7 +7,7 @@ from typing import Any
 from stagewise.features.derivation import STATISTICS
 from stagewise.features.generated import CROSSES
 from stagewise.model.fitted import Model
-from stagewise.training import search
+from stagewise.training import large_tables, search
 from stagewise.training.blending import BlendSearch, fit_blend
 from stagewise.training.configuration import Configuration
 from stagewise.training.duplicates import Copies, find_copies
@@ -17,12 +17,14 @@ from stagewise.training.leaks import find_leaks
 from stagewise.training.outliers import clip_targets, clip_validation_targets
 from stagewise.training.problem import Problem
 from stagewise.training.recalibration import SHIFTS, check_shifts, recalibrated, without_shifts
-from stagewise.training.related_rows import choose_use_of_time, with_related_rows
+from stagewise.training.related_rows import with_related_rows
 from stagewise.training.rounds import REFIT_ROUNDS, ScheduleFor
-from stagewise.training.runs import MOST_ROUNDS, PLAIN_ROUNDS, Runs
+from stagewise.training.runs import PLAIN_ROUNDS, Runs
 from stagewise.training.structure import KEY_PARAMETERS, find_id_columns
+from stagewise.training.tuning import tune
 
-_TOLERANCE = 3e-4
+_TOLERANCE, _TOLERANCE_IF_LARGE = 3e-4, 1e-4
+_CHOSEN_BY_SIZE = "sampling", "subsample", "validation_fraction"
 _BUILT_INTO_THE_TREES = {"derived_features", "text_features", "n_models"}
 
 
@@ -50,6 +52,11 @@ class Request:
     @property
     def implied(self) -> dict[str, Any]:
         return {"max_leaf_nodes": None} if self.parameters.get("max_depth") else {}
+
+    def may_sample(self, fixed: dict[str, Any]) -> bool:
+        """A sample saves time only if more rounds may make up for it."""
+        is_free = self.n_rounds is None and "subsample" not in fixed
+        return is_free and fixed.get("sampling") != "uniform"
 
     @property
     def tunable(self) -> set[str]:
@@ -98,9 +105,11 @@ def _boost(
     validates = request.is_automatic and can_validate(problem) and not config.blend
     searched_rounds = previous.chosen.get(REFIT_ROUNDS)
     if validates and not previous.n_rounds:
-        config, searched_rounds = _search(problem, config, request, None if verbose else verbose)
+        options = request.tunable, n_rounds, stops_early, None if verbose else verbose
+        config, searched_rounds = tune(problem, config, *options)
 
-    runs = Runs(problem, config, schedule_for, _TOLERANCE if request.is_automatic else 0.0)
+    tolerance = _TOLERANCE_IF_LARGE if large_tables.is_large(problem) else _TOLERANCE
+    runs = Runs(problem, config, schedule_for, tolerance if request.is_automatic else 0.0)
     start = previous if previous.n_rounds else runs.blank_like(previous)
     if config.blend:
         return fit_blend(runs, start)
@@ -128,8 +137,12 @@ def _prepare(problem: Problem, request: Request, previous: Model) -> tuple[Probl
     problem, found = with_related_rows(problem, copies.groups, fixed, is_new)
 
     training, guess = problem.training, plain_settings(problem) | found
+    if fixed.get("sampling") == "gradient":
+        guess["subsample"] = large_tables.sample_fraction(training.n_rows)
     if request.is_automatic:
         guess |= first_guess(problem, request.parameters)
+        if large_tables.is_large(problem):
+            guess |= large_tables.large_table_guess(problem, request.may_sample(fixed))
         guess["undo_oversampling"] = copies.oversampling is not None and training.weights is None
         if request.n_rounds:
             guess["learning_rate"] = search.fitted_rate(search.USUAL_STEP_BUDGET, request.n_rounds)
@@ -179,26 +192,6 @@ def _depends_on_copies(config: Configuration) -> bool:
     return config.n_models > 1 or config.undo_oversampling or has_means
 
 
-def _search(
-    problem: Problem, config: Configuration, request: Request, verbose: int | None
-) -> tuple[Configuration, int]:
-    """The best configuration, and about how many rounds it needs."""
-    tunable, schedule = request.tunable, search.trial_schedule(problem, verbose)
-    if problem.identifiers and problem.training.groups_are_times:
-        config = choose_use_of_time(problem, config, tunable, schedule)
-    trials = search.Search(problem, config, tunable, schedule)
-    trials.run()
-    config, budget = trials.best, trials.step_budget
-    if "learning_rate" in tunable:
-        rate = search.learning_rate_for(budget, request.n_rounds, request.stops_early)
-        if problem.deadline < math.inf and not request.n_rounds:
-            rate = max(rate, trials.rate_to_end_in_time())
-        config = replace(config, learning_rate=rate)
-    if "n_iter_no_change" in tunable:
-        config = replace(config, n_iter_no_change=search.patience_for(config.learning_rate))
-    return config, min(max(round(budget / config.learning_rate), 1), MOST_ROUNDS)
-
-
 def _earlier_choices(previous: Model, given: dict[str, Any]) -> dict[str, Any]:
     earlier = {
         name: value
@@ -207,6 +200,9 @@ def _earlier_choices(previous: Model, given: dict[str, Any]) -> dict[str, Any]:
     }
     if previous.n_rounds:  # format 1 has no such entry
         earlier.setdefault("text_features", ())
+    if previous.n_inherited and earlier.get("sampling") == "gradient":
+        for name in _CHOSEN_BY_SIZE:  # there may now be far fewer rows
+            earlier.pop(name, None)
     for name in _BUILT_INTO_THE_TREES & earlier.keys() & given.keys():
         if given[name] != earlier[name]:
             raise ValueError(f"warm_start cannot change {name}, which was {earlier[name]!r}.")

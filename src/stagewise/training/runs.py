@@ -6,6 +6,7 @@ from typing import Any
 
 from stagewise.model.fitted import Model
 from stagewise.training.configuration import Configuration
+from stagewise.training.large_tables import can_spare
 from stagewise.training.problem import Problem
 from stagewise.training.rounds import REFIT_ROUNDS, ScheduleFor, fit_model
 from stagewise.training.warm_start import inherited_part
@@ -53,7 +54,10 @@ class Runs:
         model = self.stop_early(start, most)
         now = time.monotonic()
         has_time = now + (now - started) < self.problem.deadline
-        return self.refit(model) if self.needs_refit and has_time else model
+        if not (self.needs_refit and has_time):
+            return model
+        held_out = self.problem.held_out(self.config, stops_early=True)[0]
+        return model if can_spare(self.problem, held_out) else self.refit(model)
 
     def stop_early(self, start: Model, most: int | None) -> Model:
         most = most or max(start.n_inherited + _most_rounds(self.config, start), start.n_rounds)
