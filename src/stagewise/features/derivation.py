@@ -68,8 +68,8 @@ class FeatureMaker:
             generator = self.generator
             found = {GROUP_STATISTICS: generator.group_statistics, CROSSES: generator.crosses}
             trials += [(ARITHMETIC,) * bool(generator.arithmetic), tuple(filter(found.get, found))]
-        if training.n_rows > LARGE_TABLE:  # there is time for one trial
-            trials = [sum(trials[1:], ()) or trials[0]]
+        if training.n_rows > LARGE_TABLE:  # there is time for two trials
+            trials = [trials[0], sum(trials[1:], ())]
         return list(filter(None, trials))
 
     def choose(self, kinds: Collection[str], text_features: Collection[Label] = ()) -> Derived:

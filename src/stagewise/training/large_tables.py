@@ -15,7 +15,7 @@ from stagewise.backends.protocol import Array
 from stagewise.model.table import SparseTable
 from stagewise.training.problem import Problem
 
-FEWEST_ROWS, TRIAL_ROWS = 200_000, 96_000
+FEWEST_ROWS, TRIAL_ROWS = 200_000, 400_000
 _MOST_LEFT_OUT = 0.06  # of the rows, by a model that is not fitted again
 _SAMPLE_PER_ROOT = 80  # a million rows give a sample of 80,000
 _VALIDATION_ROWS, _LEAST_HELD_OUT, _MOST_HELD_OUT = 40_000, 0.02, 0.05
@@ -64,6 +64,8 @@ def _n_informative(problem: Problem) -> int:
 
 def subsample(problem: Problem) -> Problem:
     """The problem on a subsample, which has every class, and whole queries."""
+    if problem.training.n_rows < 1.25 * TRIAL_ROWS:  # it would not repay making features twice
+        return problem
     splitter = problem.splitter
     if problem.loss.loss != RANKING:
         splitter = replace(splitter, groups=None, groups_are_times=False)

@@ -3,17 +3,25 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from stagewise.training import large_tables, search
 from stagewise.training.configuration import Configuration
 from stagewise.training.problem import Problem
 from stagewise.training.related_rows import choose_use_of_time
+from stagewise.training.rounds import Schedule
 from stagewise.training.runs import MOST_ROUNDS
 
 # For large tables.
-_TRIAL_ROUNDS, _TRIAL_VALIDATION_FRACTION, _STRONG_PENALTY = 150, 0.15, 100.0
+_TRIAL_ROUNDS, _TRIAL_ROUNDS_FOR_CLASSES, _TRIAL_PATIENCE = 250, 80, 16
+_PAIRWISE: dict[str, Any] = {
+    "max_features_per_path": 2,
+    "max_leaf_nodes": 20,
+    "l2_regularization": 200.0,
+}
+_GAIN_FOR_PAIRWISE = 0.01  # of the loss; free trees gain about that much more from a lower rate
 _MOST_LEAVES = 256  # past this, rows outside the sample take much longer to reach their leaves
-_ROUNDS_TO_AIM_FOR, _HIGHEST_RATE, _LEAST_PATIENCE = 250, 0.2, 50
+_ROUNDS_TO_AIM_FOR, _HIGHEST_RATE, _LEAST_PATIENCE = 400, 0.25, 60
 
 
 def tune(
@@ -25,16 +33,20 @@ def tune(
     verbose: int | None,
 ) -> tuple[Configuration, int]:
     """The best configuration, and about how many rounds it needs."""
-    is_large = large_tables.is_large(problem)
-    trials = _run_trials(problem, first, tunable, verbose)
-    config, growth = trials.best, problem.training.n_rows / trials.problem.training.n_rows
-    budget = trials.step_budget * math.sqrt(growth)  # more rows bear more rounds
+    schedule, is_large = search.trial_schedule(problem, verbose), large_tables.is_large(problem)
     if is_large:
-        config = _for_all_rows(config, first, "max_leaf_nodes" in tunable)
+        trials = _search_large_table(problem, first, tunable, schedule)
+        config = _for_all_rows(trials, first, tunable)
+    else:
+        trials = _start_search(problem, first, tunable, schedule)
+        trials.run()
+        config = trials.best
+    growth = problem.training.n_rows / trials.problem.training.n_rows
+    budget = trials.step_budget * math.sqrt(growth)  # more rows bear more rounds
     if "learning_rate" in tunable:
         rate = search.learning_rate_for(budget, n_rounds, stops_early)
         if is_large and not n_rounds:
-            rate = max(rate, min(search.fitted_rate(budget, _ROUNDS_TO_AIM_FOR), _HIGHEST_RATE))
+            rate = _rate_for_large_table(trials, budget)
         if problem.deadline < math.inf and not n_rounds:
             rate = max(rate, search.fitted_rate(trials.rate_to_end_in_time() * growth, 1))
         config = replace(config, learning_rate=rate)
@@ -44,40 +56,45 @@ def tune(
     return config, min(max(round(budget / config.learning_rate), 1), MOST_ROUNDS)
 
 
-def _run_trials(
-    problem: Problem, config: Configuration, tunable: Collection[str], verbose: int | None
+def _start_search(
+    problem: Problem, config: Configuration, tunable: Collection[str], schedule: Schedule
 ) -> search.Search:
-    schedule, is_large = search.trial_schedule(problem, verbose), large_tables.is_large(problem)
-    if is_large:
-        problem, schedule = (
-            large_tables.subsample(problem),
-            replace(schedule, n_rounds=_TRIAL_ROUNDS),
-        )
-        config = replace(config, validation_fraction=_TRIAL_VALIDATION_FRACTION)
-        if config.sampling == "gradient":
-            config = replace(config, subsample=1.0)
     if problem.identifiers and problem.training.groups_are_times:
         config = choose_use_of_time(problem, config, tunable, schedule)
-    trials = search.Search(problem, config, tunable, schedule)
-    if is_large and trials.attempt(max_features_per_path=3):
-        _try_smoother_trees(trials)
+    return search.Search(problem, config, tunable, schedule)
+
+
+def _search_large_table(
+    problem: Problem, config: Configuration, tunable: Collection[str], schedule: Schedule
+) -> search.Search:
+    n_rows, classes = problem.training.n_rows, problem.training.classes
+    n_rounds = _TRIAL_ROUNDS if classes is None or len(classes) == 2 else _TRIAL_ROUNDS_FOR_CLASSES
+    schedule = replace(schedule, n_rounds=n_rounds, patience=_TRIAL_PATIENCE)
+    problem = large_tables.subsample(problem)
+    if config.sampling == "gradient":
+        scale = math.sqrt(n_rows / problem.training.n_rows)
+        config = replace(config, subsample=min(config.subsample * scale, 1.0))
+    config = replace(config, validation_fraction=Configuration.validation_fraction)
+    trials = _start_search(problem, config, tunable, schedule)
+    if trials.attempt(_GAIN_FOR_PAIRWISE * math.sqrt(trials.n_rows), **_PAIRWISE):
+        trials.tunable = set(tunable) - _PAIRWISE.keys()
     trials.run()
     return trials
 
 
-def _try_smoother_trees(trials: search.Search) -> None:
-    """Where few features interact, the noise in the leaves is what limits the model."""
-    trials.attempt(0.0, l2_regularization=_STRONG_PENALTY)
-    trials.attempt(0.0, max_features_per_path=2)
-    # A subsample favours small trees more than all the rows would, so they are only halved.
-    trials.attempt(0.0, max_leaf_nodes=max((trials.best.max_leaf_nodes or 0) // 2, 4))
-    trials.tunable = set(trials.tunable) - {"max_leaf_nodes"}
-
-
-def _for_all_rows(best: Configuration, first: Configuration, may_grow: bool) -> Configuration:
+def _for_all_rows(
+    trials: search.Search, first: Configuration, tunable: Collection[str]
+) -> Configuration:
     """Undo what was changed for the trials alone. Trees that had to be large may be larger."""
-    leaves = best.max_leaf_nodes
-    if may_grow and leaves and leaves > _MOST_LEAVES // 4:
+    leaves = trials.best.max_leaf_nodes
+    if "max_leaf_nodes" in tunable and leaves and leaves > _MOST_LEAVES // 4:
         leaves = _MOST_LEAVES
-    best = replace(best, max_leaf_nodes=leaves, subsample=first.subsample)
+    best = replace(trials.best, max_leaf_nodes=leaves, subsample=first.subsample)
     return replace(best, validation_fraction=first.validation_fraction)
+
+
+def _rate_for_large_table(trials: search.Search, budget: float) -> float:
+    """A trial that ran out of rounds says only that the budget is large."""
+    if trials.step_budget > 0.9 * search._RATE * trials.schedule.n_rounds:
+        return _HIGHEST_RATE
+    return min(max(search.fitted_rate(budget, _ROUNDS_TO_AIM_FOR), 0.05), _HIGHEST_RATE)
