@@ -21,7 +21,6 @@ from stagewise.features.generated import (
     ARITHMETIC,
     CROSSES,
     GROUP_STATISTICS,
-    LARGE_TABLE,
     FeatureGenerator,
 )
 from stagewise.features.text import Label, TextColumns
@@ -68,8 +67,6 @@ class FeatureMaker:
             generator = self.generator
             found = {GROUP_STATISTICS: generator.group_statistics, CROSSES: generator.crosses}
             trials += [(ARITHMETIC,) * bool(generator.arithmetic), tuple(filter(found.get, found))]
-        if training.n_rows > LARGE_TABLE:  # there is time for two trials
-            trials = [trials[0], sum(trials[1:], ())]
         return list(filter(None, trials))
 
     def choose(self, kinds: Collection[str], text_features: Collection[Label] = ()) -> Derived:

@@ -18,7 +18,7 @@ from stagewise.training.problem import Problem
 FEWEST_ROWS, TRIAL_ROWS = 200_000, 400_000
 _MOST_LEFT_OUT = 0.06  # of the rows, by a model that is not fitted again
 _SAMPLE_PER_ROOT = 80  # a million rows give a sample of 80,000
-_VALIDATION_ROWS, _LEAST_HELD_OUT, _MOST_HELD_OUT = 40_000, 0.02, 0.05
+_VALIDATION_ROWS, LEAST_HELD_OUT, MOST_HELD_OUT = 40_000, 0.02, 0.05
 _FEWEST_INFORMATIVE = 500  # validation rows or groups
 
 
@@ -34,7 +34,7 @@ def sample_fraction(n_rows: int) -> float:
 def large_table_guess(problem: Problem, may_sample: bool) -> dict[str, Any]:
     """Changes to `first_guess`."""
     training, guess = problem.training, dict[str, Any]()
-    fraction = min(max(_VALIDATION_ROWS / training.n_rows, _LEAST_HELD_OUT), _MOST_HELD_OUT)
+    fraction = min(max(_VALIDATION_ROWS / training.n_rows, LEAST_HELD_OUT), MOST_HELD_OUT)
     if not training.groups_are_times and fraction * _n_informative(problem) >= _FEWEST_INFORMATIVE:
         guess["validation_fraction"] = round(fraction, 3)
     # Searching a sparse table costs the same for any sample of its rows.

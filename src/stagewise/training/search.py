@@ -11,6 +11,7 @@ from stagewise.features.derivation import CALENDAR, COMPONENTS, PAIRS
 from stagewise.features.generated import LARGE_TABLE
 from stagewise.training.configuration import Configuration
 from stagewise.training.first_guess import SMALL_TABLE
+from stagewise.training.large_tables import is_large
 from stagewise.training.problem import HeldOut, Problem
 from stagewise.training.rounds import Schedule
 from stagewise.training.trials import Trial, Trials
@@ -22,9 +23,16 @@ _ENOUGH_VALIDATION_ROWS = 3_000
 _MARGIN, _AVERAGING_GAIN = 0.3, 1.0  # fractions of the loss, times the root of the validation rows
 _GAIN_FOR_MORE_COLUMNS = 0.01  # of the loss; less does not repay their time on a large table
 _COARSE_BINS = 127
+# Where features interact only in pairs, such trees waste fewer rows. They learn more slowly.
+_PAIRWISE: dict[str, Any] = {
+    "max_features_per_path": 2,
+    "max_leaf_nodes": 20,
+    "l2_regularization": 200.0,
+}
+_PAIRWISE_RATE, _GAIN_FOR_PAIRWISE = 0.5, 0.002  # free trees gain more from a lower rate
 _GAIN_FOR_TIME = 0.25  # of the loss; more than splits on time gain by interpolating
 _TIME_FOR_TRIALS, _TIME_TO_SPARE = 0.35, 1.5
-_ROUNDS_TO_AIM_FOR, _LOWEST_RATE, _HIGHEST_RATE, _HIGHEST_FITTED_RATE = 250, 0.05, 0.12, 0.5
+_ROUNDS_TO_AIM_FOR, LOWEST_RATE, _HIGHEST_RATE, _HIGHEST_FITTED_RATE = 250, 0.05, 0.12, 0.5
 
 
 class Search:
@@ -40,8 +48,13 @@ class Search:
         self._wanted: list[Configuration] | None = None  # trials that `run` is about to make
 
     @property
+    def rate(self) -> float:
+        """The learning rate of the best configuration's trial."""
+        return self._coarse(self.best).learning_rate
+
+    @property
     def step_budget(self) -> float:
-        return _RATE * self._trial(self.best).n_rounds if self.n_rows else USUAL_STEP_BUDGET
+        return self.rate * self._trial(self.best).n_rounds if self.n_rows else USUAL_STEP_BUDGET
 
     def run(self) -> None:
         """Make all the attempts, with the same outcome however many trials run at once.
@@ -70,11 +83,9 @@ class Search:
         # loss shows. On a small table that matters enough to bias each choice.
         bias = _AVERAGING_GAIN if self.best.n_models > 1 and n_rows < SMALL_TABLE else 0.0
 
-        leaves = self.best.max_leaf_nodes or 0
-        may_grow = leaves <= 64 and n_rows > 4 * leaves * self.best.min_samples_leaf
-        if not (may_grow and self.attempt(max_leaf_nodes=4 * leaves)):
-            while leaves >= 10 and self.attempt(_MARGIN + bias, max_leaf_nodes=max(leaves // 3, 4)):
-                leaves //= 3
+        margin = _MARGIN + _GAIN_FOR_PAIRWISE * math.sqrt(self.n_rows)
+        if not (is_large(self.problem) and self.attempt(margin, **_PAIRWISE)):
+            self._attempt_tree_sizes(_MARGIN + bias)
 
         if self.attempt(_MARGIN + bias, rows_per_threshold=None):
             self.attempt(_MARGIN + bias, max_features=1.0)
@@ -87,6 +98,14 @@ class Search:
                 if n_rows > LARGE_TABLE and PAIRS not in kinds:
                     margin = max(margin, _GAIN_FOR_MORE_COLUMNS * math.sqrt(self.n_rows))
                 self.attempt(margin, derived_features=(*self.best.derived_features, *kinds))
+
+    def _attempt_tree_sizes(self, margin_to_shrink: float) -> None:
+        leaves, n_rows = self.best.max_leaf_nodes or 0, self.problem.training.n_rows
+        may_grow = leaves <= 64 and n_rows > 4 * leaves * self.best.min_samples_leaf
+        if may_grow and self.attempt(max_leaf_nodes=4 * leaves):
+            return
+        while leaves >= 10 and self.attempt(margin_to_shrink, max_leaf_nodes=max(leaves // 3, 4)):
+            leaves //= 3
 
     def attempt(self, margin: float = _MARGIN, **changes: Any) -> bool:
         """Adopt the changes if they lower the loss beyond chance, and return whether they did."""
@@ -135,7 +154,8 @@ class Search:
         return self._trials.result(self._coarse(config))
 
     def _coarse(self, config: Configuration) -> Configuration:
-        config = replace(config, learning_rate=_RATE)
+        is_pairwise = config.max_features_per_path == 2
+        config = replace(config, learning_rate=_PAIRWISE_RATE if is_pairwise else _RATE)
         if self.problem.training.n_rows < SMALL_TABLE:  # a tree's cost is then mostly its bins
             config = replace(config, max_bins=min(config.max_bins, _COARSE_BINS))
         return config
@@ -165,7 +185,7 @@ def fitted_rate(step_budget: float, n_rounds: float) -> float:
 
 def learning_rate_for(step_budget: float, n_rounds: int | None, stops_early: bool) -> float:
     """A rate that spends the budget within `n_rounds`, if those are given."""
-    rate = round(min(max(step_budget / _ROUNDS_TO_AIM_FOR, _LOWEST_RATE), _HIGHEST_RATE), 3)
+    rate = round(min(max(step_budget / _ROUNDS_TO_AIM_FOR, LOWEST_RATE), _HIGHEST_RATE), 3)
     if n_rounds is None:
         return rate
     return max(fitted_rate(step_budget, n_rounds), rate if stops_early else 0)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 from stagewise.training import large_tables, search
 from stagewise.training.configuration import Configuration
@@ -13,15 +12,11 @@ from stagewise.training.rounds import Schedule
 from stagewise.training.runs import MOST_ROUNDS
 
 # For large tables.
-_TRIAL_ROUNDS, _TRIAL_ROUNDS_FOR_CLASSES, _TRIAL_PATIENCE = 250, 80, 16
-_PAIRWISE: dict[str, Any] = {
-    "max_features_per_path": 2,
-    "max_leaf_nodes": 20,
-    "l2_regularization": 200.0,
-}
-_GAIN_FOR_PAIRWISE = 0.01  # of the loss; free trees gain about that much more from a lower rate
+_TRIAL_ROUNDS, _TRIAL_ROUNDS_FOR_CLASSES = 180, 70
+_TRIAL_PATIENCE, _TRIAL_TOLERANCE = 12, 5e-4
 _MOST_LEAVES = 256  # past this, rows outside the sample take much longer to reach their leaves
-_ROUNDS_TO_AIM_FOR, _HIGHEST_RATE, _LEAST_PATIENCE = 400, 0.25, 60
+_ROUNDS_TO_AIM_FOR, _LEAST_PATIENCE = 400, 60
+_HIGHEST_RATE_OVER_TRIALS = 2 / 3
 
 
 def tune(
@@ -69,15 +64,15 @@ def _search_large_table(
 ) -> search.Search:
     n_rows, classes = problem.training.n_rows, problem.training.classes
     n_rounds = _TRIAL_ROUNDS if classes is None or len(classes) == 2 else _TRIAL_ROUNDS_FOR_CLASSES
-    schedule = replace(schedule, n_rounds=n_rounds, patience=_TRIAL_PATIENCE)
+    schedule = replace(
+        schedule, n_rounds=n_rounds, patience=_TRIAL_PATIENCE, tolerance=_TRIAL_TOLERANCE
+    )
     problem = large_tables.subsample(problem)
     if config.sampling == "gradient":
         scale = math.sqrt(n_rows / problem.training.n_rows)
         config = replace(config, subsample=min(config.subsample * scale, 1.0))
     config = replace(config, validation_fraction=Configuration.validation_fraction)
     trials = _start_search(problem, config, tunable, schedule)
-    if trials.attempt(_GAIN_FOR_PAIRWISE * math.sqrt(trials.n_rows), **_PAIRWISE):
-        trials.tunable = set(tunable) - _PAIRWISE.keys()
     trials.run()
     return trials
 
@@ -86,15 +81,18 @@ def _for_all_rows(
     trials: search.Search, first: Configuration, tunable: Collection[str]
 ) -> Configuration:
     """Undo what was changed for the trials alone. Trees that had to be large may be larger."""
-    leaves = trials.best.max_leaf_nodes
+    leaves, fraction = trials.best.max_leaf_nodes, first.validation_fraction
     if "max_leaf_nodes" in tunable and leaves and leaves > _MOST_LEAVES // 4:
         leaves = _MOST_LEAVES
+        if "validation_fraction" in tunable and fraction <= large_tables.MOST_HELD_OUT:
+            fraction = large_tables.LEAST_HELD_OUT  # such trees gain from every row
     best = replace(trials.best, max_leaf_nodes=leaves, subsample=first.subsample)
-    return replace(best, validation_fraction=first.validation_fraction)
+    return replace(best, validation_fraction=fraction)
 
 
 def _rate_for_large_table(trials: search.Search, budget: float) -> float:
     """A trial that ran out of rounds says only that the budget is large."""
-    if trials.step_budget > 0.9 * search._RATE * trials.schedule.n_rounds:
-        return _HIGHEST_RATE
-    return min(max(search.fitted_rate(budget, _ROUNDS_TO_AIM_FOR), 0.05), _HIGHEST_RATE)
+    highest = round(_HIGHEST_RATE_OVER_TRIALS * trials.rate, 2)
+    if trials.step_budget > 0.9 * trials.rate * trials.schedule.n_rounds:
+        return highest
+    return min(max(search.fitted_rate(budget, _ROUNDS_TO_AIM_FOR), search.LOWEST_RATE), highest)
