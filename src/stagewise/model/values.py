@@ -18,7 +18,8 @@ import numpy as np
 
 from stagewise.model.file import damaged
 
-_FLAT_TYPE = re.compile(r"[<>|]([biufSU]\d{1,9}|[Mm]8(\[\w+\])?)")
+# A longer width would overflow in NumPy 2.0, unnoticed.
+_FLAT_TYPE = re.compile(r"[<>|]([biufSU]\d{1,8}|[Mm]8(\[\w+\])?)")
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _AS_TEXT: dict[type, Callable[[str], Any]] = {
     float: float,
