@@ -4,6 +4,9 @@ import sys
 # A fresh process, because other tests have already loaded kernels into this one.
 SCRIPT = """
 import gc
+import importlib
+import pickle
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -14,13 +17,24 @@ from stagewise.cli import main
 from stagewise.io import files, store
 
 
+def kernels():
+    found = [o for o in gc.get_objects() if type(o) is numba.core.registry.CPUDispatcher]
+    return {f"{Path(k.__code__.co_filename).name}: {k.__qualname__}": k.signatures for k in found}
+
+
 def loaded_kernels():
-    kernels = [o for o in gc.get_objects() if type(o) is numba.core.registry.CPUDispatcher]
-    return {(kernel.__name__, types) for kernel in kernels for types in kernel.signatures}
+    return {(name, types) for name, signatures in kernels().items() for types in signatures}
 
 
 assert main(["warmup"]) == 0
 warm = loaded_kernels()
+
+source = Path(stagewise.__file__).parent
+for path in source.rglob("*.py"):
+    if "from stagewise.runtime" in path.read_text("utf-8"):
+        parts = path.relative_to(source.parent).with_suffix("").parts
+        importlib.import_module(".".join(parts).removesuffix(".__init__"))
+assert not (missed := [name for name, signatures in kernels().items() if not signatures]), missed
 
 random = np.random.default_rng(1)
 numbers = random.normal(size=(20_000, 4))
@@ -49,6 +63,13 @@ for target in y > 0, grades:
     model = stagewise.GradientBoostingClassifier().fit(frame, target)
     model.predict(frame[:1])
     model.predict_contributions(frame[:9])
+typed = frame.astype({"shop": "category", "d": "Float32"}).assign(flag=y > 1)
+for model in stagewise.GradientBoostingRegressor(), stagewise.AdaBoostClassifier(n_jobs=3):
+    model.fit(typed, grades).save("m")
+    for same in model, stagewise.load("m"), pickle.loads(pickle.dumps(model)):
+        for rows in typed, typed[:1], typed[:1].to_dict("records")[0]:
+            same.predict(rows)
+        same.predict_contributions(typed[:9])
 noted = frame.assign(note=[f"grade {grade} of item {at}" for at, grade in enumerate(grades)])
 for target in y > 0, grades:
     model = stagewise.GradientBoostingClassifier().fit(noted, target, groups=queries)

@@ -20,6 +20,7 @@ from stagewise.estimators.tasks import is_survival
 from stagewise.model.survival import DISTRIBUTIONS
 from stagewise.runtime.cache import require_host_code
 from stagewise.runtime.shard import Shard
+from stagewise.runtime.threads import thread_pool
 
 N_ROWS = 1000  # enough for more bins and more leaves than a byte can number
 SAMPLED_ROWS = 300_000  # so many that the bins come from a sample
@@ -77,7 +78,7 @@ def reach_every_kernel() -> None:
     _warm_offsets_and_outputs(numbers, targets)
     _warm_batches(numbers, signal)
     # A wheel that is built on one core must hold what several need.
-    _exercise(_gradient(Task.REGRESSION, n_jobs=2, **QUICK), numbers, signal)
+    thread_pool(2).map(abs, [0, 0])
 
 
 def _gradient(task: Task, **parameters: Any) -> Any:
@@ -160,6 +161,9 @@ def _cases(tables: list[Any]) -> Iterator[tuple[EstimatorSpec, Any]]:
     for algorithm in ESTIMATORS:
         yield EstimatorSpec(algorithm, {"early_stopping": True}), tables[0]
     yield EstimatorSpec(AlgorithmName.R2, {"estimator": DummyRegressor()}), tables[0]
+    for size, loss in product(TREE_SIZES, ["squared_error", "absolute_error"]):
+        sampled = {"loss": loss, "sampling": "gradient", "subsample": 0.5}
+        yield EstimatorSpec(AlgorithmName.GRADIENT, size | sampled), tables[0]
     for constraints in CONSTRAINTS:
         yield EstimatorSpec(AlgorithmName.GRADIENT, constraints), tables[0]
     for loss in "absolute_error", "huber", "poisson":
@@ -181,7 +185,8 @@ def _exercise(model: Any, X: Any, y: np.ndarray) -> None:
         model.score(X, y, **queries)
     if not isinstance(model, AdaBoostRegressor):
         model.predict_contributions(X[:2])
-    model.apply(X)
+    if getattr(model, "estimator", None) is None:
+        model.apply(X)
     list(model.staged_predict(X))
     for rows in (X, X[:1]):
         model.predict(rows)
