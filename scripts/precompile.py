@@ -1,4 +1,4 @@
-"""Compile the kernels for a wheel into a new folder: python scripts/precompile.py FOLDER
+"""Compile the kernels for a wheel into a new folder: python scripts/precompile.py src FOLDER
 
 They are what `stagewise warmup` puts in an empty cache, compiled for a common processor.
 """
@@ -58,5 +58,7 @@ def precompile(folder: Path, cache: Path) -> None:
 
 
 if __name__ == "__main__":
+    source, folder = (Path(argument).resolve() for argument in sys.argv[1:])
+    sys.path.insert(0, str(source))  # pip strips an editable install's source from PYTHONPATH
     with TemporaryDirectory() as temporary:
-        precompile(Path(sys.argv[1]), Path(temporary))
+        precompile(folder, Path(temporary))

@@ -49,10 +49,9 @@ def package(tmp_path):
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     package = write_package(tmp_path_factory.mktemp("built"))
-    command = [sys.executable, "-B", PRECOMPILE, package / "runtime" / "precompiled"]
+    command = [sys.executable, "-B", PRECOMPILE, package.parent, package / "runtime" / "precompiled"]
     # The builder's own settings must not reach the wheel.
-    environment = os.environ | {"PYTHONPATH": str(package.parent), "NUMBA_BOUNDSCHECK": "1"}
-    subprocess.run(command, env=environment, check=True)
+    subprocess.run(command, env=os.environ | {"NUMBA_BOUNDSCHECK": "1"}, check=True)
     return package
 
 
