@@ -1,6 +1,6 @@
 """Stagewise's start-up, and a fit on a busy machine.
 
-python benchmarks/conditions.py first_run busy_tall
+python benchmarks/conditions.py later_run busy_tall
 """
 
 import subprocess
@@ -19,14 +19,6 @@ FIT = """from stagewise import GradientBoostingClassifier
 model = GradientBoostingClassifier(n_estimators=100).fit(X, X[:, 0] > X[:, 1] * X[:, 2])
 model.predict_proba(X)
 """
-
-
-def first_run(options):
-    def run():
-        with TemporaryDirectory() as cache:
-            run_python("-c", TABLE + FIT, NUMBA_CACHE_DIR=cache)
-
-    return {"import, compile, fit and predict": duration(seconds(run, options.repeats))}
 
 
 def later_run(options):
@@ -65,7 +57,6 @@ def busy_core(workload, options):
 
 
 CONDITIONS = {
-    "first_run": first_run,
     "later_run": later_run,
     **{f"busy_{name}": partial(busy_core, name) for name in ["small", "medium", "tall"]},
 }

@@ -49,7 +49,13 @@ def package(tmp_path):
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     package = write_package(tmp_path_factory.mktemp("built"))
-    command = [sys.executable, "-B", PRECOMPILE, package.parent, package / "runtime" / "precompiled"]
+    command = [
+        sys.executable,
+        "-B",
+        PRECOMPILE,
+        package.parent,
+        package / "runtime" / "precompiled",
+    ]
     # The builder's own settings must not reach the wheel.
     subprocess.run(command, env=os.environ | {"NUMBA_BOUNDSCHECK": "1"}, check=True)
     return package
