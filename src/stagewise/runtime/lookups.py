@@ -54,7 +54,8 @@ def look_up_bytes(typing: Any, table: Any, picks: Any) -> Any:
             pieces.append(piece)
         while len(pieces) > 1:
             both = list(range(2 * pieces[0].type.count))
-            pieces = [shuffle(builder, *pieces[n : n + 2], both) for n in range(0, len(pieces), 2)]
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [shuffle(builder, low, high, both) for low, high in pairs]
         return pieces[0]
 
     return picks(table, picks), generate

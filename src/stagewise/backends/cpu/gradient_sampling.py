@@ -44,7 +44,9 @@ class GradientSampler:
         self._counts = np.zeros(len(rows.order) + 1, np.int64)  # 0, and then each chunk's
         self._pilot_rows = _choose_pilot(shard)
         self._pilot = np.empty((2, _PILOT_ROWS), np.float32)
-        if not copies:
+        if copies:
+            rows.fills_last_level = False  # every row is routed afterwards
+        else:
             rows.in_bag = self._is_drawn
 
     @contextlib.contextmanager

@@ -188,7 +188,7 @@ class CpuGrower:
         """Fill `leaf_of_row`, and return the sums that `grow` does."""
         ids, by_class = self._leaf_ids, self._settings.criterion.counts_classes
         n_cells = len(ids) * ((self._settings.n_classes if by_class else 2) + 1)
-        n_tasks = self._count_summing_tasks(n_cells)
+        n_tasks = max(min(self._n_chunks, 4 * self._pool.size, _MOST_PARTIAL_SUMS // n_cells), 1)
         partials = np.zeros((n_tasks, 2, n_cells))
         outputs = self.leaf_of_row, partials
         leaves.sum_leaves(self._pool, n_tasks, self.rows, ids, by_class, self._weights, *outputs)
@@ -199,13 +199,8 @@ class CpuGrower:
         if not len(rows.in_bag):
             routing.load_tree(self._router, rows.table, self._growing, len(ids))
         # The sample's estimates of the statistics' total sizes, which all workers agree on.
-        totals = channels.units / np.array([channels.gradient_scale, channels.weight_scale])
-        n_tasks = self._count_summing_tasks(3 * leaves.COPIES * len(ids))
-        partials = np.zeros((n_tasks * leaves.COPIES, 2, 3 * len(ids)))
-        terms = leaves.rounders_for(totals), self._weights
-        outputs = self.leaf_of_row, partials
-        leaves.sum_all_rows(self._pool, n_tasks, rows, self._router, ids, *terms, *outputs)
+        totals = channels.units / channels.gradient_scale, channels.units / channels.weight_scale
+        partials = np.zeros((self._pool.size * leaves.COPIES, 2, 3 * len(ids)))
+        arguments = leaves.rounders_for(*totals), self._weights, self.leaf_of_row, partials
+        leaves.sum_all_rows(self._pool, self._n_chunks, rows, self._router, ids, *arguments)
         return settle(partials, self._comm).reshape(len(ids), -1)
-
-    def _count_summing_tasks(self, n_cells: int) -> int:
-        return max(min(self._n_chunks, 4 * self._pool.size, _MOST_PARTIAL_SUMS // n_cells), 1)

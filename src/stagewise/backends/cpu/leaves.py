@@ -1,5 +1,7 @@
 """Once a tree is grown: each row's leaf, each leaf's sums, and the scores that follow."""
 
+import math
+
 import numpy as np
 
 from stagewise.backends.cpu.partition import IN_BAG, OUT_OF_BAG, RowPartition, row_range
@@ -11,7 +13,7 @@ from stagewise.runtime.sums import add_to, load_pair, plus, store_pair
 from stagewise.runtime.threads import parallel
 from stagewise.tree.freezing import NOT_A_LEAF
 
-COPIES = 4  # of a task's sums, so that a row need not wait for its neighbour in the same leaf
+COPIES = 4  # of a thread's sums, so that a row need not wait for its neighbour in the same leaf
 
 
 @parallel
@@ -76,7 +78,7 @@ def _sum_in_bag(
 
 @parallel
 def sum_all_rows(
-    task: int,
+    chunk: int,
     thread: int,
     rows: RowPartition,
     router: Router,
@@ -87,16 +89,14 @@ def sum_all_rows(
     partials: np.ndarray,
 ) -> None:
     """Like `sum_leaves`, after gradient sampling: over all training rows, in or out of the bag."""
-    n_chunks, n_tasks = len(rows.order), len(partials) // COPIES
-    for chunk in range(task * n_chunks // n_tasks, (task + 1) * n_chunks // n_tasks):
-        start = chunk * rows.chunk_size
-        stop = min(start + rows.chunk_size, len(leaf_of_row))
-        if len(rows.in_bag):  # the other rows were partitioned too
-            _label_partitioned(rows, chunk, leaf_ids, leaf_of_row[start:])
-        else:
-            route(router, start, stop, leaf_of_row)
-        own = leaf_of_row[start:], rows.statistics[start:stop], weights[start:]
-        _add_rounded(own[0], own[1], own[2], rounders, partials[task * COPIES :])
+    start = chunk * rows.chunk_size
+    stop = min(start + rows.chunk_size, len(leaf_of_row))
+    if len(rows.in_bag):  # the other rows were partitioned too
+        _label_partitioned(rows, chunk, leaf_ids, leaf_of_row[start:])
+    else:
+        route(router, start, stop, leaf_of_row)
+    statistics, own_partials = rows.statistics[start:stop], partials[thread * COPIES :]
+    _add_rounded(leaf_of_row[start:], statistics, weights[start:], rounders, own_partials)
 
 
 @subroutine
@@ -111,9 +111,9 @@ def _label_partitioned(
                     leaves[offset] = node
 
 
-def rounders_for(totals: np.ndarray) -> np.ndarray:
+def rounders_for(*totals: float) -> np.ndarray:
     """Adding and subtracting these rounds terms so that sums up to 4 * `totals` are exact."""
-    return np.ldexp(6.0, np.frexp(totals)[1])
+    return np.array([math.ldexp(6.0, math.frexp(total)[1]) for total in totals])
 
 
 @subroutine

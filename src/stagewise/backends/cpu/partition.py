@@ -29,6 +29,7 @@ class RowPartition(Struct):
     table: BinnedTable
     statistics: np.ndarray  # float32, a pair for each training row; see `Criterion`
     in_bag: np.ndarray  # a flag for each training row, or empty if all are
+    fills_last_level: bool = True  # or rows stay in a node whose children cannot be split
     chunk_size: int
     order: np.ndarray  # chunk, position
     ranges: np.ndarray  # chunk, node, IN_BAG or OUT_OF_BAG, start or stop; the grower resizes it
@@ -159,6 +160,8 @@ def partition_rows(chunk: int, thread: int, rows: RowPartition, growing: Growing
     for position in range(growing.batch_size):
         number = growing.batch[position]
         node = growing.nodes[number]
+        if not (rows.fills_last_level or growing.nodes[node.left].levels_left):
+            continue
         place = table.features[node.feature]
         if place.column == NOWHERE:
             codes, stride = rows.expanded[thread], 1

@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from stagewise.runtime import simd
 from stagewise.runtime.compiling import subroutine
+
+_MOST_TO_COUNT, _LANES, _LARGEST = 256, 16, 2**63 - 1
 
 
 @subroutine
@@ -23,3 +26,22 @@ def merge_sort(values: np.ndarray, spare: np.ndarray, size: int) -> None:
     if is_swapped:
         for position in range(size):
             spare[position] = values[position]
+
+
+@subroutine
+def sort_distinct(values: np.ndarray, spare: np.ndarray, size: int) -> None:
+    """Like `merge_sort`, for int64 values that all differ, with room for a vector after them.
+
+    A few are quicker to sort by counting the smaller ones, which needs no chain of comparisons.
+    """
+    if size > _MOST_TO_COUNT:
+        merge_sort(values, spare, size)
+        return
+    for position in range(size):
+        spare[position] = values[position]
+    simd.store(spare, size, simd.splat(_LARGEST, _LANES))
+    for position in range(size):
+        value, counts = spare[position], simd.splat(0, _LANES)
+        for start in range(0, size, _LANES):
+            counts = simd.where(simd.load(spare, start, _LANES) < value, counts + 1, counts)
+        values[simd.lane_sum(counts)] = value

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stagewise.backends.cpu.sorting import merge_sort
+from stagewise.backends.cpu.sorting import sort_distinct
 from stagewise.backends.cpu.splitting.histograms import sum_bins
 from stagewise.backends.cpu.splitting.search import SplitSearch
 from stagewise.backends.cpu.splitting.thresholds import FREE_CATEGORIES, scan_ordered
@@ -74,5 +74,5 @@ def _sort_categories(
         bits = reinterpret((sums[code] - mean * weights[code]) / (weights[code] + prior), np.int64)
         keys[size] = (bits ^ (bits >> 63 & 0x7FFFFFFFFFFFFFFF)) >> 16 << 16 | code
         size += counts[code] >= search.min_category_count
-    merge_sort(keys, search.sort_keys[thread, 1], size)
+    sort_distinct(keys, search.sort_keys[thread, 1], size)
     return size

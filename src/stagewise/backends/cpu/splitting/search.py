@@ -85,7 +85,7 @@ def new_search(
         best_sets=np.empty((n_threads, SLOTS, -(-n_categories // 8)), np.uint8),
         running=aligned_empty((n_threads, n_channels, room), np.int32),
         rearranged=aligned_empty((n_threads, n_channels, room), np.int32),
-        sort_keys=np.empty((n_threads, 2, n_categories + 8), np.int64),
+        sort_keys=np.empty((n_threads, 2, n_categories + LANES), np.int64),
         totals=np.empty((n_threads, n_channels + LANES), np.int32),
     )
 
