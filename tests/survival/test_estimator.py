@@ -34,6 +34,22 @@ def test_the_defaults_find_the_true_risks_and_curves(loss):
     assert (curves[:, 0] == 1).all() and (np.diff(curves) <= 0).all()
 
 
+@pytest.mark.parametrize("early_stopping", [True, False])
+def test_the_baseline_hazard_expects_as_many_events_as_there_were(early_stopping):
+    """At the out-of-fold risks near the best round, and at the model's own far past it."""
+    settings = {"n_estimators": 40, "max_leaf_nodes": 16, "n_models": 3, "n_iter_no_change": 3}
+    model = fit(early_stopping=early_stopping, **settings)
+    risks = model.oof_predictions_ if early_stopping else model.predict(X)
+    hazards = -np.log(model.predict_survival_function(X[:1], TIMES)[0])
+    expected = hazards @ np.exp(risks - model.predict(X[:1]))
+    assert expected == pytest.approx(EVENTS.sum(), rel=1e-6)
+
+
+def test_a_column_that_gives_the_event_away_is_named():
+    with pytest.warns(UserWarning, match="'x3' alone predicts"):
+        GradientBoostingSurvival(n_estimators=5, random_state=0).fit(np.c_[X, EVENTS], Y)
+
+
 def test_without_splits_cox_follows_kaplan_meier_through_heavy_ties():
     times = np.ceil(TIMES * 2)
     curve = fit(as_records(EVENTS, times), **UNSPLIT).predict_survival_function(X[:1], [0, 1, 2, 3])

@@ -10,11 +10,12 @@ from matplotlib.axes import Axes
 from stagewise.data.decoding import decode
 from stagewise.data.encoding import encode_cell
 from stagewise.data.tables import read_table
+from stagewise.estimators.explaining import output_labels
 from stagewise.explain.columns import column_position, column_values, readable_column
 from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF
 from stagewise.model.schema import Column
-from stagewise.plot.inputs import output_labels, score_name
+from stagewise.plot.inputs import score_name
 from stagewise.plot.style import COLOURS, axes_or_new, colour, label, label_rows, legend, panels
 from stagewise.plot.text import format_value, shorten, time_unit
 

@@ -7,15 +7,10 @@ from matplotlib.axes import Axes
 
 from stagewise.data.decoding import decode
 from stagewise.data.tables import read_table
+from stagewise.estimators.explaining import output_labels
 from stagewise.explain.columns import column_values, readable_column
 from stagewise.model.schema import CODED_KINDS, Column
-from stagewise.plot.inputs import (
-    check_count,
-    column_name,
-    output_labels,
-    output_position,
-    score_name,
-)
+from stagewise.plot.inputs import check_count, column_name, output_position, score_name
 from stagewise.plot.style import BLUE, GREY, INK, RED, axes_or_new, label, label_rows
 from stagewise.plot.text import format_value, shorten
 

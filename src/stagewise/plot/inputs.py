@@ -10,7 +10,7 @@ from sklearn.base import is_regressor
 
 from stagewise.data.targets import read_key_values
 from stagewise.data.training import TrainingSet, read_labelled_set
-from stagewise.estimators.predicting import quantile_levels
+from stagewise.estimators.explaining import output_labels
 from stagewise.estimators.tasks import is_survival, target_form
 from stagewise.explain.columns import column_values
 from stagewise.model.link import Link
@@ -45,17 +45,6 @@ def equal_groups(predicted: np.ndarray, n_groups: int) -> np.ndarray:
 
 def n_scores(model: Any) -> int:
     return len(model.model_.forest.baseline)
-
-
-def output_labels(model: Any) -> list[Any]:
-    """The class, target, label or quantile that each of several scores belongs to."""
-    if model.model_.classes is not None:
-        return list(model.classes_.tolist())
-    names, count = model.metadata_.get("target"), n_scores(model)
-    if model.model_.link is Link.SORTED:
-        names = [f"quantile {level:g}" for level in quantile_levels(model)]
-    is_named = isinstance(names, list) and len(names) == count
-    return names if is_named else [f"output {at}" for at in range(count)]
 
 
 def output_position(model: Any, output: Any) -> int:

@@ -7,15 +7,10 @@ from matplotlib.axes import Axes
 from sklearn.base import is_classifier
 
 from stagewise.data.target_forms import events_and_times, read_times
+from stagewise.estimators.explaining import output_labels
 from stagewise.estimators.predicting import quantile_levels, responses
 from stagewise.estimators.tasks import is_ranker, is_survival
-from stagewise.plot.inputs import (
-    check_count,
-    equal_groups,
-    labelled_rows,
-    output_labels,
-    output_position,
-)
+from stagewise.plot.inputs import check_count, equal_groups, labelled_rows, output_position
 from stagewise.plot.style import COLOURS, GREY, axes_or_new, colour, label, legend
 from stagewise.plot.survival import kaplan_meier, mean_curve
 from stagewise.plot.text import format_value, shorten

@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 
-from stagewise.plot.inputs import check_count, n_scores, output_labels
+from stagewise.estimators.explaining import output_labels
+from stagewise.plot.inputs import check_count, n_scores
 from stagewise.plot.style import BLUE, GREY, INK, RED, panels
 from stagewise.plot.text import draw_literally, format_value, shorten
 

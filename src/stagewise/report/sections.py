@@ -10,11 +10,12 @@ from stagewise import plot
 from stagewise.data.sources import open_source
 from stagewise.data.target_forms import events_and_times
 from stagewise.data.targets import read_matrix
+from stagewise.estimators.explaining import output_labels
 from stagewise.estimators.metrics import Truth, model_scores
 from stagewise.estimators.predicting import quantile_levels, responses
 from stagewise.estimators.state import pinned
 from stagewise.estimators.tasks import is_ranker, is_survival
-from stagewise.plot.inputs import labelled_rows, n_scores, output_labels, query_numbers
+from stagewise.plot.inputs import labelled_rows, n_scores, query_numbers
 from stagewise.plot.text import format_value
 from stagewise.report.markup import element, page, paragraph, picture, table
 from stagewise.training.leaks import leak_message

@@ -12,6 +12,7 @@ from stagewise.model.fitted import Model
 from stagewise.model.survival import BaselineHazard, SurvivalCurves, TimeDistribution
 
 _FINEST_STEP = 1e-3  # of the log hazard, so that the model does not grow with the rows
+_NEAR_THE_BEST = 0.01  # of the validation loss
 
 
 def scale_without_columns(rows: TrainingSet, distribution: str, backend: Backend) -> float:
@@ -38,6 +39,15 @@ def fit_curves(
 
 
 def _risks(model: Model, rows: TrainingSet, backend: Backend) -> Array:
+    """Out of fold where there are folds, as a row's own outcome makes its risk too sure.
+
+    Well past the best round, one booster's risks are far noisier than the average's, and would not do.
+    """
     table = backend.with_derived(rows.table, model.derived, model.schema)
     data = backend.dataset(replace(rows, table=table), n_derived=model.derived.n_features)
-    return data.scores(model.forest)[0]
+    risks, held_out = data.scores(model.forest)[0], model.held_out
+    if held_out and held_out.is_of_training_rows and model.chosen["n_models"] > 1:
+        losses = model.history.get("validation_loss", np.full(model.n_rounds, np.nan))
+        if not (losses[model.n_rounds - 1] > losses + _NEAR_THE_BEST * np.abs(losses)).any():
+            risks[held_out.rows] = held_out.scores[0, :, 0]
+    return risks
