@@ -41,7 +41,7 @@ def fit_curves(
 def _risks(model: Model, rows: TrainingSet, backend: Backend) -> Array:
     """Out of fold where there are folds, as a row's own outcome makes its risk too sure.
 
-    Well past the best round, one booster's risks are far noisier than the average's, and would not do.
+    Well past the best round, one booster's risks are too much noisier than the average's.
     """
     table = backend.with_derived(rows.table, model.derived, model.schema)
     data = backend.dataset(replace(rows, table=table), n_derived=model.derived.n_features)
