@@ -231,6 +231,12 @@ def test_each_quantile_has_a_column(fit, predict, frame):
     np.testing.assert_array_equal(output, stagewise.load("m").predict(frame[FEATURES]))
 
 
+def test_a_fit_with_folds_gives_intervals(fit, predict, frame):
+    fit("--target cost --set n_models=3")
+    ends = stagewise.load("m").predict_interval(frame[FEATURES], 0.8)
+    np.testing.assert_array_equal(predict("--coverage", 0.8)[["lower", "upper"]], ends)
+
+
 def test_several_targets_and_their_intervals(run, fit, predict, frame):
     fit("--target cost --target years")
     X, y = frame[FEATURES], frame[["cost", "years"]]

@@ -77,3 +77,26 @@ def test_an_offset_for_each_class():
     )
     found = run_onnx(model.to_onnx(), {"X": NEW, "offset": OFFSETS})["probabilities"]
     np.testing.assert_allclose(found, model.predict_proba(NEW, offset=OFFSETS))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"y": np.column_stack([AMOUNTS, X[:, 1]])},
+        {"loss": "gamma", "offset": OFFSETS[:, 0]},
+        {"loss": "quantile", "quantile": [0.2, 0.5, 0.8]},
+    ],
+    ids=["plain", "two targets", "offset", "quantiles"],
+)
+def test_onnx_gives_intervals(options):
+    model = regressor(n_models=3, **options)
+    offset = {"offset": OFFSETS[:, 1]} if "offset" in options else {}
+    found = run_onnx(model.to_onnx(coverage=0.8), {"X": NEW} | offset)
+    ends = np.stack([found["lower"], found["upper"]], axis=-1)
+    np.testing.assert_allclose(ends, model.predict_interval(NEW, 0.8, **offset), atol=1e-12)
+
+
+def test_onnx_intervals_need_a_calibration():
+    with pytest.raises(ValueError, match="Call 'calibrate' first"):
+        regressor().to_onnx(coverage=0.9)

@@ -218,6 +218,18 @@ def test_the_defaults(check_sharded, loss):
     check_sharded(estimator.set_params(learning_rate=0.5), table, y, n_workers=2)
 
 
+@pytest.mark.parametrize("argument", ["groups", "time"])
+def test_every_worker_has_all_the_held_out_predictions(fit_together, assert_same_model, argument):
+    estimator = Regressor(n_estimators=2, learning_rate=0.3, n_models=3, random_state=0)
+    numbers = np.arange(len(Y))
+    arguments = {"sample_weight": numbers % 5, argument: numbers // 4}
+    workers = fit_together(estimator, X, Y, **arguments)
+    expected = estimator.fit(X, Y, **arguments)
+    for found in workers:
+        assert_same_model(found, expected)
+        np.testing.assert_array_equal(found.oof_predictions_, expected.oof_predictions_)
+
+
 def test_the_defaults_when_they_validate_once_and_then_refit(check_sharded):
     model = check_sharded(Regressor(n_models=1, learning_rate=0.5), X, Y, n_workers=2)
     assert "refit_rounds" in model.model_.chosen

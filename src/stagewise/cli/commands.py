@@ -195,7 +195,7 @@ def predict(
     output: OutputTable,
     keep: Kept = None,
     coverage: Annotated[
-        float | None, Option(help="Add intervals that hold this fraction; for a calibrated model.")
+        float | None, Option(help="Add intervals that hold this fraction of a numeric target.")
     ] = None,
     survival_at: Annotated[
         list[float] | None,

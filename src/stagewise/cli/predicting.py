@@ -36,7 +36,10 @@ def predict_table(
     roles = given.or_remembered(model.metadata_, *OFFSETS)
     check_offset(model, roles)
     if coverage is not None and model.model_.calibration is None:
-        raise ValueError("--coverage needs a regressor that was calibrated before it was saved")
+        raise ValueError(
+            "--coverage needs a regressor that was fitted by gradient boosting at its defaults, "
+            "or calibrated before it was saved"
+        )
     if times and not is_survival(model):
         raise ValueError("--survival-at needs a survival model")
     with without_pandas(file):

@@ -31,7 +31,7 @@ from stagewise.estimators.peer_names import (
     has_peer_names,
     refusing_peer_arguments,
 )
-from stagewise.estimators.predicting import PredictsClasses, PredictsNumbers
+from stagewise.estimators.predicting import PredictsClasses, PredictsNumbers, check_coverage
 from stagewise.estimators.state import on_one_model
 from stagewise.export.nodes import centred
 from stagewise.export.requirements import (
@@ -288,13 +288,18 @@ class Booster(Predicts, WithCallbacks, BaseEstimator):
 
         return to_json(require_trees(self.model_, "to_json"))
 
-    def to_onnx(self) -> Any:
-        """An `onnx.ModelProto` that predicts from the user's own columns. See docs/export.md."""
+    def to_onnx(self, *, coverage: float | None = None) -> Any:
+        """An `onnx.ModelProto` that predicts from the user's own columns. See docs/export.md.
+
+        With `coverage`, it also gives the ends of `predict_interval`, as `lower` and `upper`.
+        """
         model = require_trees(self.model_, "to_onnx")
+        if coverage is not None:
+            check_coverage(model, coverage)
         require_package("onnx")
         from stagewise.export.onnx.model import to_onnx
 
-        return to_onnx(self._with_our_scores(model))
+        return to_onnx(self._with_our_scores(model), coverage)
 
     def to_treelite(self, *, encoded: bool = False) -> Any:
         """A `treelite.Model`. With `encoded`, it takes `encode(X)` in place of X."""

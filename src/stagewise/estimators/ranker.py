@@ -10,6 +10,7 @@ from stagewise.data.row_metadata import RowMetadata
 from stagewise.estimators import parameters as allowed
 from stagewise.estimators.arguments import Rows
 from stagewise.estimators.gradient_base import RULES, SHARED_PARAMETERS, GradientBooster, suits
+from stagewise.estimators.peer_names import refusing_peer_arguments
 from stagewise.estimators.persistence import loadable
 from stagewise.estimators.state import on_one_model
 from stagewise.model.fitted import Model
@@ -37,6 +38,7 @@ class GradientBoostingRanker(GradientBooster):
     _: KW_ONLY
     ndcg_at: int = 10
 
+    @refusing_peer_arguments
     def fit(  # type: ignore[override]  # `qid` takes the place of `groups` and `time`
         self,
         X: Any,
@@ -50,6 +52,7 @@ class GradientBoostingRanker(GradientBooster):
         sample_weight_val: Any = None,
         qid_val: Any = None,
         offset_val: Any = None,
+        callbacks: Any = None,
     ) -> Self:
         """Fit the model. The arguments are those of `GradientBoostingRegressor.fit`, and:
 
@@ -66,7 +69,9 @@ class GradientBoostingRanker(GradientBooster):
             else _queries(qid_val, offset_val, "qid_val")
         )
         return self._fit(
-            Rows(X, y, sample_weight, queries), Rows(X_val, y_val, sample_weight_val, queries_val)
+            Rows(X, y, sample_weight, queries),
+            Rows(X_val, y_val, sample_weight_val, queries_val),
+            callbacks,
         )
 
     @on_one_model

@@ -25,6 +25,7 @@ from stagewise.training.rounds import Schedule
 from stagewise.training.runs import Runs
 
 _FITS_FOR_THE_BLEND = 6  # features are tried only while there is time for so many more
+_TIME_FOR_INTERVALS = 0.05
 _N_PICKS = 12
 _N_RECENT = 10  # members that may join those of the last blend; more would slow each selection
 
@@ -55,6 +56,10 @@ class BlendSearch:
         self.runs, self.start = runs, start
         self.members: list[_Member] = []
         self.picks = Counter([0])
+        seconds_left = runs.problem.deadline - time.monotonic()
+        self._end = runs.problem.deadline
+        if runs.problem.is_regression:
+            self._end -= _TIME_FOR_INTERVALS * seconds_left
 
     def run(self, tunable: Collection[str]) -> Model:
         runs, started = self.runs, time.monotonic()
@@ -86,7 +91,7 @@ class BlendSearch:
     def _deadline(self) -> float:
         """Joining the members, and preparing to predict, take about as long as scoring them did."""
         picked = (member for number, member in enumerate(self.members) if number in self.picks)
-        return self.runs.problem.deadline - sum(member.scoring_seconds for member in picked)
+        return self._end - sum(member.scoring_seconds for member in picked)
 
     def _try_features(self, best: Model, seconds: float) -> Model:
         """Give the kinds that quick trials refused a whole fit, which measures them better."""

@@ -5,6 +5,8 @@ model, a few small trees learn it. A row's residual is always divided by the noi
 never saw it predict, so that it is exchangeable with those of new rows.
 """
 
+import math
+import time
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -99,7 +101,11 @@ class NoiseRows:
         return self.model.link is not Link.SORTED and n_rows >= _FEWEST_ROWS_TO_LEARN_NOISE
 
     def learn(
-        self, residuals: np.ndarray, groups: np.ndarray | None = None, are_times: bool = False
+        self,
+        residuals: np.ndarray,
+        groups: np.ndarray | None = None,
+        are_times: bool = False,
+        deadline: float = math.inf,
     ) -> tuple[Forest, np.ndarray]:
         """Trees for the logarithm of the noise, and each row's noise by those that left it out."""
         constant, floors = _constant_noise(residuals)
@@ -111,14 +117,16 @@ class NoiseRows:
         rows = replace(rows, groups_are_times=are_times, given=rows.shard)
         backend = self.backend.for_rows(rows)
         splitter = Splitter.of(rows, backend)
-        if not self.can_learn(len(sizes)) or splitter.n_separable < _N_FOLDS:
+        has_time = time.monotonic() < deadline
+        if not (has_time and self.can_learn(len(sizes)) and splitter.n_separable >= _N_FOLDS):
             return constant, floors
         numbers = splitter.folds(_N_FOLDS, self.model.seed)
         folds = [numbers == fold for fold in range(_N_FOLDS)]
         datasets = [backend.dataset(rows, None, fold, max_bins=_MAX_BINS) for fold in folds]
         boosters = [GradientBoosting(d, LossChoice("gamma").make(d), _SETTINGS) for d in datasets]
         algorithm = WithHeldOutScores(FoldEnsemble(boosters), boosters, rows, folds)
-        fitted = fit_model(algorithm, Model(self.schema, None, self.model.seed), _SCHEDULE)
+        blank = Model(self.schema, None, self.model.seed)
+        fitted = fit_model(algorithm, blank, replace(_SCHEDULE, deadline=deadline))
         spread = replace(fitted.forest, baseline=fitted.forest.baseline + constant.baseline)
         assert fitted.held_out
         noise = self.predict(spread)  # stands for the few rows that are in no fold

@@ -126,7 +126,8 @@ class _HeldOutResiduals:
         predicted = self._predictions(scores[0, is_drawn] + shifts)
         centres, gaps = centres_and_gaps(model, predicted)
         noise = conformal.NoiseRows.of(model, table, derived.n_features, rows, centres, backend)
-        spread, units = noise.learn(y - centres, groups, source.groups_are_times)
+        are_times, deadline = source.groups_are_times, self.problem.deadline
+        spread, units = noise.learn(y - centres, groups, are_times, deadline)
         factors = self._averaging_factors
         factors = factors.mean() if model.link is Link.SORTED else factors
         misses = conformal.summarised(
