@@ -1,7 +1,9 @@
 """Folds and trials that run side by side give the model that one thread does."""
 
+import itertools
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from oracles import losses
 from stagewise import GradientBoostingRegressor
 from stagewise.algorithms.gradient import GradientBoosting
 from stagewise.backends.cpu.backend import CpuBackend
-from stagewise.training import trials
+from stagewise.training import fold_ensemble, trials
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(500, 4))
@@ -77,7 +79,7 @@ def test_an_interrupt_ends_the_other_trials(tried, monkeypatch):
 
 
 def test_folds_advance_on_several_threads(monkeypatch):
-    alone, barrier = fit(1, n_estimators=5), threading.Barrier(2, timeout=60)
+    alone, barrier = fit(1, n_estimators=1), threading.Barrier(2, timeout=60)
     next_stage = GradientBoosting.next_stage
 
     def meet_first(self, key):
@@ -85,7 +87,22 @@ def test_folds_advance_on_several_threads(monkeypatch):
         return next_stage(self, key)
 
     monkeypatch.setattr(GradientBoosting, "next_stage", meet_first)
-    assert_array_equal(fit(2, n_estimators=5).predict(X), alone.predict(X))
+    assert_array_equal(fit(2, n_estimators=1).predict(X), alone.predict(X))
+
+
+@pytest.mark.parametrize(("delay", "n_side_by_side"), [(5.0, 2), (-0.5, 8)])
+def test_folds_advance_in_the_way_that_proves_quicker(monkeypatch, delay, n_side_by_side):
+    clock, delays, run = itertools.count(), [], CpuBackend.map
+
+    def delayed(self, *arguments):
+        delays.append(delay)
+        return run(self, *arguments)
+
+    monkeypatch.setattr(CpuBackend, "map", delayed)
+    timer = SimpleNamespace(perf_counter=lambda: next(clock) + sum(delays))
+    monkeypatch.setattr(fold_ensemble, "time", timer)
+    fit(2, n_estimators=10)
+    assert len(delays) == n_side_by_side
 
 
 def test_a_users_loss_is_called_from_one_thread(tried):

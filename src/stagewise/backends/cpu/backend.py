@@ -31,6 +31,7 @@ from stagewise.runtime.shard import Shard
 from stagewise.runtime.threads import ThreadPool
 
 _CELLS_PER_THREAD = 250_000  # with fewer, more threads do little for one booster
+_LEAST_CELLS = 50_000  # with fewer, further boosters would only wait for the GIL
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,10 @@ class CpuBackend:
         return self.pool.map(function, items)
 
     def n_boosters_to_fill(self, training: TrainingSet) -> int:
-        n_threads = max(training.n_rows * training.schema.n_features / _CELLS_PER_THREAD, 1)
-        return max(int(self.pool.size / n_threads), 1) if self.shard.comm.size == 1 else 1
+        n_cells = training.n_rows * training.schema.n_features
+        if self.shard.comm.size > 1 or n_cells < _LEAST_CELLS:
+            return 1
+        return max(self.pool.size * _CELLS_PER_THREAD // max(n_cells, _CELLS_PER_THREAD), 1)
 
     def count(self, values: np.ndarray) -> int:
         return int(self.shard.comm.sum(np.count_nonzero(values)))
