@@ -9,7 +9,9 @@ keeps the GIL's holder in a global variable.
 import threading
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import NamedTuple
+from unittest import mock
 
 import numba
 import numpy as np
@@ -18,6 +20,7 @@ from stagewise.runtime.compiling import kernel, subroutine
 from stagewise.runtime.instructions import atomic_read
 from stagewise.runtime.jobs import call_task, task_address
 from stagewise.runtime.threads import thread_pool
+from stagewise.training import fold_ensemble
 
 MOST_EVENTS = 50_000_000  # only the pages that are used take memory
 _clock_gettime = numba.types.ExternalFunction("clock_gettime", numba.int32(numba.int32, numba.intp))
@@ -88,7 +91,32 @@ def _watching_gil():
 
 
 def record(fit, n_threads):
-    """The steps of `fit(n_threads)`."""
+    """The steps of `fit(n_threads)`, with the time of interrupts spread evenly over the tasks.
+
+    Left in the task that it struck, each interrupt of the long recording would hold up all the
+    threads. So a task gets the lesser of its times in two runs, scaled to keep the total.
+    """
+    earlier, steps = _record_once(fit, n_threads), _record_once(fit, n_threads)
+    jobs = list(_jobs_in(steps))
+    total = sum(sum(job.tasks) for job in jobs)
+    for job, twin in zip(jobs, _jobs_in(earlier), strict=True):
+        job.tasks[:] = map(min, job.tasks, twin.tasks)
+    scale = total / (sum(sum(job.tasks) for job in jobs) or 1)
+    for job in jobs:
+        job.tasks[:] = [scale * task for task in job.tasks]
+    return steps
+
+
+def _jobs_in(steps):
+    for step in steps:
+        if isinstance(step, Job):
+            yield step
+        elif isinstance(step, Calls):
+            for call in step.calls:
+                yield from _jobs_in(call)
+
+
+def _record_once(fit, n_threads):
     pool, marks = thread_pool(n_threads), []
 
     def map_in_turn(function, items):
@@ -102,10 +130,12 @@ def record(fit, n_threads):
         pool.n_callers = n_before
         return results
 
+    # Folds time both ways of advancing. On this clock, side by side is the quicker.
+    clock = SimpleNamespace(perf_counter=lambda: -len(marks))
     real, jobs = (pool.control, pool.scheduler), np.zeros((MOST_EVENTS, 2), np.int64)
     pool.control, pool.scheduler, pool.map = jobs, _recording_scheduler(pool), map_in_turn
     try:
-        with _watching_gil() as gil:
+        with mock.patch.object(fold_ensemble, "time", clock), _watching_gil() as gil:
             start = time.monotonic_ns()
             fit(n_threads)
             stop = time.monotonic_ns()
