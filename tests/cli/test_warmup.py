@@ -6,6 +6,7 @@ SCRIPT = """
 import gc
 import importlib
 import pickle
+import re
 from pathlib import Path
 
 import numba
@@ -31,10 +32,10 @@ warm = loaded_kernels()
 
 source = Path(stagewise.__file__).parent
 for path in source.rglob("*.py"):
-    if "from stagewise.runtime" in path.read_text("utf-8"):
+    if re.search("runtime.(compiling|threads) import", path.read_text("utf-8")):
         parts = path.relative_to(source.parent).with_suffix("").parts
         importlib.import_module(".".join(parts).removesuffix(".__init__"))
-assert not (missed := [name for name, signatures in kernels().items() if not signatures]), missed
+unreached = [name for name, signatures in kernels().items() if not signatures]
 
 random = np.random.default_rng(1)
 numbers = random.normal(size=(20_000, 4))
@@ -82,7 +83,8 @@ for name, floats in ("narrow.parquet", np.float32), ("wide.parquet", np.float64)
         features.assign(y=target).to_parquet(name)
         assert main(["fit", name, "--target", "y", "--learning-rate", "0.5", "--model", "m"]) == 0
 assert warm
-assert not (cold := loaded_kernels() - warm), {name for name, _ in cold}
+cold = loaded_kernels() - warm
+assert not unreached and not cold, (unreached, {name for name, _ in cold})
 """
 
 
