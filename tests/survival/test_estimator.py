@@ -27,6 +27,7 @@ def fit(y=Y, loss="cox", **parameters):
 @both_losses
 def test_the_defaults_find_the_true_risks_and_curves(loss):
     model = GradientBoostingSurvival(loss, aft_distribution="extreme", random_state=0).fit(X, Y)
+    assert model.chosen_parameters_["l2_regularization"] == 3
     best = concordance(NEW_Y["event"], NEW_Y["time"], np.ones(len(NEW_Y)), NEW_RISKS)
     assert model.score(NEW_X, NEW_Y) > best - 0.02
     curves = model.predict_survival_function(NEW_X, GRID)

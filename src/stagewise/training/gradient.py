@@ -12,6 +12,7 @@ from stagewise.training.blending import BlendSearch, fit_blend
 from stagewise.training.configuration import Configuration
 from stagewise.training.duplicates import Copies, find_copies
 from stagewise.training.first_guess import can_validate, first_guess, plain_settings
+from stagewise.training.form_guess import guess_for_form
 from stagewise.training.group_effects import can_add_effects, with_group_effects
 from stagewise.training.leaks import find_leaks
 from stagewise.training.outliers import clip_targets, clip_validation_targets
@@ -140,7 +141,7 @@ def _prepare(problem: Problem, request: Request, previous: Model) -> tuple[Probl
     if fixed.get("sampling") == "gradient":
         guess["subsample"] = large_tables.sample_fraction(training.n_rows)
     if request.is_automatic:
-        guess |= first_guess(problem, request.parameters)
+        guess |= first_guess(problem, request.parameters) | guess_for_form(problem)
         if large_tables.is_large(problem):
             guess |= large_tables.large_table_guess(problem, request.may_sample(fixed))
         guess["undo_oversampling"] = copies.oversampling is not None and training.weights is None
