@@ -27,7 +27,9 @@ Y, NEW_Y = (signal(rows) + RNG.normal(size=N_ROWS) for rows in (X, NEW_X))
 @pytest.fixture(autouse=True)
 def small_thresholds(monkeypatch):
     scaled = {"FEWEST_ROWS": 2000, "TRIAL_ROWS": 3000, "_SAMPLE_PER_ROOT": 30}
-    for name, value in (scaled | {"_FEWEST_INFORMATIVE": 50}).items():
+    for name, value in (
+        scaled | {"_LEAST_SAMPLE": 0, "_SAMPLE_PER_LEAF": 1, "_FEWEST_INFORMATIVE": 50}
+    ).items():
         monkeypatch.setattr(large_tables, name, value)
 
 
@@ -91,6 +93,12 @@ def test_rows_that_cannot_be_spared_are_learned_from(rows_fitted, y, metadata, p
 def test_sampling_is_left_off_where_it_is_not_wanted(table, parameters, subsample):
     chosen = classifier(**parameters).fit(table, Y > 0).chosen_parameters_
     assert (chosen["sampling"], chosen["subsample"]) == ("uniform", subsample)
+
+
+def test_large_trees_on_noisy_rows_get_a_larger_sample(monkeypatch):
+    monkeypatch.setattr(large_tables, "_SAMPLE_PER_LEAF", 50)
+    small, large = (classifier(max_leaf_nodes=n).fit(X, Y > 0).chosen_parameters_ for n in (8, 60))
+    assert (small["subsample"], large["subsample"]) == (0.39, 1)
 
 
 def test_a_warm_start_on_few_rows_uses_them_all():

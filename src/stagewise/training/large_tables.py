@@ -17,7 +17,7 @@ from stagewise.training.problem import Problem
 
 FEWEST_ROWS, TRIAL_ROWS = 200_000, 400_000
 _MOST_LEFT_OUT = 0.06  # of the rows, by a model that is not fitted again
-_SAMPLE_PER_ROOT = 80  # a million rows give a sample of 80,000
+_LEAST_SAMPLE, _SAMPLE_PER_ROOT, _SAMPLE_PER_LEAF, _LARGEST_FRACTION = 80_000, 80, 1_000, 0.4
 _VALIDATION_ROWS, LEAST_HELD_OUT, MOST_HELD_OUT = 40_000, 0.02, 0.05
 _FEWEST_INFORMATIVE = 500  # validation rows or groups
 
@@ -26,9 +26,11 @@ def is_large(problem: Problem) -> bool:
     return problem.training.n_rows >= FEWEST_ROWS
 
 
-def sample_fraction(n_rows: int) -> float:
-    """More rows can support finer splits, so the sample grows with them, though more slowly."""
-    return min(float(f"{_SAMPLE_PER_ROOT / math.sqrt(n_rows):.2g}"), 1.0)
+def sample_fraction(n_rows: int, n_leaves: int | None = 0) -> float:
+    """More rows, and more leaves, call for finer splits. Past a point, a sample saves no time."""
+    size = max(_SAMPLE_PER_ROOT * math.sqrt(n_rows), _LEAST_SAMPLE)
+    size = n_rows if n_leaves is None else max(size, _SAMPLE_PER_LEAF * n_leaves)
+    return float(f"{size / n_rows:.2g}") if size <= _LARGEST_FRACTION * n_rows else 1.0
 
 
 def large_table_guess(problem: Problem, may_sample: bool) -> dict[str, Any]:

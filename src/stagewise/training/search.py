@@ -11,7 +11,7 @@ from stagewise.features.derivation import CALENDAR, COMPONENTS, PAIRS
 from stagewise.features.generated import LARGE_TABLE
 from stagewise.training.configuration import Configuration
 from stagewise.training.first_guess import SMALL_TABLE
-from stagewise.training.large_tables import is_large
+from stagewise.training.large_tables import is_large, sample_fraction
 from stagewise.training.problem import HeldOut, Problem
 from stagewise.training.rounds import Schedule
 from stagewise.training.trials import Trial, Trials
@@ -55,6 +55,11 @@ class Search:
     @property
     def step_budget(self) -> float:
         return self.rate * self._trial(self.best).n_rounds if self.n_rows else USUAL_STEP_BUDGET
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether the best trial was still learning when its rounds ran out."""
+        return self.step_budget > 0.9 * self.rate * self.schedule.n_rounds
 
     def run(self) -> None:
         """Make all the attempts, with the same outcome however many trials run at once.
@@ -156,6 +161,9 @@ class Search:
     def _coarse(self, config: Configuration) -> Configuration:
         is_pairwise = config.max_features_per_path == 2
         config = replace(config, learning_rate=_PAIRWISE_RATE if is_pairwise else _RATE)
+        if config.sampling == "gradient" and "subsample" in self.tunable:
+            fraction = sample_fraction(self.problem.training.n_rows, config.max_leaf_nodes)
+            config = replace(config, subsample=fraction)
         if self.problem.training.n_rows < SMALL_TABLE:  # a tree's cost is then mostly its bins
             config = replace(config, max_bins=min(config.max_bins, _COARSE_BINS))
         return config

@@ -31,7 +31,7 @@ def tune(
     schedule, is_large = search.trial_schedule(problem, verbose), large_tables.is_large(problem)
     if is_large:
         trials = _search_large_table(problem, first, tunable, schedule)
-        config = _for_all_rows(trials, first, tunable)
+        config = _for_all_rows(trials, first, problem.training.n_rows)
     else:
         trials = _start_search(problem, first, tunable, schedule)
         trials.run()
@@ -62,37 +62,34 @@ def _start_search(
 def _search_large_table(
     problem: Problem, config: Configuration, tunable: Collection[str], schedule: Schedule
 ) -> search.Search:
-    n_rows, classes = problem.training.n_rows, problem.training.classes
+    classes = problem.training.classes
     n_rounds = _TRIAL_ROUNDS if classes is None or len(classes) == 2 else _TRIAL_ROUNDS_FOR_CLASSES
     schedule = replace(
         schedule, n_rounds=n_rounds, patience=_TRIAL_PATIENCE, tolerance=_TRIAL_TOLERANCE
     )
-    problem = large_tables.subsample(problem)
-    if config.sampling == "gradient":
-        scale = math.sqrt(n_rows / problem.training.n_rows)
-        config = replace(config, subsample=min(config.subsample * scale, 1.0))
     config = replace(config, validation_fraction=Configuration.validation_fraction)
-    trials = _start_search(problem, config, tunable, schedule)
+    trials = _start_search(large_tables.subsample(problem), config, tunable, schedule)
     trials.run()
     return trials
 
 
-def _for_all_rows(
-    trials: search.Search, first: Configuration, tunable: Collection[str]
-) -> Configuration:
-    """Undo what was changed for the trials alone. Trees that had to be large may be larger."""
-    leaves, fraction = trials.best.max_leaf_nodes, first.validation_fraction
-    if "max_leaf_nodes" in tunable and leaves and leaves > _MOST_LEAVES // 4:
-        leaves = _MOST_LEAVES
+def _for_all_rows(trials: search.Search, first: Configuration, n_rows: int) -> Configuration:
+    """Scale the trials' choice up to all the rows."""
+    config, tunable = trials.best, trials.tunable
+    leaves, fraction = config.max_leaf_nodes, first.validation_fraction
+    has_more_to_learn = trials.is_unfinished or n_rows > trials.problem.training.n_rows
+    if leaves and leaves > _MOST_LEAVES // 4:  # such trees gain from every row
+        leaves = _MOST_LEAVES if has_more_to_learn and "max_leaf_nodes" in tunable else leaves
         if "validation_fraction" in tunable and fraction <= large_tables.MOST_HELD_OUT:
-            fraction = large_tables.LEAST_HELD_OUT  # such trees gain from every row
-    best = replace(trials.best, max_leaf_nodes=leaves, subsample=first.subsample)
-    return replace(best, validation_fraction=fraction)
+            fraction = large_tables.LEAST_HELD_OUT
+    if config.sampling == "gradient" and "subsample" in tunable:
+        # Where the signal outlasts the trials, it shows in a small sample for any size of tree.
+        subsample = large_tables.sample_fraction(n_rows, 0 if trials.is_unfinished else leaves)
+        config = replace(config, subsample=subsample)
+    return replace(config, max_leaf_nodes=leaves, validation_fraction=fraction)
 
 
 def _rate_for_large_table(trials: search.Search, budget: float) -> float:
-    """A trial that ran out of rounds says only that the budget is large."""
     highest = round(_HIGHEST_RATE_OVER_TRIALS * trials.rate, 2)
-    if trials.step_budget > 0.9 * trials.rate * trials.schedule.n_rounds:
-        return highest
-    return min(max(search.fitted_rate(budget, _ROUNDS_TO_AIM_FOR), search.LOWEST_RATE), highest)
+    rate = max(search.fitted_rate(budget, _ROUNDS_TO_AIM_FOR), search.LOWEST_RATE)
+    return highest if trials.is_unfinished else min(rate, highest)
