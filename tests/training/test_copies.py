@@ -133,6 +133,15 @@ def test_rows_that_only_resemble_each_other_are_left_apart():
         assert copies_in(table, y).groups is None
 
 
+def test_wide_neighbourhoods_are_not_put_to_a_trial(monkeypatch):
+    """On a few huge groups, the trial finds harm by chance."""
+    monkeypatch.setattr("stagewise.training.duplicates._do_harm", lambda *_: True)
+    random = np.random.default_rng(0)
+    jobs = np.arange(6000) % 100
+    table = random.normal(size=(100, 6))[jobs] + random.normal(0, 0.25, (6000, 6))
+    assert copies_in(table, random.integers(0, 2, 100)[jobs]).groups is None
+
+
 def test_sparse_and_dense_rows_have_the_same_copies():
     table, rows = TABLES["twice"]
     cells = np.maximum(table.drop(columns="home").to_numpy(), 0)

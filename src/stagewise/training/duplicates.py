@@ -25,6 +25,7 @@ _FEWEST_ROWS, _MOST_ROWS = 40, 2**21
 _MOST_BY_CHANCE = 0.1  # how many equally close rows a table of independent columns may have
 _LEAST_COPIED_FRACTION = 0.1  # of the rows of an average class; fewer do little harm
 _N_NEIGHBOURS, _MOST_LINKS, _FEWEST_SHARED_COLUMNS = 128, 6, 4
+_MOST_TWINS_TO_TRY = 32  # more are a region of the table, and make too few groups to judge by
 _LEAST_GAP, _LEAST_Z_SCORE = 0.35, 3.5  # a fraction of the disagreement, and standard errors
 _UNSTABLE_RANKS = 0.06  # a column whose ranks differ more between near-copies is no guide to them
 _TRIAL_TREE = TreeSettings(min_samples_leaf=5, l2_regularization=0.2, max_features=0.5)
@@ -150,6 +151,7 @@ def _near_copies(rows: RankedRows, targets: _Targets, backend: Backend) -> np.nd
     groups = rows.clusters(stable, min(n_twins, _MOST_LINKS), largest)
     # In few dimensions every row has close neighbours, and so will new rows.
     can_try = len(stable) >= _FEWEST_SHARED_COLUMNS and groups.max() >= _FEWEST_ROWS
+    can_try &= n_twins <= _MOST_TWINS_TO_TRY
     is_proven = _stand_apart(masses) > 0.5 or (can_try and _do_harm(rows, targets, groups, backend))
     return groups if is_proven else None
 
