@@ -3,6 +3,7 @@
 import datetime
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -46,6 +47,8 @@ _ZONES: dict[str, Zone] = {}
 
 
 def zone_of(tzinfo: datetime.tzinfo) -> Zone:
+    if name := getattr(tzinfo, "zone", None):  # pytz's, from pandas 2: its tables end in 2037
+        tzinfo = ZoneInfo(name)
     key = repr(tzinfo)  # not every library's zones can be hashed
     return _ZONES.get(key) or _ZONES.setdefault(key, _tabulate(tzinfo))
 
