@@ -138,6 +138,7 @@ def _warm_offsets_and_outputs(X: np.ndarray, targets: Targets) -> None:
         model.calibrate(X, y, offset=offset).predict_interval(X, offset=offset)
     model = _gradient(Task.CLASSIFICATION, **QUICK).fit(X, y > 1, offset=offset)
     model.predict_proba(X, offset=offset)
+    _gradient(Task.REGRESSION, **QUICK).fit(X, y).partial_dependence(X, 0)
     _exercise(_gradient(Task.REGRESSION, **QUICK), X, np.column_stack([y, y]))
     _exercise(_gradient(Task.CLASSIFICATION, **QUICK), X, X > 0)
     _exercise(_gradient(Task.REGRESSION, loss="quantile", quantile=[0.1, 0.9], **QUICK), X, y)
