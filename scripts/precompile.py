@@ -1,6 +1,6 @@
 """Compile the kernels for a wheel into a new folder: python scripts/precompile.py src FOLDER
 
-They are what `stagewise warmup` puts in an empty cache, compiled for a common processor.
+They are what `stagewise warmup` puts in an empty cache, compiled for common processors.
 """
 
 import itertools
@@ -9,29 +9,30 @@ import os
 import platform
 import shutil
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from llvmlite.binding import get_host_cpu_features
 
-X86_64_V3 = "avx avx2 bmi bmi2 cx16 f16c fma lzcnt movbe popcnt sahf sse3 sse4.1 sse4.2 ssse3 xsave"
+V3 = "avx avx2 bmi bmi2 cx16 f16c fma lzcnt movbe popcnt sahf sse3 sse4.1 sse4.2 ssse3 xsave"
+V4 = f"{V3} avx512bw avx512cd avx512dq avx512f avx512vl"
 
 
-def baseline() -> tuple[str, list[str]]:
-    """LLVM's name for the processor to compile for, and what not all of its architecture have."""
+def processors() -> dict[str, list[str]]:
+    """LLVM's names of those to compile for, with the features that a host must then have."""
     machine = platform.machine().lower()
     if machine in ("arm64", "aarch64"):
-        return "apple-m1" if sys.platform == "darwin" else "generic", []
+        return {"apple-m1" if sys.platform == "darwin" else "generic": []}
     if machine not in ("x86_64", "amd64"):
-        sys.exit(f"There is no common processor to compile for on {machine}.")
-    features, here = X86_64_V3.split(), get_host_cpu_features()
-    if missing := [feature for feature in features if not here.get(feature)]:
-        sys.exit(f"Compiling runs the kernels, and this processor lacks {', '.join(missing)}.")
-    return "x86-64-v3", features
+        return {}
+    # Kernels are compiled by running them, so this machine needs the features too.
+    here = get_host_cpu_features()
+    levels = {"x86-64-v3": V3.split(), "x86-64-v4": V4.split()}
+    return {name: features for name, features in levels.items() if all(map(here.get, features))}
 
 
-def precompile(folder: Path, cache: Path) -> None:
-    processor, features = baseline()
+def precompile(processor: str, features: list[str], cache: Path, first_symbol: int) -> None:
     for name in [name for name in os.environ if name.startswith("NUMBA_")]:
         del os.environ[name]
     os.environ.update(
@@ -44,21 +45,34 @@ def precompile(folder: Path, cache: Path) -> None:
     from numba.core.bytecode import FunctionIdentity
 
     from stagewise.cli.warmup import compile_kernels
-    from stagewise.runtime.target import TARGET_FILE, host_target
+    from stagewise.runtime.target import host_target
 
     # A symbol's name includes this count. Were a name to recur in code for another processor, the
     # linker would take one function for the other, though they pass vectors differently.
-    FunctionIdentity._unique_ids = itertools.count(10**9)
+    FunctionIdentity._unique_ids = itertools.count(first_symbol)
     compile_kernels()
+    (cache / f"{processor}.json").write_text(json.dumps(host_target()._asdict()))
 
-    folder.mkdir()
-    for entry in cache.rglob("*.kernel"):
-        shutil.copyfile(entry, folder / entry.name)
-    (folder / TARGET_FILE).write_text(json.dumps(host_target()._asdict()))
+
+def main(folder: Path) -> None:
+    if not (chosen := processors()):
+        sys.exit("Kernels are precompiled only on Arm, and on x86-64 with AVX2.")
+    with (
+        TemporaryDirectory() as cache,
+        ProcessPoolExecutor(len(chosen), max_tasks_per_child=1) as pool,
+    ):
+        jobs = [
+            pool.submit(precompile, processor, features, Path(cache), number * 10**9)
+            for number, (processor, features) in enumerate(chosen.items(), 1)
+        ]
+        for job in jobs:
+            job.result()
+        folder.mkdir()
+        for made in [*Path(cache).rglob("*.kernel"), *Path(cache).glob("*.json")]:
+            shutil.copyfile(made, folder / made.name)
 
 
 if __name__ == "__main__":
     source, folder = (Path(argument).resolve() for argument in sys.argv[1:])
     sys.path.insert(0, str(source))  # pip strips an editable install's source from PYTHONPATH
-    with TemporaryDirectory() as temporary:
-        precompile(folder, Path(temporary))
+    main(folder)

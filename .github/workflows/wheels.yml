@@ -38,7 +38,7 @@ jobs:
       - name: Install the wheel
         run: python -m pip install dist/*.whl hypothesis pandas pytest pytest-timeout
       - name: Check that it holds kernels, since a build that cannot compile still succeeds
-        run: python -c "from stagewise.runtime.target import precompiled_target as t; assert t()"
+        run: python -c "from stagewise.runtime.target import precompiled_targets as t; assert t()"
       - name: Test it
         run: python -m pytest --quiet @tests/core.txt tests/runtime/test_wheel.py
       - uses: actions/upload-artifact@v4

@@ -162,6 +162,12 @@ def test_the_cache_sees_a_callee_that_a_package_hands_on(package):
     assert run(package) == (30, True)
 
 
+def expect_level(level):
+    """Code that fails unless the kernel is the host's (0), or from that set of the wheel's."""
+    found = "outer.overloads[outer.signatures[0]].fndesc.uid // 10**9"
+    return f"outer(1)\nif {found} != {level}: exit('other code was loaded')"
+
+
 def test_precompiled_kernels_need_no_cache_and_go_stale_with_their_source(installed):
     assert run(installed, NOTHING_WRITABLE, PYTHONOPTIMIZE="1") == (20, False)
     assert run(installed, NUMBA_BOUNDSCHECK="1") == (20, True)
@@ -169,20 +175,23 @@ def test_precompiled_kernels_need_no_cache_and_go_stale_with_their_source(instal
     assert run(installed) == (30, True)
 
 
-def test_precompiled_kernels_are_not_run_on_a_lesser_processor(installed):
-    target = json.loads((installed / "runtime" / "precompiled" / "target.json").read_text())
-    if not target["features"]:
-        pytest.skip("every processor of this architecture can run them")
-    assert run(installed, NUMBA_CPU_NAME="generic") == (20, True)
+def test_a_processor_gets_the_best_precompiled_kernels_that_it_can_run(installed):
+    files = sorted((installed / "runtime" / "precompiled").glob("*.json"))
+    targets = [json.loads(file.read_text()) for file in files]
+    for level, target in enumerate(targets, 1):
+        assert run(installed, expect_level(level), NUMBA_CPU_FEATURES=target["features"]) == (
+            20,
+            False,
+        )
+    if targets[0]["features"]:
+        assert run(installed, NUMBA_CPU_NAME="generic") == (20, True)
 
 
 def test_code_for_the_host_is_compiled_on_request_and_then_preferred(installed):
     request = "from stagewise.runtime.cache import require_host_code; require_host_code()"
     optimized = {"PYTHONOPTIMIZE": "1"}  # so the targets differ even on the wheel's own processor
     assert run(installed, request, **optimized) == (20, True)
-    # The count in a precompiled function's name starts at 10**9.
-    check = "outer(1)\nif outer.overloads[outer.signatures[0]].fndesc.uid >= 10**9: exit('wheel')"
-    assert run(installed, check, **optimized) == (20, False)
+    assert run(installed, expect_level(0), **optimized) == (20, False)
 
 
 @pytest.mark.parametrize(

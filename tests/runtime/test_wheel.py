@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from stagewise.runtime.target import precompiled_target
+from stagewise.runtime.target import precompiled_targets
 
 
-@pytest.mark.skipif(not precompiled_target(), reason="only a built wheel has them")
+@pytest.mark.skipif(not precompiled_targets(), reason="only a built wheel has them")
 def test_every_kernel_loads_from_the_wheel_with_an_empty_cache(tmp_path):
     script = "from stagewise.cli.warmup import reach_every_kernel; reach_every_kernel()"
     environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}

@@ -22,7 +22,7 @@ from numba.core.serialize import dumps
 
 from stagewise.runtime.fingerprints import digest, of_sources
 from stagewise.runtime.forking import cached_property
-from stagewise.runtime.target import PRECOMPILED, Target, host_target, precompiled_target
+from stagewise.runtime.target import PRECOMPILED, Target, host_target, precompiled_targets
 
 _SETTINGS = "BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -79,13 +79,14 @@ class KernelCache(NullCache):
 
     def _places(self) -> Iterator[tuple[Path, Target]]:
         """Where an entry may be, with code that is tuned to this machine first."""
-        host, wheel = host_target(), precompiled_target()
+        host = host_target()
         if self.cache_path:
             yield Path(self.cache_path), host
         if not numba.config.CACHE_DIR:  # a read-only installation's owner may have warmed it up
             yield self._source.with_name("__pycache__"), host
-        if wheel and (wheel == host if _host_code_only else not wheel.unmet_need(host)):
-            yield PRECOMPILED, wheel
+        for target in precompiled_targets():
+            if target == host or not (_host_code_only or target.unmet_need(host)):
+                yield PRECOMPILED, target
 
     def _name(self, signature: Any, target: Target) -> str:
         settings = [getattr(numba.config, name) or 0 for name in _SETTINGS]
@@ -134,8 +135,8 @@ def _checksum(entry: Path, content: bytes | memoryview) -> bytes:
 
 @functools.cache
 def _announce_compilation() -> None:
-    wheel = precompiled_target()
-    need = wheel and wheel.unmet_need(host_target())
+    targets = precompiled_targets()
+    need = targets[-1].unmet_need(host_target()) if targets else None
     reason = f" (the precompiled ones need {need})" if need else ""
     message = f"stagewise: compiling kernels for this machine{reason}; later runs reuse them"
     print(message, file=sys.stderr)

@@ -1,5 +1,6 @@
 """What machine code was compiled for, and whether this process can run the code in the wheel."""
 
+import contextlib
 import functools
 import json
 import sys
@@ -11,7 +12,6 @@ import numba
 from numba.core.registry import cpu_target
 
 PRECOMPILED = Path(__file__).with_name("precompiled")  # only a built wheel has this folder
-TARGET_FILE = "target.json"
 
 
 class Target(NamedTuple):
@@ -57,8 +57,10 @@ def host_target() -> Target:
 
 
 @functools.cache
-def precompiled_target() -> Target | None:
-    try:
-        return Target(**json.loads((PRECOMPILED / TARGET_FILE).read_bytes()))
-    except (OSError, ValueError):
-        return None
+def precompiled_targets() -> list[Target]:
+    """Those that the wheel has kernels for, from the most features to the fewest."""
+    targets = []
+    for path in PRECOMPILED.glob("*.json"):
+        with contextlib.suppress(OSError, ValueError):
+            targets.append(Target(**json.loads(path.read_bytes())))
+    return sorted(targets, key=lambda target: -len(_enabled(target.features)))
