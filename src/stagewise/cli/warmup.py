@@ -1,9 +1,12 @@
 """`stagewise warmup`: small fits and predictions that between them reach every kernel."""
 
+import pickle
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,7 @@ from stagewise.data.batches import Batches
 from stagewise.estimators.tasks import is_survival
 from stagewise.model.survival import DISTRIBUTIONS
 from stagewise.runtime.cache import require_host_code
+from stagewise.runtime.communicator import Communicator
 from stagewise.runtime.shard import Shard
 from stagewise.runtime.threads import thread_pool
 
@@ -77,6 +81,7 @@ def reach_every_kernel() -> None:
     _warm_automatic_fits(numbers, signal, targets)
     _warm_offsets_and_outputs(numbers, targets)
     _warm_batches(numbers, signal)
+    _warm_workers(numbers, signal)
     # A wheel that is built on one core must hold what several need.
     thread_pool(2).map(abs, [0, 0])
 
@@ -129,6 +134,38 @@ def _warm_batches(numbers: np.ndarray, y: np.ndarray) -> None:
         halves = [partial(X.slice, start, N_ROWS // 2) for start in (0, N_ROWS // 2)]
         batches = Batches(halves, Shard.whole(N_ROWS // 2, N_ROWS // 2))
         _gradient(Task.REGRESSION, **QUICK_AUTOMATIC).fit(batches, y)
+
+
+class _OneOfTwo(Communicator):
+    """A worker that is a thread."""
+
+    size = 2
+
+    def __init__(self, rank: int, inboxes: list[SimpleQueue[bytes]]) -> None:
+        self.rank, self._inbox, self.outbox = rank, inboxes[rank], inboxes[1 - rank]
+
+    def exchange(self, outgoing: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
+        for message in outgoing.values():
+            self.outbox.put(pickle.dumps(message))
+        return [pickle.loads(self._inbox.get()) for _ in sources]
+
+
+def _warm_workers(X: np.ndarray, y: np.ndarray) -> None:
+    """The workers of a Dask fit have kernels of their own."""
+    half = N_ROWS // 2
+    inboxes: list[SimpleQueue[bytes]] = [SimpleQueue(), SimpleQueue()]
+
+    def work(rank: int) -> None:
+        comm, rows = _OneOfTwo(rank, inboxes), slice(rank * half, (rank + 1) * half)
+        own = Batches([lambda: X[rows]], Shard(np.array([half, half]), np.array([rank]), comm))
+        try:
+            for size, loss in product(TREE_SIZES[:2], ["squared_error", "absolute_error"]):
+                _gradient(Task.REGRESSION, loss=loss, **size, **QUICK).fit(own, y[rows])
+        finally:
+            comm.outbox.put(b"")  # after an error, the other must fail too and not wait
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, range(2)))
 
 
 def _warm_offsets_and_outputs(X: np.ndarray, targets: Targets) -> None:
