@@ -130,7 +130,7 @@ def _warm_automatic_fits(numbers: np.ndarray, signal: np.ndarray, targets: Targe
 
 def _warm_batches(numbers: np.ndarray, y: np.ndarray) -> None:
     for floats in np.float32, np.float64:
-        X = pa.table([*numbers.T.astype(floats), np.rint(y).astype(str)], list("abcd"))
+        X = pa.table([*numbers.T.astype(floats), np.rint(numbers[:, 0]).astype(str)], list("abcd"))
         halves = [partial(X.slice, start, N_ROWS // 2) for start in (0, N_ROWS // 2)]
         batches = Batches(halves, Shard.whole(N_ROWS // 2, N_ROWS // 2))
         _gradient(Task.REGRESSION, **QUICK_AUTOMATIC).fit(batches, y)
