@@ -74,12 +74,13 @@ def test_explain_keeps_rows_in_step_and_text_as_text(run, fit, frame, in_batches
 
 def test_export_writes_what_the_name_says(run, fit, frame):
     onnxruntime = pytest.importorskip("onnxruntime")
-    fit(f"{PLAIN} --holdout 0 --target cost")
+    fit(f"{PLAIN} --holdout 0 --target cost --set n_models=3")
     model = stagewise.load("m")
-    run("export", "m", "--output", "m.onnx")
+    run("export", "m", "--output", "m.onnx", "--coverage", "0.8")
     inputs = {"age": frame.age.to_numpy(), "code": frame.code.to_numpy(object)}
-    predicted = onnxruntime.InferenceSession("m.onnx").run(None, inputs)[0]
+    predicted, _, *ends = onnxruntime.InferenceSession("m.onnx").run(None, inputs)
     assert_allclose(predicted.ravel(), model.predict(frame))
+    assert_allclose(ends, model.predict_interval(frame, 0.8).T)
     run("export", "m", "--output", "m.json")
     assert json.loads(Path("m.json").read_text("utf-8")) == json.loads(model.to_json())
 
@@ -90,6 +91,8 @@ def test_what_cannot_be_explained_or_exported(fit, fail):
     assert "is an input" in fail("explain", "m", "t.csv", "--output", "t.csv")
     assert "is an input" in fail("export", "m", "--output", "m")
     assert "end it in .onnx or .json" in fail("export", "m", "--output", "m.pmml")
+    assert "at its defaults" in fail("export", "m", "--output", "m.onnx", "--coverage", "0.9")
+    assert "ends in .onnx" in fail("export", "m", "--output", "m.json", "--coverage", "0.9")
     assert sorted(path.name for path in Path().iterdir()) == ["m", "t.csv"]
 
 

@@ -8,10 +8,12 @@ import pandas as pd
 import pytest
 import treelite
 from lightgbm import LGBMClassifier, LGBMRegressor
+from matplotlib.figure import Figure
 from oracles.importing import assert_close, coded, frame, numbers, target
+from sklearn.metrics import r2_score
 from xgboost import XGBRegressor
 
-from stagewise import import_model, load
+from stagewise import import_model, load, plot
 from stagewise.cli import main
 from stagewise.importing.trees import rounding_limit
 
@@ -77,6 +79,20 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
     assert "not a LightGBM text model" in capsys.readouterr().err
 
 
+def test_several_quantiles_are_scored_on_one_target(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    X, y = frame(0)
+    levels = {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.5, 0.9]}
+    theirs = XGBRegressor(**XGBOOST, **levels).fit(X, y)
+    (ours := import_model(theirs)).save("m")
+    assert ours.score(X, y) == pytest.approx(r2_score(y, np.median(theirs.predict(X), 1)), 1e-5)
+    assert ours.suspect_rows(X, np.where(np.arange(len(y)) == 7, 1e6, y))[0] == 7
+    assert len(plot.calibration(ours, X, y, ax=Figure().subplots()).lines[-1].get_xdata()) == 3
+    X.assign(y=y).to_csv("rows.csv", index=False)
+    assert main(["evaluate", "m", "rows.csv", "--target", "y"]) == 0
+    assert "(aim: 0.9)" in capsys.readouterr().out
+
+
 class Trap:
     def __reduce__(self):
         return pytest.fail, ("The pickle was opened.",)
@@ -92,6 +108,7 @@ def test_other_files_are_refused(tmp_path):
         (pickle.dumps(Trap()), "is a pickle"),
         (b"", "not a LightGBM text model"),
         (b'{"tree_info": []}', "not written by"),
+        (b'{"learner": 3}', "not written by"),
         (light.model_to_string().encode()[:1500], "cut short"),
         (extreme.save_raw("json")[:1500], "cut short"),
         (extreme.save_raw("ubj")[:1500], "is damaged"),

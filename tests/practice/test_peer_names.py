@@ -12,6 +12,7 @@ from stagewise import (
     GradientBoostingClassifier,
     GradientBoostingRanker,
     GradientBoostingRegressor,
+    GradientBoostingSurvival,
 )
 from stagewise.estimators.peer_names import _SCORERS, OUR_NAMES
 
@@ -28,6 +29,7 @@ def test_another_librarys_name_gets_ours():
         GradientBoostingRegressor,
         GradientBoostingClassifier,
         GradientBoostingRanker,
+        GradientBoostingSurvival,
         AdaBoostClassifier,
     )
     ours = {name for kind in kinds for name in kind().get_params()}
@@ -47,6 +49,7 @@ def test_another_librarys_name_gets_ours():
         ({"loss": "Logloss"}, "use loss='log_loss'"),
         ({"loss": "Quantile:alpha=0.9"}, "use loss='quantile', with quantile="),
         ({"loss": "rank:ndcg"}, "use GradientBoostingRanker"),
+        ({"loss": "survival:aft"}, "use loss='aft' in GradientBoostingSurvival"),
         ({"scoring": "AUC"}, "use scoring='roc_auc'"),
         ({"scoring": ["accuracy", "binary_logloss"]}, "use scoring='neg_log_loss'"),
         ({"categorical_features": "auto"}, "must be 'from_dtype'"),

@@ -56,11 +56,11 @@ def test_a_leak_is_named(column, y):
     assert [warning.filename for warning in caught] == [__file__]
 
 
-@pytest.mark.parametrize("column", [LABELS, np.exp(VALUES)])
+@pytest.mark.parametrize("column", [NOISE < 0.7, np.exp(VALUES)])
 def test_an_event_or_its_time_is_a_leak(column):
     model = GradientBoostingSurvival(n_estimators=10, n_models=1, random_state=0, n_jobs=1)
     with pytest.warns(UserWarning, match="The column 'x1' alone predicts"):
-        model.fit(np.column_stack([X, column]), np.column_stack([LABELS, np.exp(VALUES)]))
+        model.fit(np.column_stack([X, column]), np.column_stack([NOISE < 0.7, np.exp(VALUES)]))
 
 
 def test_each_of_two_leaks_in_a_sparse_table_is_named():

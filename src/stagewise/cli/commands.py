@@ -106,6 +106,9 @@ Weight = Annotated[str | None, _column("How much each row counts.")]
 Offset = Annotated[str | None, _column("A known part of each row's score.")]
 Exposure = Annotated[str | None, _column("Its log is the offset; for poisson, gamma and tweedie.")]
 Query = Annotated[str | None, _column("Rows are ranked within each of its values.")]
+Coverage = Annotated[
+    float | None, Option(help="Add intervals that hold this fraction of a numeric target.")
+]
 Event = Annotated[
     str | None, _column("For survival: 1 if the target is the time of an event, 0 if censored.")
 ]
@@ -194,9 +197,7 @@ def predict(
     file: TableFile,
     output: OutputTable,
     keep: Kept = None,
-    coverage: Annotated[
-        float | None, Option(help="Add intervals that hold this fraction of a numeric target.")
-    ] = None,
+    coverage: Coverage = None,
     survival_at: Annotated[
         list[float] | None,
         Option(min=0, metavar="TIME", help="Add the chance of no event by then. Repeat for more."),
@@ -291,11 +292,12 @@ def explain(
 def export(
     model: SavedModel,
     output: Annotated[Path, Option(metavar="FILE", help="A name that ends in .onnx or .json.")],
+    coverage: Coverage = None,
 ) -> None:
     """Write a model as ONNX, to serve without Python, or as JSON to read."""
     from stagewise.cli.exporting import export_model
 
-    export_model(model, output)
+    export_model(model, output, coverage)
 
 
 @app.command()

@@ -7,8 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from stagewise.cli.roles import remembered_targets
-from stagewise.cli.saved import count_targets
-from stagewise.estimators.predicting import quantile_levels
+from stagewise.estimators.predicting import count_targets, quantile_levels
 from stagewise.io.files import is_parquet
 from stagewise.io.inference import as_text
 from stagewise.io.table import RawTable

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stagewise.cli.output import KeptColumns, class_suffixes, target_suffixes
+from stagewise.cli.output import KeptColumns, class_suffixes, score_suffixes, target_suffixes
 from stagewise.cli.printing import echo
 from stagewise.cli.roles import OFFSETS, Roles
-from stagewise.cli.saved import check_offset, open_table, read_unlabelled
+from stagewise.cli.saved import check_intervals, check_offset, open_table, read_unlabelled
 from stagewise.cli.startup import without_pandas
 from stagewise.estimators.predicting import quantile_levels, responses
 from stagewise.estimators.saved import load_to_predict
@@ -35,11 +35,7 @@ def predict_table(
     model = load_to_predict(model_path, threads)
     roles = given.or_remembered(model.metadata_, *OFFSETS)
     check_offset(model, roles)
-    if coverage is not None and model.model_.calibration is None:
-        raise ValueError(
-            "--coverage needs a regressor that was fitted by gradient boosting at its defaults, "
-            "or calibrated before it was saved"
-        )
+    check_intervals(model, coverage)
     if times and not is_survival(model):
         raise ValueError("--survival-at needs a survival model")
     with without_pandas(file):
@@ -97,5 +93,6 @@ def _predictions(model: Any, predicted: np.ndarray) -> dict[str, Any]:
 
 
 def _intervals(model: Any, ends: np.ndarray) -> dict[str, np.ndarray]:
-    names = [end + suffix for suffix in target_suffixes(model) for end in ("lower", "upper")]
+    suffixes = score_suffixes(model) if ends.ndim == 3 else [""]
+    names = [end + suffix for suffix in suffixes for end in ("lower", "upper")]
     return dict(zip(names, ends.reshape(len(ends), -1).T, strict=True))

@@ -15,16 +15,20 @@ from stagewise.io.table import RawTable, read_file
 from stagewise.model.schema import Column
 
 
-def count_targets(model: Any) -> int:
-    return model.model_.n_targets if model.model_.classes is None else 1
-
-
 def check_offset(model: Any, roles: Roles) -> None:
     if model.model_.has_offset and not roles.has_offset:
         raise ValueError("the model was fitted with an offset; pass --offset or --exposure")
     if roles.has_offset and not model.model_.has_offset:
         raise ValueError("the model was fitted without an offset or exposure, so it takes neither")
     check_exposure(model, roles)
+
+
+def check_intervals(model: Any, coverage: float | None) -> None:
+    if coverage is not None and model.model_.calibration is None:
+        raise ValueError(
+            "--coverage needs a regressor that was fitted by gradient boosting at its defaults, "
+            "or calibrated before it was saved"
+        )
 
 
 def open_table(file: TableFile, model: Any, others: Sequence[str]) -> RawTable:

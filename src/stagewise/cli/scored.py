@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from stagewise.cli.algorithms import Task
 from stagewise.cli.labelled import NO_CLASS, LabelledTable
 from stagewise.cli.roles import OFFSETS, Roles
-from stagewise.cli.saved import check_offset, count_targets, feature_names, read_unlabelled
+from stagewise.cli.saved import check_offset, feature_names, read_unlabelled
 from stagewise.cli.target import labelled_rows
+from stagewise.estimators.predicting import count_targets
 from stagewise.estimators.tasks import is_ranker, is_survival
 from stagewise.io.conventions import Conventions
 from stagewise.io.features import Features

@@ -31,7 +31,12 @@ from stagewise.estimators.peer_names import (
     has_peer_names,
     refusing_peer_arguments,
 )
-from stagewise.estimators.predicting import PredictsClasses, PredictsNumbers, check_coverage
+from stagewise.estimators.predicting import (
+    PredictsClasses,
+    PredictsNumbers,
+    check_coverage,
+    has_several_quantiles,
+)
 from stagewise.estimators.state import on_one_model
 from stagewise.export.nodes import centred
 from stagewise.export.requirements import (
@@ -41,6 +46,7 @@ from stagewise.export.requirements import (
     require_trees,
 )
 from stagewise.model.fitted import Model
+from stagewise.model.link import Link
 from stagewise.runtime.user_warnings import warn_user
 from stagewise.training.context import FitContext
 from stagewise.training.rounds import Observer, Schedule
@@ -272,6 +278,8 @@ class Booster(Predicts, WithCallbacks, BaseEstimator):
                 "the rows of a query."
             )
         model = self.model_
+        if has_several_quantiles(self):  # even if unsorted, they are judged by the middle one
+            model = replace(model, link=Link.SORTED)
         rows = self._read_labelled(X, y, multi_output=model.n_targets > 1)
         offsets = self._read_offset(offset, rows.whole_table)
         return suspect_rows(model, self._predictor, self._pool, rows.whole_table, rows.y, offsets)

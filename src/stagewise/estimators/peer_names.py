@@ -31,6 +31,8 @@ _THEIRS = {
     "loss": "objective loss_function",
     "quantile": "quantile_alpha",
     "tweedie_power": "tweedie_variance_power variance_power power",
+    "aft_distribution": "aft_loss_distribution",
+    "aft_scale": "aft_loss_distribution_scale",
     "scoring": "metric metrics eval_metric custom_metric feval",
     "ndcg_at": "eval_at ndcg_eval_at",
     "monotonic_cst": "monotone_constraints",
@@ -89,6 +91,8 @@ _LOSSES = _inverted(
         "categorical_crossentropy binary:logistic binary:logitraw multi:softprob multi:softmax",
         "GradientBoostingRanker": "lambdarank rank_xendcg yetirank pairlogit rank:ndcg "
         "rank:pairwise rank:map",
+        "loss='cox' in GradientBoostingSurvival": "cox coxph survival:cox",
+        "loss='aft' in GradientBoostingSurvival": "aft survivalaft survival:aft",
     }
 )
 _SCORERS = _inverted(

@@ -77,13 +77,14 @@ class PredictsNumbers(Predicts):
         return predicted.reshape(len(predicted), -1)
 
     def _r2(self, y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+        has_quantiles = has_several_quantiles(self)
         if is_dask(predicted):
             from stagewise.dask.scoring import r2
 
-            return r2(y, predicted, sample_weight, self.model_.link is Link.SORTED)
+            return r2(y, predicted, sample_weight, has_quantiles)
         from sklearn.metrics import r2_score
 
-        middle = np.median(predicted, axis=1) if self.model_.link is Link.SORTED else predicted
+        middle = np.median(predicted, axis=1) if has_quantiles else predicted
         return r2_score(y, middle, sample_weight=sample_weight)
 
 
@@ -202,13 +203,26 @@ def check_coverage(model: Model, coverage: Any) -> None:
     if model.calibration is None:
         raise ValueError(
             "Intervals need a regressor with held-out rows, which gradient boosting has at its "
-            "defaults. Call 'calibrate' first, with rows that 'fit' has not seen."
+            "defaults on all but tiny tables. Call 'calibrate' first, with rows that 'fit' has "
+            "not seen."
         )
 
 
 def quantile_levels(model: Any) -> list[float]:
     is_quantile = getattr(model, "loss", None) == "quantile"
     return np.ravel(model.quantile).tolist() if is_quantile else []
+
+
+def has_several_quantiles(model: Any) -> bool:
+    """Of one target. Imported ones are not sorted, so the link alone does not tell."""
+    fitted = model.model_
+    return fitted.link is Link.SORTED or 1 < len(quantile_levels(model)) == fitted.n_targets
+
+
+def count_targets(model: Any) -> int:
+    """The columns of the y that a model is scored on."""
+    is_single = model.model_.classes is not None or has_several_quantiles(model)
+    return 1 if is_single else model.model_.n_targets
 
 
 def _likeliest(classes: Any, probabilities: np.ndarray) -> np.ndarray:

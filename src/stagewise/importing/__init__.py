@@ -10,6 +10,14 @@ from stagewise.importing.source import SourceModel, to_estimator
 from stagewise.model.file import MAGIC
 
 _PICKLE = b"\x80"
+_SIGNS_OF_DAMAGE = (
+    AttributeError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    UnicodeError,
+    struct.error,
+)
 
 
 def import_model(model_or_path: Any, *, X: Any = None) -> Any:
@@ -42,7 +50,7 @@ def _read_file(path: Path, X: Any) -> SourceModel:
             return from_lightgbm.read_text(data.decode().replace("\r\n", "\n"), X)
         if data.lstrip().startswith(b"{"):
             return from_xgboost.read_bytes(data, X)
-    except (LookupError, RecursionError, UnicodeError, struct.error) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise ValueError(
             f"{path} is damaged, or was not written by LightGBM's or XGBoost's save_model."
         ) from error

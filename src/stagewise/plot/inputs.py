@@ -11,6 +11,7 @@ from sklearn.base import is_regressor
 from stagewise.data.targets import read_key_values
 from stagewise.data.training import TrainingSet, read_labelled_set
 from stagewise.estimators.explaining import output_labels
+from stagewise.estimators.predicting import count_targets
 from stagewise.estimators.tasks import is_survival, target_form
 from stagewise.explain.columns import column_values
 from stagewise.model.link import Link
@@ -22,7 +23,7 @@ Value = TypeVar("Value")
 def labelled_rows(model: Any, X: Any, y: Any) -> TrainingSet:
     """The rows as the model reads them. Labels become positions in `classes_`."""
     fitted, form = model.model_, target_form(model, y, model.model_)
-    width = fitted.n_targets if fitted.classes is None else 1
+    width = count_targets(model)
     options: dict[str, Any] = {"multi_output": width > 1, "owner": type(model).__name__}
     rows = read_labelled_set(X, y, None, fitted.schema, fitted.classes, "", form=form, **options)
     if (given := rows.target_columns.shape[1]) != width:

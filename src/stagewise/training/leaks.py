@@ -34,8 +34,6 @@ def find_leaks(problem: Problem, model: Model) -> tuple[int, ...]:
     if not ((folds == 0).any() and (folds == 1).any()):
         return ()
     y = np.column_stack([backend.sample_values(each, rows) for each in training.target_columns.T])
-    if training.form is TargetForm.CENSORED:
-        y = np.column_stack(events_and_times(y[:, 0]))
     if training.form is TargetForm.CENSORED:  # a column may give away either
         y = np.column_stack(events_and_times(y[:, 0]))
     has_classes = training.classes is not None
