@@ -85,6 +85,17 @@ def test_absent_cells_of_a_sparse_matrix_are_missing(missing):
     assert_same(ours, theirs, X)
 
 
+def test_absent_cells_are_missing_to_intervals_too():
+    X, signal = numbers(0)
+    sparse = with_stored_zeros(X)
+    ours = import_model(XGBRegressor(**SMALL).fit(sparse, signal))
+    dense = ours.encode(sparse)
+    noise = np.random.default_rng(0).normal(size=len(X)) * (1 + 9 * np.isnan(dense[:, 0]))
+    expected = ours.calibrate(dense, signal + noise).predict_interval(dense)
+    assert_close(ours.predict_interval(sparse), expected)
+    assert_close(ours.calibrate(sparse, signal + noise).predict_interval(dense), expected)
+
+
 def test_a_ranker():
     X, signal = numbers(0)
     theirs = XGBRanker(**SMALL).fit(X, target("three", signal), qid=np.arange(len(X)) // 20)

@@ -50,6 +50,8 @@ def extended(table: Table, features: np.ndarray) -> Table:
     if isinstance(table, SparseTable):
         import scipy.sparse
 
-        parts = [table.matrix, scipy.sparse.csr_array(features.T)]
-        return SparseTable(scipy.sparse.hstack(parts, format="csr"))
+        is_stored = table.absent != features.T  # zeros too, if absent cells are missing
+        added = scipy.sparse.csr_array(is_stored, dtype=features.dtype)
+        added.data[:] = features.T[is_stored]
+        return SparseTable(scipy.sparse.hstack([table.matrix, added], format="csr"), table.absent)
     return DenseTable([*table.columns, *features], table.n_rows)

@@ -25,7 +25,7 @@ from stagewise.model.fitted import Model
 from stagewise.model.forest import LEAF, Forest
 from stagewise.model.link import Link
 from stagewise.model.schema import Schema
-from stagewise.model.table import DenseTable, Table, take_rows
+from stagewise.model.table import DenseTable, SparseTable, Table, take_rows
 from stagewise.model.trees import assemble
 from stagewise.training.fold_ensemble import FoldEnsemble
 from stagewise.training.held_out import WithHeldOutScores
@@ -90,7 +90,11 @@ class NoiseRows:
     ) -> Self:
         """`table` has the user's columns and the first derived features. `rows` are in it."""
         own, features = model.schema, _features_for_noise(model, n_derived)
-        columns = [*backend.sample_columns(table, features, rows), *centres.T]
+        if isinstance(table, SparseTable):  # an imported model may take absent cells for missing
+            cells = list(replace(table, matrix=table.matrix[:, features][rows]).dense().T)
+        else:
+            cells = backend.sample_columns(table, features, rows)
+        columns = [*cells, *centres.T]
         described = {n: own.described[at] for n, at in enumerate(features) if at in own.described}
         features += range(len(model.category_counts), len(model.category_counts) + model.n_targets)
         schema, table = Schema(len(columns), None, described), DenseTable(columns, len(rows))
