@@ -70,3 +70,10 @@ def test_a_subsample_alone_is_uniform():
 def test_nothing_to_learn_from_adds_nothing(fraction, y):
     model = Regressor(**PLAIN | SAMPLED | {"subsample": fraction}).fit(X, y)
     assert_allclose(model.predict(X), y.mean())
+
+
+@pytest.mark.parametrize("max_depth", [np.int64(70), 10**18])
+def test_a_depth_too_great_to_reach_sets_no_limit(max_depth):
+    deep = SAMPLED | {"n_estimators": 2, "max_leaf_nodes": None, "min_samples_leaf": 1}
+    found, expected = (fit("squared_error", **deep, max_depth=n) for n in (max_depth, None))
+    assert_array_equal(found.predict(X), expected.predict(X))

@@ -272,6 +272,10 @@ def test_a_tree_takes_one_exchange_for_each_level_and_three_more(fit_together):
     assert n_exchanges(3) - n_exchanges(2) == 4 + 3
 
 
+def test_a_depth_from_a_numpy_grid_may_be_great(check_sharded):
+    check_sharded(Regressor(n_estimators=2, learning_rate=0.1, max_depth=np.int64(70)), X, Y)
+
+
 def test_a_bad_target_is_named_by_its_row_in_the_whole_table(fit_together):
     y = np.where(np.arange(len(Y)) == 1234, -1.0, COUNTS)
     with pytest.raises(ValueError, match="row 1234 of y is -1"):

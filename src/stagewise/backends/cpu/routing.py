@@ -18,7 +18,7 @@ from stagewise.runtime.structs import Struct
 from stagewise.tree.growing import GrowingTree, TreeSettings
 
 _N_CODES = _MOST_LEAVES = 256  # both are bytes
-_SET_BYTES, _MOST_NODES = _N_CODES // 8, 2 * _MOST_LEAVES
+_SET_BYTES, _MOST_NODES, _MOST_LEVELS = _N_CODES // 8, 2 * _MOST_LEAVES, 8
 _VECTOR, _CACHE_LINE, _ROWS_AHEAD = 256, 64, 512
 
 # The codes that go right: `n_codes` from `first_code` on, wrapping round; or if that is 0, a set.
@@ -49,9 +49,9 @@ def new_router(table: BinnedTable) -> Router:
 
 def can_route(table: BinnedTable, settings: TreeSettings) -> bool:
     """Vectors need every feature in a contiguous column of bytes."""
-    most_leaves = min(settings.max_leaf_nodes or np.inf, 2 ** (settings.max_depth or np.inf))
+    leaves, depth = settings.max_leaf_nodes or np.inf, settings.max_depth or np.inf
     has_columns = (table.columns["stride"] == 1).all() and not len(table.sparse_features)
-    is_small = most_leaves <= _MOST_LEAVES and table.codes.itemsize == 1
+    is_small = (leaves <= _MOST_LEAVES or depth <= _MOST_LEVELS) and table.codes.itemsize == 1
     return bool(has_columns and is_small and table.n_rows >= _VECTOR)
 
 

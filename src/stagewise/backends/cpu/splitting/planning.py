@@ -72,7 +72,7 @@ def new_plan(
     affordable = max(_LEAST_CACHED, max(table_bytes // 10, _LEAST_CACHE_BYTES) // size)
     most_leaves = settings.max_leaf_nodes or shard.n_rows
     n_cached = min(2 * most_leaves, affordable, _CACHE_BYTES // size)
-    most_jobs = min(SLOTS, 2 * most_leaves, 2 ** min(settings.max_depth or SLOTS, SLOTS))
+    most_jobs = min(SLOTS, 2 * most_leaves, 2 ** min(int(settings.max_depth or SLOTS), SLOTS))
     n_columns, column_of_feature = len(table.columns), table.features["column"]
     part_cost = 2 * n_channels * max(n_bins, 1) / max(n_columns, 1)
     # Parts are cut at chunks, so there may be 2.5 for each of the size that was meant.
