@@ -7,7 +7,12 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 from sklearn.metrics import log_loss
 
-from stagewise import GradientBoostingClassifier, GradientBoostingRanker, GradientBoostingRegressor
+from stagewise import (
+    GradientBoostingClassifier,
+    GradientBoostingRanker,
+    GradientBoostingRegressor,
+    GradientBoostingSurvival,
+)
 from stagewise.training import large_tables
 from stagewise.training.problem import Problem
 
@@ -81,6 +86,19 @@ def test_rows_that_cannot_be_spared_are_learned_from(rows_fitted, y, metadata, p
     assert rows_fitted[1][-1] == N_ROWS
 
 
+@pytest.mark.parametrize(("share_of_events", "is_refitted"), [(0.02, True), (1.0, False)])
+def test_only_events_count_as_validation_rows(rows_fitted, share_of_events, is_refitted):
+    y = np.column_stack([np.arange(N_ROWS) < share_of_events * N_ROWS, np.exp(Y / 4)])
+    GradientBoostingSurvival(n_models=1, **QUICK).fit(X, y)
+    assert (rows_fitted[1][-1] == N_ROWS) == is_refitted
+
+
+@pytest.mark.parametrize(("cut", "fraction"), [(1.2, 0.05), (0, 0.02)])
+def test_large_trees_still_validate_on_enough_of_a_small_class(cut, fraction):
+    model = classifier(max_leaf_nodes=65).fit(X, cut < Y)
+    assert model.chosen_parameters_["validation_fraction"] == fraction
+
+
 @pytest.mark.parametrize(
     ("table", "parameters", "subsample"),
     [
@@ -101,8 +119,9 @@ def test_large_trees_on_noisy_rows_get_a_larger_sample(monkeypatch):
     assert (small["subsample"], large["subsample"]) == (0.39, 1)
 
 
-def test_a_warm_start_on_few_rows_uses_them_all():
-    model = classifier(warm_start=True).fit(X, Y > 0)
+@pytest.mark.parametrize("table", [X, scipy.sparse.csr_array(X)])
+def test_a_warm_start_on_few_rows_uses_them_all(table):
+    model = classifier(warm_start=True).fit(table, Y > 0)
     chosen = model.fit(NEW_X[:300], NEW_Y[:300] > 0).chosen_parameters_
     assert (chosen["subsample"], chosen["validation_fraction"]) == (1, 0.1)
 

@@ -25,7 +25,6 @@ from stagewise.training.structure import KEY_PARAMETERS, find_id_columns
 from stagewise.training.tuning import tune
 
 _TOLERANCE, _TOLERANCE_IF_LARGE = 3e-4, 1e-4
-_CHOSEN_BY_SIZE = "sampling", "subsample", "validation_fraction"
 _BUILT_INTO_THE_TREES = {"derived_features", "text_features", "n_models"}
 
 
@@ -201,9 +200,11 @@ def _earlier_choices(previous: Model, given: dict[str, Any]) -> dict[str, Any]:
     }
     if previous.n_rounds:  # format 1 has no such entry
         earlier.setdefault("text_features", ())
-    if previous.n_inherited and earlier.get("sampling") == "gradient":
-        for name in _CHOSEN_BY_SIZE:  # there may now be far fewer rows
-            earlier.pop(name, None)
+    if previous.n_inherited:  # there may now be far fewer rows
+        earlier.pop("validation_fraction", None)
+        if earlier.get("sampling") == "gradient":
+            del earlier["sampling"]
+            earlier.pop("subsample", None)
     for name in _BUILT_INTO_THE_TREES & earlier.keys() & given.keys():
         if given[name] != earlier[name]:
             raise ValueError(f"warm_start cannot change {name}, which was {earlier[name]!r}.")

@@ -12,6 +12,7 @@ import numpy as np
 
 from stagewise.algorithms.losses import RANKING
 from stagewise.backends.protocol import Array
+from stagewise.data.target_forms import TargetForm, events_and_times
 from stagewise.model.table import SparseTable
 from stagewise.training.problem import Problem
 
@@ -37,7 +38,7 @@ def large_table_guess(problem: Problem, may_sample: bool) -> dict[str, Any]:
     """Changes to `first_guess`."""
     training, guess = problem.training, dict[str, Any]()
     fraction = min(max(_VALIDATION_ROWS / training.n_rows, LEAST_HELD_OUT), MOST_HELD_OUT)
-    if not training.groups_are_times and fraction * _n_informative(problem) >= _FEWEST_INFORMATIVE:
+    if not training.groups_are_times and is_enough_to_validate(problem, fraction):
         guess["validation_fraction"] = round(fraction, 3)
     # Searching a sparse table costs the same for any sample of its rows.
     if may_sample and not isinstance(training.table, SparseTable):
@@ -54,10 +55,16 @@ def can_spare(problem: Problem, held_out: Array | None) -> bool:
     return is_large(problem) and is_few and not training.groups_are_times
 
 
+def is_enough_to_validate(problem: Problem, fraction: float) -> bool:
+    return fraction * _n_informative(problem) >= _FEWEST_INFORMATIVE
+
+
 def _n_informative(problem: Problem) -> int:
-    """Where most rows are of one class, or have a target of zero, only the others count."""
+    """Where most rows are of one class, are censored or have a target of zero, the others count."""
     training, backend = problem.training, problem.backend
-    if training.classes is None:
+    if training.form is TargetForm.CENSORED:
+        n_rows = backend.count(events_and_times(training.y)[0])
+    elif training.classes is None:
         n_rows = backend.count(np.count_nonzero(training.target_columns, axis=1))
     else:
         n_rows = training.n_rows - backend.sum_by(training.y, None, len(training.classes)).max()

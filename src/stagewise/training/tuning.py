@@ -31,7 +31,7 @@ def tune(
     schedule, is_large = search.trial_schedule(problem, verbose), large_tables.is_large(problem)
     if is_large:
         trials = _search_large_table(problem, first, tunable, schedule)
-        config = _for_all_rows(trials, first, problem.training.n_rows)
+        config = _for_all_rows(trials, first, problem)
     else:
         trials = _start_search(problem, first, tunable, schedule)
         trials.run()
@@ -73,14 +73,15 @@ def _search_large_table(
     return trials
 
 
-def _for_all_rows(trials: search.Search, first: Configuration, n_rows: int) -> Configuration:
+def _for_all_rows(trials: search.Search, first: Configuration, problem: Problem) -> Configuration:
     """Scale the trials' choice up to all the rows."""
-    config, tunable = trials.best, trials.tunable
+    config, tunable, n_rows = trials.best, trials.tunable, problem.training.n_rows
     leaves, fraction = config.max_leaf_nodes, first.validation_fraction
     has_more_to_learn = trials.is_unfinished or n_rows > trials.problem.training.n_rows
     if leaves and leaves > _MOST_LEAVES // 4:  # such trees gain from every row
         leaves = _MOST_LEAVES if has_more_to_learn and "max_leaf_nodes" in tunable else leaves
-        if "validation_fraction" in tunable and fraction <= large_tables.MOST_HELD_OUT:
+        is_few = "validation_fraction" in tunable and fraction <= large_tables.MOST_HELD_OUT
+        if is_few and large_tables.is_enough_to_validate(problem, large_tables.LEAST_HELD_OUT):
             fraction = large_tables.LEAST_HELD_OUT
     if config.sampling == "gradient" and "subsample" in tunable:
         # Where the signal outlasts the trials, it shows in a small sample for any size of tree.
