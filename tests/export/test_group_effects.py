@@ -30,3 +30,11 @@ def test_shap_agrees_with_our_contributions(ids, parameters):
     values = shap.TreeExplainer(model.to_shap(encoded=True)).shap_values(model.encode(rows))
     assert np.abs(values[:, 0]).max() > 1
     assert_allclose(values, model.predict_contributions(rows)[:, :-1], atol=1e-9)
+
+
+def test_a_model_that_warned_of_a_leak_is_exported():
+    with pytest.warns(UserWarning, match="alone predicts"):
+        model = GradientBoostingRegressor(n_estimators=4, derived_features=None).fit(X[:, None], X)
+    explainer = shap.TreeExplainer(model.to_shap())
+    predictions = explainer.expected_value + explainer.shap_values(X[:9, None]).sum(axis=1)
+    assert_allclose(predictions, model.predict(X[:9, None]), atol=1e-6)

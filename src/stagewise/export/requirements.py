@@ -11,16 +11,8 @@ from stagewise.model.link import Link
 # A part of `Model` that is not listed here may change its predictions, so it stops every export.
 _UNDERSTOOD = {
     *("schema", "classes", "forest", "link", "link_scale", "aggregation", "derived", "has_offset"),
-    *(
-        "seed",
-        "history",
-        "chosen",
-        "external",
-        "calibration",
-        "held_out",
-        "rows_checksum",
-        "n_inherited",
-    ),
+    *("seed", "history", "chosen", "external", "calibration", "held_out"),
+    *("rows_checksum", "n_inherited", "id_columns", "leaks"),
     "survival",  # the exports give risks, which do not depend on the curves
 }
 
