@@ -35,10 +35,13 @@ def processors() -> dict[str, list[str]]:
 def precompile(processor: str, features: list[str], cache: Path, first_symbol: int) -> None:
     for name in [name for name in os.environ if name.startswith("NUMBA_")]:
         del os.environ[name]
+    flags = [f"+{feature}" for feature in features]
+    if "avx512f" in features:  # LLVM would keep loops to half the width, which costs a tenth
+        flags.append("-prefer-256-bit")
     os.environ.update(
         NUMBA_CACHE_DIR=str(cache),
         NUMBA_CPU_NAME=processor,
-        NUMBA_CPU_FEATURES=",".join(f"+{feature}" for feature in features),
+        NUMBA_CPU_FEATURES=",".join(flags),
         NUMBA_DISABLE_INTEL_SVML="1",  # a library that the wheel's users may not have
     )
     # Numba reads those variables as it is imported.
