@@ -15,6 +15,7 @@ from stagewise.dask.progress import History, ProgressRecorder, ProgressUpdate, S
 from stagewise.dask.spilling import PartitionGroup
 from stagewise.model.fitted import Model
 
+_MOST_GCS = 5
 _SECONDS_BEFORE_GC = 0.5
 
 # Takes a worker's arguments, the model to continue, its recorder and its number of threads.
@@ -56,13 +57,15 @@ def run_fit(token: str, request: bytes, assignment: bytes, *groups: PartitionGro
     finally:
         files = weakref.WeakSet(part.load for group in groups for part in group.values())
         loop = get_worker().loop
-        loop.add_callback(loop.call_later, _SECONDS_BEFORE_GC, _collect, files)
+        loop.add_callback(loop.call_later, _SECONDS_BEFORE_GC, _collect, files, loop, _MOST_GCS)
 
 
-def _collect(files: Collection[Any]) -> None:
+def _collect(files: Collection[Any], loop: Any, n_left: int) -> None:
     """A traceback in a cycle can keep the task's rows, and an idle worker would never free it."""
     if files:
         gc.collect()
+    if files and n_left > 1:  # on a busy machine, Dask itself may not have let go of them yet
+        loop.call_later(_SECONDS_BEFORE_GC, _collect, files, loop, n_left - 1)
 
 
 def _run_fit(
