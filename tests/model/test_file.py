@@ -290,7 +290,7 @@ def test_fuzzed_files_with_a_correct_checksum_are_refused_or_safe():
         entry[3], size = list(range(np.dtype(type_name).itemsize)), math.prod(shape)
         planes += b"".join(stream.read(size) if at in stored else bytes(size) for at in entry[3])
     n_loaded = 0
-    for _ in range(1500):
+    for _ in range(3000):
         text, changed = bytearray(json.dumps(contents).encode()), bytearray(planes)
         if random.random() < 0.3:
             text[random.integers(len(text))] = random.choice(list(b'0129-,[]"\xff'))
@@ -303,7 +303,7 @@ def test_fuzzed_files_with_a_correct_checksum_are_refused_or_safe():
             continue
         walk_every_path(forest)
         n_loaded += 1
-    assert 150 < n_loaded < 1350
+    assert 300 < n_loaded < 2700
 
 
 def with_one_part_replaced(state):
