@@ -124,7 +124,7 @@ def _add_rounded(
     rounders: np.ndarray,
     partials: np.ndarray,
 ) -> None:
-    """Exact sums do not depend on order, and cost half as much as compensated ones."""
+    """Exact sums do not depend on order, and need no compensation."""
     rounder = simd.load(rounders, 0, 2)
     for row in range(len(statistics)):
         sums, cell = partials[uint64(row) & uint64(COPIES - 1)], uint64(3 * leaves[row])
